@@ -56,11 +56,11 @@ class Renderer:
     def __init__(self) -> None:
         self.left_out: list[str] = []
 
-    def content(self, parts: Sequence[Content], separator: str = "\n") -> str | list[Json]:
+    def content(self, parts: Sequence[Content]) -> str | list[Json]:
         """A plain string unless there is an image."""
         rendered = [self._part(part) for part in parts]
         if all(part["type"] == "text" for part in rendered):
-            return separator.join(part["text"] for part in rendered)
+            return "\n".join(part["text"] for part in rendered)
         return rendered
 
     def _part(self, part: Content) -> Json:

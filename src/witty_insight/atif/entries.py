@@ -14,7 +14,7 @@ from witty_insight.lineage.profile import Profile, starts
 from witty_insight.lineage.speech import Said, read_speech, tool_results
 from witty_insight.lineage.turns import Turn, client_calls, echo_digest, spoken, turns_backwards
 from witty_insight.model.call import Call
-from witty_insight.model.message import Content, Text, ToolCall, ToolResult
+from witty_insight.model.message import Content, Text, ToolCall, ToolResult, Unknown
 
 Recorded = tuple[Call, Placement | None, Profile]
 """A warm-up has no placement."""
@@ -48,6 +48,7 @@ class _Reader:
         self._replies: set[int | str] = set()
         """The echo digests and tool call ids of all recorded replies."""
         self._tails: dict[str, Counter[int]] = {}
+        self._unknown: set[Unknown] = set()
         self._pairing = Pairing()
 
     def add(self, call: Call, place: Placement | None, profile: Profile) -> None:
@@ -58,6 +59,7 @@ class _Reader:
         parent = self.entries.get(place.parent)
         self._read_setup(entry, parent, profile)
         self._read_history(entry, parent, profile)
+        self._read_unknown(entry)
         if parent and parent.place.conversation == place.conversation and not place.compacted:
             entry.prompt_change = prompt_change(parent, entry)
         self.entries[call.id] = entry
@@ -66,6 +68,14 @@ class _Reader:
             self._replies.update(
                 [echo_digest([message]), *(tool.id for tool in message.tool_calls if tool.id)]
             )
+
+    def _read_unknown(self, entry: Entry) -> None:
+        request, reply = entry.call.request, entry.call.reply
+        sent = (*(part for message in request.system for part in message.parts), *request.history.unknown)
+        replied = (part for message in (reply.message, *reply.alternatives) for part in message.parts)
+        entry.unknown = [part for part in sent if isinstance(part, Unknown) and part not in self._unknown]
+        entry.unknown += (part for part in replied if isinstance(part, Unknown))
+        self._unknown.update(entry.unknown)
 
     def _read_setup(self, entry: Entry, parent: Entry | None, profile: Profile) -> None:
         request = entry.call.request

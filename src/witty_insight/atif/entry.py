@@ -7,7 +7,7 @@ from witty_insight.lineage.placement import Placement
 from witty_insight.model.call import Call
 from witty_insight.model.exchange import Exit
 from witty_insight.model.json_text import Json
-from witty_insight.model.message import Content, ToolCall, ToolResult
+from witty_insight.model.message import Content, ToolCall, ToolResult, Unknown
 
 InputKind = Literal["query", "context", "summary", "earlier_query", "earlier_reply", "unpaired_results"]
 
@@ -33,6 +33,8 @@ class Entry:
     """By the position of the tool call in the reply."""
     loose_results: list[ToolResult] = field(default_factory=list)
     """Results of tools that the agent ran from the reply's text."""
+    unknown: list[Unknown] = field(default_factory=list)
+    """What its request or its reply is the first to hold."""
     prompt_change: Json | None = None
     exit: Exit | None = None
     notes: list[str] = field(default_factory=list)

@@ -5,7 +5,7 @@ from os.path import commonprefix
 
 from witty_insight.atif.entry import Entry
 from witty_insight.model.json_text import Json, dumps
-from witty_insight.model.message import History, Part, Reasoning, Text, ToolCall, ToolResult
+from witty_insight.model.message import Aside, History, Part, Text, ToolCall, ToolResult
 
 _BEFORE, _AFTER = 30, 60
 
@@ -37,7 +37,7 @@ def _change(where: str, before: str, after: str) -> Json:
 def _parts(history: History) -> list[tuple[int, Part]]:
     messages = reversed([message for _, message in history.backwards() if message.role != "system"])
     pairs = (pair for message in messages for pair in zip(message.digests, message.parts, strict=True))
-    return [pair for pair in pairs if not isinstance(pair[1], Reasoning)]
+    return [pair for pair in pairs if not isinstance(pair[1], Aside)]
 
 
 def _text(part: Part) -> str:

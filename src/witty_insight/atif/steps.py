@@ -4,15 +4,20 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 
+from msgspec import to_builtins
+
 from witty_insight.atif.content import Renderer
 from witty_insight.atif.entry import Entry, Input
+from witty_insight.atif.metrics import metrics_of
+from witty_insight.lineage.speech import summary_content
 from witty_insight.model.call import Usage
 from witty_insight.model.group import timestamp
-from witty_insight.model.json_text import Json
-from witty_insight.model.message import Attachment, Image, Reasoning, Text, ToolResult
+from witty_insight.model.json_text import Json, loads
+from witty_insight.model.message import Citation, Content, Message, Reasoning, Summary, ToolResult, Unknown
 
-_HOST = re.compile(r"\w+://(\[[^]/]*]|[^:/?]+)")
+_HOST = re.compile(r"\w+://(\[[^]/]*]|[^:/?]+)(?::(\d{1,5}))?")
 _CUT_SHORT = "The response ended before it was complete."
+_UNKNOWN = "It holds the {}, which this release does not know; it is kept as it came, in `extra.unknown`."
 
 
 class Steps:
@@ -44,15 +49,20 @@ class Steps:
         tools = [tool["function"]["name"] for tool in entry.tools]
         if tools != self._tools.get(entry.place.conversation, []):
             extra["tools"] = self._tools[entry.place.conversation] = tools
+        if entry.unknown:
+            extra["unknown"] = [loads(part.json.encode()) for part in entry.unknown]
+            notes += (_UNKNOWN.format(part.kind) for part in entry.unknown)
         if entry.place.failed:
             extra["error"] = {"status": entry.call.exchange.status or 0, "message": reply.error or _CUT_SHORT}
+            extra["error"] |= {"history_lapsed": True} if reply.history_lapsed else {}
             # Counts from before a failure are provisional, so they stay out of the totals.
-            if usage := _metrics(reply.usage):
+            if usage := metrics_of(reply):
                 extra["usage_before_error"] = usage
         if not reply.finished and reply.error is None and not notes:
             notes.append(_CUT_SHORT if entry.place.failed else "The recording lacks the end of its response.")
         answered = (reply.finished and entry.call.dialect and not reply.problems) or reply.usage != Usage()
-        if reply.message.parts or (answered and not entry.place.failed):
+        has_output = not all(isinstance(part, Unknown) for part in reply.message.parts)
+        if has_output or (answered and not entry.place.failed):
             step = self._agent_step(entry, extra)
         elif entry.place.failed:
             step = {"source": "system", "message": f"The call failed: {extra['error']['message']}"}
@@ -104,16 +114,14 @@ class Steps:
         self._refer_to_subagents(entry, ids, results)
         step = {
             "model_name": reply.model or entry.call.request.model or "unknown",
-            "message": self.renderer.content(
-                [part for part in parts if isinstance(part, Text | Image | Attachment)], ""
-            ),
+            "message": self._reply_text(reply.message),
             "reasoning_content": "\n\n".join(part.text for part in parts if isinstance(part, Reasoning)),
             "tool_calls": [
                 {"tool_call_id": id, "function_name": call.name, "arguments": call.arguments}
                 for id, call in zip(ids, entry.tool_calls, strict=True)
             ],
             "observation": {"results": results} if results else None,
-            "metrics": None if entry.place.failed else _metrics(reply.usage),
+            "metrics": None if entry.place.failed else metrics_of(reply),
         }
         details = {
             "failed_tool_calls": [
@@ -123,13 +131,23 @@ class Steps:
             "server_tool_calls": [
                 id for id, call in zip(ids, entry.tool_calls, strict=True) if call.on_server
             ],
-            "other_choices": [message.text for message in reply.alternatives],
+            "other_choices": [self._reply_text(message) for message in reply.alternatives],
+            "other_choices_tool_calls": [
+                {"choice": choice, "function_name": call.name, "arguments": call.arguments}
+                for choice, message in enumerate(reply.alternatives, 1)
+                for call in message.tool_calls
+            ],
+            "citations": to_builtins(list(dict.fromkeys(p for p in parts if isinstance(p, Citation)))),
+            "summary": self.renderer.content([summary_content(p) for p in parts if isinstance(p, Summary)]),
         }
         extra |= {name: value for name, value in details.items() if value}
         return {
             "source": "agent",
             **{name: value for name, value in step.items() if value or name == "message"},
         }
+
+    def _reply_text(self, message: Message) -> str | list[Json]:
+        return self.renderer.content([part for part in message.parts if isinstance(part, Content)])
 
     def _result(self, results: list[ToolResult], call_id: str | None) -> Json:
         content = self.renderer.content([part for result in results for part in result.content])
@@ -174,31 +192,21 @@ def _call_details(entry: Entry) -> Json:
         "call_id": entry.call.id,
         "pid": exchange.process and exchange.process.pid,
         "host": host[1].lower() if (host := _HOST.match(exchange.url)) else None,
+        "port": int(host[2]) if host and host[2] else None,
         "linked_by": place.evidence,
         "origin_call_id": place.origin or None,
         "origin_tool": place.origin_tool,
         "compacted": place.compacted or None,
         "prompt_change": entry.prompt_change,
         "finish_reason": reply.finish_reason or None,
+        "finish_detail": reply.finish_detail or None,
+        "refused": reply.refused or None,
+        "reasoning_effort": entry.call.request.reasoning_effort or None,
+        "response_id": reply.id or None,
         "duration_ms": since_start(exchange.ended_ns),
         "time_to_first_token_ms": since_start(exchange.first_byte_ns) if reply.streamed else None,
     }
     return _known(details)
-
-
-def _metrics(usage: Usage) -> Json:
-    extra = {
-        "cache_write_tokens": usage.cache_write_tokens,
-        "cache_write_1h_tokens": usage.cache_write_1h_tokens,
-        "reasoning_tokens": usage.reasoning_tokens,
-    }
-    metrics = {
-        "prompt_tokens": usage.prompt_tokens,
-        "completion_tokens": usage.completion_tokens,
-        "cached_tokens": usage.cached_tokens,
-        "extra": _known(extra) or None,
-    }
-    return _known(metrics)
 
 
 def _known(values: Json) -> Json:

@@ -8,7 +8,8 @@ from witty_insight.dialects import common
 from witty_insight.dialects.common import Dialect
 from witty_insight.dialects.framing import Events, read_events
 from witty_insight.dialects.holes import around_holes
-from witty_insight.dialects.recognition import DIALECTS, dialect_of, is_model_traffic, may_be_call, path_of
+from witty_insight.dialects.recognition import dialect_of, is_model_traffic, may_be_call, path_of
+from witty_insight.dialects.registry import DIALECTS
 from witty_insight.model.call import Call, Reply, Request
 from witty_insight.model.exchange import HOLE, Exchange
 from witty_insight.model.json_text import Json, TooDeep, as_str

@@ -3,12 +3,24 @@
 import base64
 import re
 from collections.abc import Callable, Iterable
+from itertools import groupby
 from typing import Any, Protocol
 
 from witty_insight.dialects.framing import Events
 from witty_insight.model.call import Reply, Request
 from witty_insight.model.json_text import Json, as_dict, as_dicts, as_str, dumps, loads
-from witty_insight.model.message import Attachment, Content, History, Image, Message, Part, Role, Text
+from witty_insight.model.message import (
+    Attachment,
+    Content,
+    History,
+    Image,
+    Message,
+    Part,
+    Role,
+    Summary,
+    Text,
+    Unknown,
+)
 from witty_insight.model.pieces import Chain
 
 RAW_ARGUMENTS = "_raw"
@@ -86,8 +98,27 @@ def texts(*values: Any) -> list[Text]:
     return [Text(value) for value in values if isinstance(value, str) and value]
 
 
+def joined_texts(fragments: Iterable[Part]) -> list[Part]:
+    """Makes one text of neighbouring fragments. Each text part of a reply is shown on a line of its own."""
+    parts: list[Part] = []
+    for is_text, run in groupby(fragments, key=lambda part: isinstance(part, Text)):
+        parts += [Text("".join(part.text for part in run if isinstance(part, Text)))] if is_text else run
+    return parts
+
+
 def contents(parts: Iterable[Part]) -> tuple[Content, ...]:
-    return tuple(part for part in parts if isinstance(part, Text | Image | Attachment))
+    """What a tool's result holds. Its place shows what an unknown block is here, so it stays as JSON."""
+    kept = (Text(part.json) if isinstance(part, Unknown) else part for part in parts)
+    return tuple(part for part in kept if isinstance(part, Content))
+
+
+def unknown(what: str, name: Any, value: Any) -> Unknown:
+    """`what` is the format's word for it, such as "block", and `name` is its type on the wire."""
+    return Unknown(f"{what} `{as_str(name)[:80] or 'with no type'}`", dumps(value))
+
+
+def summary(text: Any, encrypted: Any = None) -> Summary:
+    return Summary(as_str(text), "".join(signature_of(encrypted)))
 
 
 def embedded(media_type: str, data: str, name: str = "") -> Content:

@@ -6,6 +6,7 @@ from typing import Any
 
 from witty_insight.dialects import common, openai_chat
 from witty_insight.dialects.framing import Events
+from witty_insight.dialects.openai_usage import read_usage
 from witty_insight.model.call import Reply, Request
 from witty_insight.model.json_text import Json, as_count, as_dict, as_dicts, as_str
 from witty_insight.model.message import Message
@@ -86,7 +87,7 @@ def read_reply(events: Events, fields: Json) -> Reply:
         message=first,
         alternatives=tuple(others),
         finish_reason=finish_reason,
-        usage=openai_chat.read_usage(usage),
+        usage=read_usage(usage),
         error=error,
         finished=events.done or bool(finish_reason),
     )

@@ -1,6 +1,6 @@
 """A reply of which the capture lost the middle."""
 
-from witty_insight.dialects.common import RAW_ARGUMENTS
+from witty_insight.dialects import common
 from witty_insight.model.message import Message, Part, Text, ToolCall
 
 LOST = "[… lost …]"
@@ -17,10 +17,10 @@ def around_holes(joined: Message, stretches: list[Message]) -> Message:
         return joined
     parts: list[Part] = list(first.parts)
     for stretch in later:
-        parts.append(Text(LOST))
-        parts += (part for part in stretch.parts if not isinstance(part, ToolCall) or _is_whole(part))
+        rest = [part for part in stretch.parts if not isinstance(part, ToolCall) or _is_whole(part)]
+        parts = common.joined_texts([*parts, Text(LOST), *rest])
     return Message(joined.role, tuple(parts), joined.signatures)
 
 
 def _is_whole(call: ToolCall) -> bool:
-    return bool(call.name) and RAW_ARGUMENTS not in call.arguments
+    return bool(call.name) and common.RAW_ARGUMENTS not in call.arguments

@@ -5,21 +5,14 @@ from typing import Any
 
 from witty_insight.dialects import common
 from witty_insight.dialects.framing import Events
+from witty_insight.dialects.openai_usage import read_usage
 from witty_insight.dialects.tool_deltas import ToolDeltas
-from witty_insight.model.call import Reply, Request, Usage, total
+from witty_insight.model.call import Reply, Request
 from witty_insight.model.json_text import Json, as_count, as_dict, as_dicts, as_str, dumps
 from witty_insight.model.message import Attachment, Message, Part, Reasoning, Text, ToolResult
 
 NAME = "openai-chat"
 PATH = re.compile(r"/chat/completions$")
-
-# DeepSeek, DashScope and Moonshot, gateways to Anthropic, and Mistral.
-_VENDOR_CACHE_READS = (
-    "prompt_cache_hit_tokens",
-    "cached_tokens",
-    "cache_read_input_tokens",
-    "num_cached_tokens",
-)
 
 
 def is_request(fields: Json) -> bool:
@@ -188,38 +181,3 @@ def finish_reason_of(choice: Json) -> str:
     """DashScope spells out "null" while a reply goes on."""
     reason = as_str(choice.get("finish_reason"))
     return "" if reason == "null" else reason
-
-
-def read_usage(usage: Json) -> Usage:
-    """Also reads the Responses and DashScope spellings, which mean the same."""
-    prompt = as_count(usage.get("prompt_tokens", usage.get("input_tokens")))
-    completion = as_count(usage.get("completion_tokens", usage.get("output_tokens")))
-    prompt_details = as_dict(usage.get("prompt_tokens_details") or usage.get("input_tokens_details"))
-    completion_details = as_dict(usage.get("completion_tokens_details") or usage.get("output_tokens_details"))
-    reasoning = as_count(completion_details.get("reasoning_tokens", usage.get("reasoning_tokens")))
-    reads = [
-        as_count(prompt_details.get("cached_tokens")),
-        *(as_count(usage.get(name)) for name in _VENDOR_CACHE_READS),
-    ]
-    # A gateway may fill the standard field with 0 beside the vendor's own count.
-    cached = common.first_known(*filter(None, reads), *reads)
-    writes = common.first_known(
-        as_count(prompt_details.get("cache_write_tokens")),
-        as_count(prompt_details.get("cache_creation_input_tokens")),
-        as_count(usage.get("cache_creation_input_tokens")),
-    )
-    if prompt is not None and completion is not None:
-        # The total shows what a server counts apart: xAI its reasoning, and some gateways their cache.
-        stated_total = as_count(usage.get("total_tokens"))
-        apart = None if stated_total is None else stated_total - prompt - completion
-        if reasoning and (apart == reasoning or (apart is None and reasoning > completion)):
-            completion += reasoning
-        elif apart and apart == total(cached, writes):
-            prompt += apart
-    return Usage(
-        prompt_tokens=prompt,
-        completion_tokens=completion,
-        cached_tokens=cached,
-        cache_write_tokens=writes,
-        reasoning_tokens=reasoning,
-    )

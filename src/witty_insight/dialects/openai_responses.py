@@ -6,11 +6,10 @@ from typing import Any
 
 from witty_insight.dialects import common
 from witty_insight.dialects.framing import Events
-from witty_insight.dialects.openai_chat import read_usage
+from witty_insight.dialects.openai_usage import read_usage
 from witty_insight.model.call import Reply, Request
 from witty_insight.model.json_text import Json, as_count, as_dict, as_dicts, as_str, dumps
 from witty_insight.model.message import (
-    ENCRYPTED_SUMMARY,
     Attachment,
     Content,
     History,
@@ -125,7 +124,7 @@ def _read_item(item: Json) -> Message:
         case "item_reference":
             return Message("assistant", (), signature)
         case "compaction" | "compaction_summary":
-            return Message("user", (ENCRYPTED_SUMMARY,))
+            return Message("user", (common.summary(None, item.get("encrypted_content")),))
         case "compaction_trigger":
             return Message("user", ())
         case "function_call":

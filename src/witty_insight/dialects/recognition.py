@@ -3,25 +3,13 @@
 import re
 from urllib.parse import unquote
 
-from witty_insight.dialects import (
-    anthropic,
-    bedrock_converse,
-    dashscope,
-    gemini,
-    ollama,
-    openai_chat,
-    openai_responses,
-)
+from witty_insight.dialects import ollama
 from witty_insight.dialects.common import Dialect
 from witty_insight.dialects.framing import Events, read_events
+from witty_insight.dialects.registry import DIALECTS
 from witty_insight.model.exchange import Exchange
 from witty_insight.model.json_text import Json, as_dict, as_str
 from witty_insight.model.pieces import SplitBody
-
-DIALECTS: dict[str, Dialect] = {
-    dialect.NAME: dialect
-    for dialect in (openai_chat, anthropic, openai_responses, gemini, bedrock_converse, dashscope, ollama)
-}
 
 _NOT_GENERATING = re.compile(
     r"((count|compute)[-_]?tokens(:rawPredict)?|input_tokens|tokenize(r|rs/[\w-]+)?|embed(dings?|contents?)?"

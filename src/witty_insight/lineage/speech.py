@@ -7,10 +7,11 @@ from typing import Literal, NamedTuple
 from witty_insight.lineage.profile import Profile, compiled, starts
 from witty_insight.lineage.turns import Turn, client_calls, spoken
 from witty_insight.model.message import (
-    ENCRYPTED_SUMMARY,
+    Aside,
+    Attachment,
     Content,
     Message,
-    Reasoning,
+    Summary,
     Text,
     ToolCall,
     ToolResult,
@@ -66,6 +67,10 @@ def tool_results(messages: Sequence[Message]) -> list[ToolResult]:
     return [part for message in messages for part in message.parts if isinstance(part, ToolResult)]
 
 
+def summary_content(summary: Summary) -> Content:
+    return Text(summary.text) if summary.text else Attachment("encrypted summary", is_opaque=True)
+
+
 def _has_action(text: str, profile: Profile) -> bool:
     return not _ANSWER.search(text) and any(compiled(pattern).search(text) for pattern in profile.actions)
 
@@ -73,14 +78,16 @@ def _has_action(text: str, profile: Profile) -> bool:
 def _read_message(message: Message, index: int, profile: Profile, may_be_result: bool) -> Iterator[Said]:
     kind: Kind = "ask"
     for part in message.parts:
-        if isinstance(part, ToolResult | ToolCall | Reasoning) or (
+        if isinstance(part, ToolResult | ToolCall | Aside) or (
             isinstance(part, Text) and not part.text.strip()
         ):
             continue
-        if message.role != "user":
+        if isinstance(part, Summary):
+            yield Said("summary", summary_content(part), index)
+        elif message.role != "user":
             yield Said("peer" if message.role == "peer" else "context", part, index)
         elif not isinstance(part, Text):
-            yield Said("summary" if part == ENCRYPTED_SUMMARY else kind, part, index)
+            yield Said(kind, part, index)
         elif starts(profile.summaries, part.text):
             yield Said("summary", part, index)
         elif kind == "result" or (may_be_result and starts(profile.results, part.text)):

@@ -23,7 +23,33 @@ class Usage(Struct, frozen=True, kw_only=True, omit_defaults=True):
     cache_write_tokens: int | None = None
     cache_write_1h_tokens: int | None = None
     """The part of the cache writes that is kept, and priced, for an hour."""
+    cache_write_12h_tokens: int | None = None
+    """The part of the cache writes that is kept, and priced, for twelve hours."""
     reasoning_tokens: int | None = None
+    input_audio_tokens: int | None = None
+    """The part of the prompt that is sound."""
+    cached_audio_tokens: int | None = None
+    output_audio_tokens: int | None = None
+
+
+class AdvisorPass(Struct, frozen=True):
+    """Work that another model did within a call. It is billed at that model's price, beside the call's counts."""
+
+    model: str
+    usage: Usage
+
+
+class Billing(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """What a response says of its price, apart from its token counts."""
+
+    stated_cost_usd: float | None = None
+    service_tier: str = ""
+    speed: str = ""
+    region: str = ""
+    """Where the provider says that the model ran."""
+    web_searches: int = 0
+    file_searches: int = 0
+    advisor_passes: tuple[AdvisorPass, ...] = ()
 
 
 class Request(Struct, frozen=True, kw_only=True):
@@ -40,6 +66,9 @@ class Request(Struct, frozen=True, kw_only=True):
     """False for a warm-up, which only leaves a prompt on the server for later calls to refer to."""
     compacts: bool = False
     """It asks the provider for a summary to replace the history."""
+    fills_cache: bool = False
+    """It allows no output, and is sent only so that the provider caches its prompt."""
+    reasoning_effort: str = ""
 
 
 class Reply(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -50,8 +79,14 @@ class Reply(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """The further choices, when the request asked for several."""
     finish_reason: str = ""
     """In the provider's own word."""
+    finish_detail: str = ""
+    """What the provider adds to that word, such as why it refused."""
+    refused: bool = False
     usage: Usage = Usage()
+    billing: Billing = Billing()
     error: str | None = None
+    history_lapsed: bool = False
+    """The error only says that the provider no longer has the history, so the client should send it whole."""
     finished: bool = False
     """The response reached its end, as far as its format can show."""
     streamed: bool = False

@@ -25,7 +25,7 @@ class Image(Struct, frozen=True, tag="image"):
 
 
 class Attachment(Struct, frozen=True, tag="attachment", omit_defaults=True):
-    """Content that a trajectory can only name: a file, a sound, a linked image, an encrypted summary."""
+    """Content that a trajectory can only name: a file, a sound or a linked image."""
 
     kind: str
     name: str = ""
@@ -49,10 +49,34 @@ class ToolResult(Struct, frozen=True, tag="tool_result", omit_defaults=True):
     is_error: bool = False
 
 
-ENCRYPTED_SUMMARY = Attachment("encrypted summary", is_opaque=True)
+class Citation(Struct, frozen=True, tag="citation", kw_only=True, omit_defaults=True):
+    """A source that a reply rests on."""
+
+    url: str = ""
+    title: str = ""
+    quote: str = ""
+
+
+class Summary(Struct, frozen=True, tag="summary", omit_defaults=True):
+    """What the provider wrote to replace the history before it."""
+
+    text: str
+    """Empty if it is encrypted."""
+    seal: str = ""
+    """Enough of the encrypted form to recognise it."""
+
+
+class Unknown(Struct, frozen=True, tag="unknown"):
+    """An item, block or event that no reader knows. It is kept as it came, and nothing is concluded from it."""
+
+    kind: str
+    json: str
+
 
 Content = Text | Image | Attachment
-Part = Text | Reasoning | Image | Attachment | ToolCall | ToolResult
+Aside = Reasoning | Citation | Unknown
+"""Clients drop or change these when they send a reply back, so they do not identify a dialogue."""
+Part = Content | ToolCall | ToolResult | Summary | Aside
 Role = Literal["system", "user", "assistant", "peer"]
 """Tool results are in the user's role. A peer is another agent."""
 
@@ -68,6 +92,12 @@ def part_digest(part: Part) -> int:
     match part:
         case Text() | Reasoning():
             return digest(part.text.strip())
+        case Citation():
+            return digest(part.url, part.title, part.quote)
+        case Summary():
+            return digest("summary", part.text.strip() or part.seal)
+        case Unknown():
+            return digest(part.json)
         case Image():
             return digest(part.base64)
         case Attachment():
@@ -105,6 +135,11 @@ class Message(Struct, frozen=True, dict=True, omit_defaults=True):
         return "".join(part.text for part in self.parts if isinstance(part, Text))
 
     @cached_property
+    def is_silent(self) -> bool:
+        """Whether it is only a setting or something unknown, which neither ends a turn nor starts one."""
+        return self.role == "system" and all(isinstance(part, Unknown) for part in self.parts)
+
+    @cached_property
     def tool_calls(self) -> tuple[ToolCall, ...]:
         return tuple(part for part in self.parts if isinstance(part, ToolCall))
 
@@ -112,11 +147,11 @@ class Message(Struct, frozen=True, dict=True, omit_defaults=True):
 class History:
     """The messages of a request, as the last one and the history before it.
 
-    `digest` ignores what differs between two sendings of one dialogue: system messages, reasoning, ids, and
+    `digest` ignores what differs between two sendings of one dialogue: system messages, asides, ids, and
     where one message ends and the next begins.
     """
 
-    __slots__ = ("digest", "images", "last_part", "message", "preamble", "previous", "tools")
+    __slots__ = ("digest", "images", "last_part", "message", "preamble", "previous", "tools", "unknown")
 
     def __init__(self, previous: "History | None" = None, message: Message | None = None) -> None:
         self.previous = previous
@@ -127,24 +162,27 @@ class History:
         """The system messages that come before any other."""
         self.tools: tuple[Json, ...] = previous.tools if previous else ()
         self.images: tuple[Image, ...] = previous.images if previous else ()
+        self.unknown: tuple[Unknown, ...] = previous.unknown if previous else ()
         if message is None:
             return
         self.tools += message.tools
         self.images += tuple(images_in(message.parts))
+        self.unknown += tuple(part for part in message.parts if isinstance(part, Unknown))
         if message.role == "system":
             if not self.digest:
                 self.preamble += (message,)
             return
         for part, part_hash in zip(message.parts, message.digests, strict=True):
-            if not isinstance(part, Reasoning):
+            if not isinstance(part, Aside):
                 self.digest = digest(self.digest, message.role, part_hash)
                 self.last_part = part_hash
 
     def backwards(self) -> Iterator[tuple["History", Message]]:
-        """From the last message to the first one after the preamble."""
+        """From the last message to the first one after the preamble, without those that nobody said."""
         node = self
         while node.previous is not None and node.message is not None and node.digest:
-            yield node, node.message
+            if not node.message.is_silent:
+                yield node, node.message
             node = node.previous
 
 
