@@ -58,6 +58,11 @@ class Importer:
     def _add_har(self, path: Path, stream: JsonStream) -> None:
         har = HarFile(stream)
         for batch in _batches(har.exchanges()):
+            restored = [exchange for exchange in batch if exchange.id in har.restored]
+            if restored and (corrected := self._ingest.correct(restored)):
+                self.warnings.append(
+                    f"{files.name_of(path)}: corrected {corrected:,} of its calls, which an earlier import had misread"
+                )
             self._ingest.add(batch)
         self._ingest.add_exits(har.exits)
         self._ingest.add_misses(har.misses)

@@ -14,14 +14,15 @@ from witty_insight.atif import walk
 from witty_insight.errors import StoreError
 from witty_insight.model.call import total
 from witty_insight.model.exchange import Exchange, Exit, Miss
+from witty_insight.model.exchange_id import exchange_id
 from witty_insight.model.json_text import Json
 from witty_insight.redact import Redactor
 from witty_insight.store.bundles import Bundles
 from witty_insight.store.database import Database
 from witty_insight.store.derived import Derived
-from witty_insight.store.deriving import Deriver, Superseded
+from witty_insight.store.deriving import Deriver, Superseded, code_stamp
 from witty_insight.store.documents import Documents
-from witty_insight.store.facts import Fact, Facts, exchange_id
+from witty_insight.store.facts import Fact, Facts
 from witty_insight.store.processes import Processes
 from witty_insight.store.split import Splitter
 
@@ -117,6 +118,20 @@ class Ingest:
         )
         with suppress(StoreError):  # They stay held.
             self.add_exits(())
+
+    def correct(self, exchanges: Iterable[Exchange]) -> int:
+        """Gives stored calls the bodies of these, which have their ids. Returns how many had others."""
+        try:
+            with self._database.writing():
+                self._facts.forget_if_swept()
+                stored = (one for one in exchanges if self._facts.row_of(one.id) is not None)
+                corrected = sum(self._facts.correct(*fact) for fact in map(self._prepare, stored) if fact)
+                if corrected:
+                    Derived(self._database).reset(code_stamp())
+        finally:
+            self._facts.forget()
+            self._deriver.forget()
+        return corrected
 
     def _prepare(self, exchange: Exchange) -> Fact | None:
         """None if it is no model call. A fault of ours must cost no other exchange, and let no secret through."""

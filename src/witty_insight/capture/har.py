@@ -5,22 +5,27 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from typing import Any
 
 import msgspec
 from msgspec.structs import replace
 
+from witty_insight.capture.har_bodies import (
+    BodyReader,
+    is_mitmproxy,
+    read_saved_by,
+    read_standard,
+    whole_text,
+)
 from witty_insight.capture.json_stream import JsonStream
 from witty_insight.model.exchange import Exchange, Exit, Headers, Miss
+from witty_insight.model.exchange_id import exchange_id
 from witty_insight.model.json_text import Json, as_count, as_dict, as_dicts, as_str
-from witty_insight.wire.encoding import decode
-from witty_insight.wire.headers import header_tokens
-from witty_insight.wire.limits import Limits
 from witty_insight.wire.websocket_calls import SocketCalls
 
 _EPOCH = datetime.fromtimestamp(0, UTC)
 _LATEST_NS = 2**62
-_DECODED = re.compile(rb'\s*(?:[{\[]\s*["{\]}]|data:|event:|id:|: |\xef\xbb\xbf)|\0')
 _SAVE_AGAIN = "save the traffic as HAR with content, from a browser's network panel or a proxy"
 _NO_BODY = "The HAR was saved without the body of its {}."
 
@@ -33,6 +38,9 @@ class _Facts(msgspec.Struct):
 class HarFile:
     def __init__(self, stream: JsonStream) -> None:
         self._stream = stream
+        self._creator = ""
+        self.restored: set[str] = set()
+        """Ids of the exchanges whose bodies were not saved as the standard says."""
         self.faults: list[str] = []
         """Entries that could not be read at all."""
         self.exits: list[Exit] = []
@@ -42,13 +50,22 @@ class HarFile:
         """Raises ValueError where the file stops being a HAR."""
         for number, entry in enumerate(self._entries(), 1):
             try:
-                exchange = _read_entry(as_dict(entry))
+                exchange = self._read(as_dict(entry))
                 if "_witty" in entry:
                     yield _as_we_stored_it(exchange, entry["_witty"])
                 else:
                     yield from _read_socket(exchange, entry) if exchange.status == 101 else [exchange]
             except (ValueError, OverflowError) as error:
                 self.faults.append(f"entry {number}: {error}")
+
+    def _read(self, entry: Json) -> Exchange:
+        """The id is that of the standard reading, so a file gives the same ids whichever release imports it."""
+        standard = _read_entry(entry, read_standard)
+        exchange = _read_entry(entry, partial(read_saved_by, self._creator))
+        if exchange == standard or exchange.status == 101:
+            return exchange
+        self.restored.add(id := exchange_id(standard))
+        return replace(exchange, id=id)
 
     def _entries(self) -> Iterator[Any]:
         stream, has_entries = self._stream, False
@@ -57,6 +74,13 @@ class HarFile:
                 if (outer, key, stream.peek()) == ("log", "entries", "["):
                     has_entries = True
                     yield from stream.elements()
+                elif (outer, key) == ("log", "creator"):
+                    self._creator = as_str(as_dict(stream.value()).get("name"))
+                    if has_entries and is_mitmproxy(self._creator):
+                        raise ValueError(
+                            "names mitmproxy as its creator only after its entries, so text beyond ASCII may be "
+                            "garbled; import it again as mitmproxy saved it"
+                        )
                 elif key == "_witty":
                     with suppress(msgspec.ValidationError):
                         facts = msgspec.convert(stream.value(), _Facts)
@@ -78,15 +102,9 @@ def _as_we_stored_it(exchange: Exchange, details: Any) -> Exchange:
     return replace(stored, **{name: getattr(exchange, name) for name in visible})
 
 
-def _text(value: Any) -> str:
-    """JavaScript writes half a pair whenever it cuts a string inside an emoji."""
-    text = as_str(value)
-    return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
-
-
-def _read_entry(entry: Json) -> Exchange:
+def _read_entry(entry: Json, read_body: BodyReader) -> Exchange:
     request, response = as_dict(entry.get("request")), as_dict(entry.get("response"))
-    method, url = _text(request.get("method")).upper(), _text(request.get("url"))
+    method, url = whole_text(request.get("method")).upper(), whole_text(request.get("url"))
     if not method or not url:
         raise ValueError("it has no request.method or request.url")
     started = _read_time(entry.get("startedDateTime"))
@@ -99,8 +117,8 @@ def _read_entry(entry: Json) -> Exchange:
     losses: list[str] = []
     sent, content = as_dict(request.get("postData")), as_dict(response.get("content"))
     request_headers, response_headers = (_read_headers(side.get("headers")) for side in (request, response))
-    request_body = _read_body(sent, request_headers, "request", losses)
-    response_body = _read_body(content, response_headers, "response", losses)
+    request_body = read_body(sent, request_headers, "request", losses)
+    response_body = read_body(content, response_headers, "response", losses)
     if method == "POST" and not request_body and not losses:
         losses.append(_NO_BODY.format("request"))
     if status == 200 and not response_body and not losses[1:]:
@@ -129,7 +147,7 @@ def _read_socket(handshake: Exchange, entry: Json) -> Iterator[Exchange]:
     at_ns = handshake.started_ns
     for message in as_dicts(entry.get("_webSocketMessages")):
         at_ns = _duration_ns(message.get("time"), unit_ns=10**9) or at_ns
-        data = _text(message.get("data"))
+        data = whole_text(message.get("data"))
         if message.get("opcode", 1) in (1, 2):
             payload = base64.b64decode(data) if message.get("opcode") == 2 else data.encode()
             yield from calls.add(payload, sent=message.get("type") == "send", at_ns=at_ns)
@@ -155,22 +173,6 @@ def _duration_ns(value: Any, unit_ns: int = 10**6) -> int:
 
 
 def _read_headers(headers: Any) -> Headers:
-    return tuple((_text(found.get("name")).lower(), _text(found.get("value"))) for found in as_dicts(headers))
-
-
-def _read_body(content: Json, headers: Headers, which: str, losses: list[str]) -> bytes:
-    text = _text(content.get("text"))
-    if as_str(content.get("encoding")).lower() != "base64":
-        return text.encode()
-    try:
-        body = base64.b64decode(text)
-    except ValueError:
-        losses.append(f"The body of its {which} could not be decoded from the HAR.")
-        return b""
-    if _DECODED.match(body) or body.isascii():
-        return body
-    # A HAR should hold bodies decoded, but some proxies save them as they came.
-    codings = ["gzip"] if body.startswith(b"\x1f\x8b") else header_tokens(headers, "content-encoding")
-    body, fault = decode(body, [coding for coding in codings if coding != "identity"], Limits().body_bytes)
-    losses += [f"The {which} {fault}."] if fault else []
-    return body
+    return tuple(
+        (whole_text(found.get("name")).lower(), whole_text(found.get("value"))) for found in as_dicts(headers)
+    )

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import msgspec
-import xxhash
 import zstandard
 from msgspec import Struct
 from msgspec.structs import replace
@@ -43,23 +42,6 @@ class Fact(NamedTuple):
 
 
 _read_head = msgspec.msgpack.Decoder(_Head).decode
-
-
-def exchange_id(exchange: Exchange) -> str:
-    """Taken before redaction, so that it does not depend on what a release redacts.
-
-    Headers and the query are left out, because tools that save a HAR strip different ones. Every byte that is
-    sent again passes through the hash, so it is a fast one.
-    """
-    if exchange.id:
-        return exchange.id
-    target = exchange.url.partition("?")[0]
-    content = xxhash.xxh3_128(
-        f"{exchange.started_ns // 1000} {target} {len(exchange.request_body)} ".encode()
-    )
-    content.update(exchange.request_body)
-    content.update(exchange.response_body)
-    return content.hexdigest()[:20]
 
 
 class Facts:
@@ -100,6 +82,26 @@ class Facts:
         return found[0] if found else None
 
     def add(self, id: str, exchange: Exchange, request: SplitBody) -> int:
+        return self._insert(
+            "INSERT INTO exchanges (id, started_ns, head, response) VALUES (?, ?, ?, ?)",
+            id,
+            exchange.started_ns,
+            *self._packed(exchange, request),
+        )
+
+    def correct(self, id: str, exchange: Exchange, request: SplitBody) -> bool:
+        """Replaces a stored exchange that has other bodies. Returns whether there was one."""
+        row = self.row_of(id)
+        if row is None or (
+            self.response_body(row) == exchange.response_body
+            and self.fact(row).request.join() == request.join()
+        ):
+            return False
+        update = "UPDATE exchanges SET head = ?, response = ? WHERE row = ?"
+        self._database.execute(update, (*self._packed(exchange, request), row))
+        return True
+
+    def _packed(self, exchange: Exchange, request: SplitBody) -> tuple[bytes, bytes]:
         self._calls += 1
         holes = [
             _StoredHole(
@@ -114,13 +116,7 @@ class Facts:
             for hole in request.holes
         ]
         head = _Head(replace(exchange, id="", request_body=b"", response_body=b""), request.skeleton, holes)
-        return self._insert(
-            "INSERT INTO exchanges (id, started_ns, head, response) VALUES (?, ?, ?, ?)",
-            id,
-            exchange.started_ns,
-            self._compress(msgspec.msgpack.encode(head)),
-            self._compress(exchange.response_body),
-        )
+        return self._compress(msgspec.msgpack.encode(head)), self._compress(exchange.response_body)
 
     def rows_after(self, row: int, limit: int) -> list[int]:
         query = "SELECT row FROM exchanges WHERE row > ? ORDER BY row LIMIT ?"
