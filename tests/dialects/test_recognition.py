@@ -77,7 +77,6 @@ def test_a_redirect_is_no_call():
     ("path", "sent", "answer"),
     [
         ("/v2/chat", MESSAGES, {"message": {"content": [{"text": "hi"}]}}),
-        ("/v1/completions", {"model": "m", "prompt": "hello"}, {"choices": [{"text": "hi"}]}),
         ("/model/meta.llama3/invoke", {"prompt": "hello"}, {"generation": "hi"}),
         ("/ask", INPUT, {"said": "hi", **TOKENS}),
     ],

@@ -7,11 +7,21 @@ from witty_insight.dialects import (
     gemini,
     ollama,
     openai_chat,
+    openai_completions,
     openai_responses,
 )
 from witty_insight.dialects.common import Dialect
 
 DIALECTS: dict[str, Dialect] = {
     dialect.NAME: dialect
-    for dialect in (openai_chat, anthropic, openai_responses, gemini, bedrock_converse, dashscope, ollama)
+    for dialect in (
+        openai_chat,
+        anthropic,
+        openai_responses,
+        gemini,
+        bedrock_converse,
+        dashscope,
+        ollama,
+        openai_completions,
+    )
 }
