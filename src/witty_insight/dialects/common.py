@@ -3,7 +3,6 @@
 import base64
 import re
 from collections.abc import Callable, Iterable
-from itertools import groupby
 from typing import Any, Protocol
 
 from witty_insight.dialects.framing import Events
@@ -101,8 +100,11 @@ def texts(*values: Any) -> list[Text]:
 def joined_texts(fragments: Iterable[Part]) -> list[Part]:
     """Makes one text of neighbouring fragments. Each text part of a reply is shown on a line of its own."""
     parts: list[Part] = []
-    for is_text, run in groupby(fragments, key=lambda part: isinstance(part, Text)):
-        parts += [Text("".join(part.text for part in run if isinstance(part, Text)))] if is_text else run
+    for part in fragments:
+        if parts and isinstance(last := parts[-1], Text) and isinstance(part, Text):
+            parts[-1] = Text(last.text + part.text)
+        else:
+            parts.append(part)
     return parts
 
 
