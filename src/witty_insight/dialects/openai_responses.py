@@ -4,10 +4,12 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from msgspec.structs import replace
+
 from witty_insight.dialects import common
 from witty_insight.dialects.framing import Events
-from witty_insight.dialects.openai_usage import read_usage
-from witty_insight.model.call import Reply, Request
+from witty_insight.dialects.openai_usage import read_billing, read_usage
+from witty_insight.model.call import Billing, Reply, Request
 from witty_insight.model.json_text import Json, as_count, as_dict, as_dicts, as_str, dumps
 from witty_insight.model.message import (
     Attachment,
@@ -91,7 +93,12 @@ def read_request(path: str, fields: Json) -> Request:
         server_conversation=as_str(as_dict(conversation).get("id") or conversation),
         generates=fields.get("generate") is not False,
         compacts=path.endswith("/compact") or common.last_item(sent).get("type") == "compaction_trigger",
+        reasoning_effort=history.reasoning_effort or _effort_of(fields),
     )
+
+
+def _effort_of(settings: Json) -> str:
+    return as_str(as_dict(settings.get("reasoning")).get("effort"))
 
 
 def _read_tools(tools: Any) -> Iterator[Json]:
@@ -117,6 +124,8 @@ def _read_item(item: Json) -> Message:
             return Message("peer", _read_content(item.get("content")))
         case "additional_tools":
             return Message("system", (), tools=tuple(_read_tools(item.get("tools"))))
+        case "configuration_update":
+            return Message("system", (), reasoning_effort=_effort_of(item))
         case "reasoning":
             thoughts = as_dicts(item.get("content")) or as_dicts(item.get("summary"))
             found = common.texts(*(thought.get("text") for thought in thoughts))
@@ -284,9 +293,24 @@ def read_reply(events: Events, fields: Json) -> Reply:
             as_dict(response.get("incomplete_details")).get("reason") or (finished and response.get("status"))
         ),
         usage=read_usage(usage),
+        billing=_with_searches(read_billing(usage, response.get("service_tier")), items),
         error=error,
         finished=finished,
         problems=("It ran in the background, and the reply that the agent fetched later is not recorded.",)
         if is_queued
         else (),
+    )
+
+
+def _with_searches(billing: Billing, items: list[Json]) -> Billing:
+    """Opening a page, or looking through one, is no search and has no fee."""
+    kinds = [
+        item.get("type")
+        for item in items
+        if item.get("status") != "failed" and as_dict(item.get("action")).get("type") in (None, "search")
+    ]
+    return replace(
+        billing,
+        web_searches=billing.web_searches or kinds.count("web_search_call"),
+        file_searches=billing.file_searches or kinds.count("file_search_call"),
     )

@@ -124,6 +124,8 @@ class Message(Struct, frozen=True, dict=True, omit_defaults=True):
     """Opaque values that the provider issued and the client sends back."""
     tools: tuple[Json, ...] = ()
     """Tool definitions that travel as an item of the history."""
+    reasoning_effort: str = ""
+    """A setting that travels as an item of the history, and holds from there on."""
 
     @cached_property
     def digests(self) -> tuple[int, ...]:
@@ -151,7 +153,17 @@ class History:
     where one message ends and the next begins.
     """
 
-    __slots__ = ("digest", "images", "last_part", "message", "preamble", "previous", "tools", "unknown")
+    __slots__ = (
+        "digest",
+        "images",
+        "last_part",
+        "message",
+        "preamble",
+        "previous",
+        "reasoning_effort",
+        "tools",
+        "unknown",
+    )
 
     def __init__(self, previous: "History | None" = None, message: Message | None = None) -> None:
         self.previous = previous
@@ -163,8 +175,10 @@ class History:
         self.tools: tuple[Json, ...] = previous.tools if previous else ()
         self.images: tuple[Image, ...] = previous.images if previous else ()
         self.unknown: tuple[Unknown, ...] = previous.unknown if previous else ()
+        self.reasoning_effort: str = previous.reasoning_effort if previous else ""
         if message is None:
             return
+        self.reasoning_effort = message.reasoning_effort or self.reasoning_effort
         self.tools += message.tools
         self.images += tuple(images_in(message.parts))
         self.unknown += tuple(part for part in message.parts if isinstance(part, Unknown))
