@@ -112,9 +112,12 @@ class Steps:
             self._result([result], None) for result in entry.loose_results
         ]
         self._refer_to_subagents(entry, ids, results)
+        text = self._reply_text(reply.message)
+        summary = self.renderer.content([summary_content(p) for p in parts if isinstance(p, Summary)])
         step = {
             "model_name": reply.model or entry.call.request.model or "unknown",
-            "message": self._reply_text(reply.message),
+            "reasoning_effort": entry.call.request.reasoning_effort,
+            "message": text or summary,
             "reasoning_content": "\n\n".join(part.text for part in parts if isinstance(part, Reasoning)),
             "tool_calls": [
                 {"tool_call_id": id, "function_name": call.name, "arguments": call.arguments}
@@ -138,7 +141,7 @@ class Steps:
                 for call in message.tool_calls
             ],
             "citations": to_builtins(list(dict.fromkeys(p for p in parts if isinstance(p, Citation)))),
-            "summary": self.renderer.content([summary_content(p) for p in parts if isinstance(p, Summary)]),
+            "summary": text and summary,
         }
         extra |= {name: value for name, value in details.items() if value}
         return {
@@ -201,7 +204,6 @@ def _call_details(entry: Entry) -> Json:
         "finish_reason": reply.finish_reason or None,
         "finish_detail": reply.finish_detail or None,
         "refused": reply.refused or None,
-        "reasoning_effort": entry.call.request.reasoning_effort or None,
         "response_id": reply.id or None,
         "duration_ms": since_start(exchange.ended_ns),
         "time_to_first_token_ms": since_start(exchange.first_byte_ns) if reply.streamed else None,

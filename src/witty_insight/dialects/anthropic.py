@@ -5,10 +5,11 @@ from typing import Any
 
 from witty_insight.dialects import common
 from witty_insight.dialects.framing import Events
-from witty_insight.model.call import Reply, Request, Usage, total
+from witty_insight.model.call import AdvisorPass, Billing, Reply, Request, Usage, total
 from witty_insight.model.json_text import Json, as_count, as_dict, as_dicts, as_str, dumps
 from witty_insight.model.message import (
     Attachment,
+    Citation,
     Content,
     Message,
     Part,
@@ -26,11 +27,23 @@ PATH = re.compile(
 
 _MODEL_IN_PATH = re.compile(r"/models/([^/:]+)|/model/(.+)/invoke")
 _TEXT_DELTAS = {
-    "text_delta": "text",
-    "thinking_delta": "thinking",
-    "signature_delta": "signature",
-    "compaction_delta": "content",
+    "text_delta": ("text",),
+    "input_json_delta": ("partial_json",),
+    "thinking_delta": ("thinking",),
+    "signature_delta": ("signature",),
+    "compaction_delta": ("content", "encrypted_content"),
 }
+_SERVER_TOOLS = (
+    "advisor",
+    "bash_code_execution",
+    "code_execution",
+    "mcp",
+    "text_editor_code_execution",
+    "tool_search",
+    "web_fetch",
+    "web_search",
+)
+_RESULT_BLOCKS = {"tool_result", *(f"{tool}_tool_result" for tool in _SERVER_TOOLS)}
 
 
 def is_request(fields: Json) -> bool:
@@ -56,6 +69,10 @@ def read_request(path: str, fields: Json) -> Request:
             for tool in as_dicts(fields.get("tools"))
         ),
         history=common.read_history(fields.get("messages"), _read_message),
+        previous_response_id=as_str(as_dict(fields.get("thread")).get("previous_message_id")),
+        compacts=bool(fields.get("compaction")),
+        fills_cache=fields.get("max_tokens") == 0,
+        reasoning_effort=as_str(as_dict(fields.get("output_config")).get("effort")),
     )
 
 
@@ -66,10 +83,27 @@ def _read_message(item: Json) -> Message:
 def _read_blocks(role: Role, content: Any) -> Message:
     parts: list[Part] = [*common.texts(content)]
     signatures: tuple[str, ...] = ()
+    citations: list[Part] = []
+    follows_citation = False
     for block in as_dicts(content):
-        parts += _read_block(block)
+        cited = as_dicts(block.get("citations")) if block.get("type") == "text" else []
+        if cited or follows_citation:
+            # One text is cut into blocks wherever a citation starts or ends.
+            parts[-1:] = common.joined_texts([*parts[-1:], *_read_block(block)])
+        else:
+            parts += _read_block(block)
+        follows_citation = bool(cited)
+        citations += map(_read_citation, cited)
         signatures += common.signature_of(block.get("signature"))
-    return Message(role, tuple(parts), signatures)
+    return Message(role, (*parts, *citations), signatures)
+
+
+def _read_citation(citation: Json) -> Citation:
+    return Citation(
+        url=as_str(citation.get("url") or citation.get("source")),
+        title=as_str(citation.get("title") or citation.get("document_title")),
+        quote=as_str(citation.get("cited_text")),
+    )
 
 
 def _read_block(block: Json) -> list[Part]:
@@ -78,10 +112,14 @@ def _read_block(block: Json) -> list[Part]:
             return [*common.texts(block.get("text"))]
         case "thinking":
             return [Reasoning(part.text) for part in common.texts(block.get("thinking"))]
-        case "redacted_thinking" | "fallback":
+        case "redacted_thinking" | "fallback" | "mcp_tool_listing" | "tool_addition" | "tool_removal":
             return []
         case "compaction":
-            return [*common.texts(block.get("content"))]
+            summary = common.summary(block.get("content"), block.get("encrypted_content"))
+            # A compaction that failed has no content, and replaces nothing.
+            return [summary] if summary.text or summary.seal else []
+        case "container_upload":
+            return [Attachment("file", as_str(block.get("file_id")), is_opaque=True)]
         case "image" | "document":
             return [*_read_source(kind, as_dict(block.get("source")), as_str(block.get("title")))]
         case "tool_use" | "server_tool_use" | "mcp_tool_use":
@@ -89,14 +127,15 @@ def _read_block(block: Json) -> list[Part]:
             return [
                 ToolCall(as_str(block.get("id")), as_str(block.get("name")), arguments, kind != "tool_use")
             ]
-        case _ if kind.endswith("tool_result"):
+        case _ if kind in _RESULT_BLOCKS:
             content = block.get("content")
-            failed = block.get("is_error") is True or as_str(as_dict(content).get("type")).endswith("_error")
+            failed = block.get("is_error") is True or block.get("status") == "failed"
+            failed = failed or as_str(as_dict(content).get("type")).endswith("_error")
             return [ToolResult(as_str(block.get("tool_use_id")), _read_result(content), is_error=failed)]
         case "search_result" | "tool_reference":
             return [_as_json(block)]
         case _:
-            return [Attachment(kind or "content")]
+            return [common.unknown("block", kind, block)]
 
 
 def _read_source(kind: str, source: Json, title: str) -> list[Content]:
@@ -133,15 +172,27 @@ class _Block:
     def __init__(self, opening: Json) -> None:
         self._opening = opening
         self._fragments: dict[str, list[str]] = {}
+        self._citations = as_dicts(opening.get("citations"))
+        self.unknown: list[Part] = []
 
     def add(self, delta: Json) -> None:
         kind = as_str(delta.get("type"))
-        field = "partial_json" if kind == "input_json_delta" else _TEXT_DELTAS.get(kind)
-        if field and (fragment := as_str(delta.get(field))):
-            self._fragments.setdefault(field, []).append(fragment)
+        if kind in _TEXT_DELTAS:
+            for field in _TEXT_DELTAS[kind]:
+                if fragment := as_str(delta.get(field)):
+                    self._fragments.setdefault(field, []).append(fragment)
+        elif kind == "citations_delta":
+            self._citations.append(as_dict(delta.get("citation")))
+        else:
+            self.unknown.append(common.unknown("delta", kind, delta))
+
+    @property
+    def is_something(self) -> bool:
+        """False for the stand-in that took only unknown deltas of a block that never opened."""
+        return bool(self._opening or self._fragments)
 
     def whole(self) -> Json:
-        block = dict(self._opening)
+        block = self._opening | ({"citations": self._citations} if self._citations else {})
         for field, fragments in self._fragments.items():
             if field == "partial_json":
                 block["input"] = common.joined_arguments(fragments)
@@ -158,7 +209,8 @@ def read_reply(events: Events, fields: Json) -> Reply:
     open_blocks: dict[int | None, _Block] = {}
     error = None
     finished = False
-    stop_reason = ""
+    stop: Json = {}
+    unknown: list[Part] = []
     for event in events.items:
         match event.get("type"):
             case "content_block_delta":
@@ -172,7 +224,7 @@ def read_reply(events: Events, fields: Json) -> Reply:
                 blocks.append(_Block(as_dict(event.get("content_block"))))
                 open_blocks[as_count(event.get("index"))] = blocks[-1]
             case "message_delta":
-                stop_reason = as_str(as_dict(event.get("delta")).get("stop_reason")) or stop_reason
+                stop |= _stop_in(as_dict(event.get("delta")))
                 common.merge_usage(usage, event.get("usage"))
             case "message_stop":
                 finished = True
@@ -182,29 +234,59 @@ def read_reply(events: Events, fields: Json) -> Reply:
                 message = as_dict(event.get("message")) or event
                 head = head or message
                 blocks += map(_Block, as_dicts(message.get("content")))
-                stop_reason = as_str(message.get("stop_reason")) or stop_reason
+                stop |= _stop_in(message)
                 common.merge_usage(usage, message.get("usage"))
                 finished = finished or (events.done and "content" in event)
-    content = [block.whole() for block in blocks]
+            case "content_block_stop" | "ping":
+                pass
+            case kind:
+                unknown.append(common.unknown("event", kind, event))
+    content = [block.whole() for block in blocks if block.is_something]
+    whole = _read_blocks("assistant", content)
+    unknown += (part for block in blocks for part in block.unknown)
+    stop_reason, details = as_str(stop.get("stop_reason")), as_dict(stop.get("stop_details"))
     # A stream opens with the model that was asked, even if another one took over.
     answerers = [head, *(as_dict(block.get("to")) for block in content if block.get("type") == "fallback")]
     return Reply(
         id=as_str(head.get("id")),
         model=as_str(answerers[-1].get("model")),
-        message=_read_blocks("assistant", content),
+        message=Message("assistant", (*whole.parts, *unknown), whole.signatures),
         finish_reason=stop_reason,
+        finish_detail=": ".join(
+            filter(None, (as_str(details.get(name)) for name in ("category", "explanation")))
+        ),
+        refused=stop_reason == "refusal",
         usage=_read_usage(usage),
+        billing=_read_billing(usage),
         error=error,
         finished=finished or bool(stop_reason),
     )
 
 
+def _stop_in(message: Json) -> Json:
+    return {name: message[name] for name in ("stop_reason", "stop_details") if message.get(name)}
+
+
+def _passes(usage: Json, kind: str) -> list[Json]:
+    return [one for one in as_dicts(usage.get("iterations")) if one.get("type") == kind]
+
+
+def _read_billing(usage: Json) -> Billing:
+    return Billing(
+        service_tier=as_str(usage.get("service_tier")),
+        speed=as_str(usage.get("speed")),
+        region=as_str(usage.get("inference_geo")),
+        web_searches=as_count(as_dict(usage.get("server_tool_use")).get("web_search_requests")) or 0,
+        advisor_passes=tuple(
+            AdvisorPass(as_str(one.get("model")), _read_usage(one))
+            for one in _passes(usage, "advisor_message")
+        ),
+    )
+
+
 def _read_usage(usage: Json) -> Usage:
     # The summary for a compaction is billed with the call, but left out of its counts.
-    passes = [
-        usage,
-        *(step for step in as_dicts(usage.get("iterations")) if step.get("type") == "compaction"),
-    ]
+    passes = [usage, *_passes(usage, "compaction")]
 
     def count(name: str, inside: str = "") -> int | None:
         return total(*(as_count((as_dict(one.get(inside)) if inside else one).get(name)) for one in passes))

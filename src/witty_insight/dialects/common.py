@@ -26,6 +26,7 @@ RAW_ARGUMENTS = "_raw"
 USAGE_CUT_OFF = "Its response ends before its token counts, so they are unknown."
 
 _DATA_URL = re.compile(r"data:([^;,]*)[^,]*;base64,")
+_OF_PROMPT = re.compile(r"(?i)(input|prompt|cache).*(token|count)")
 _ROLES: dict[str, Role] = {
     "system": "system",
     "developer": "system",
@@ -188,12 +189,29 @@ def function_tool(name: Any, description: Any, parameters: Any) -> Json:
 
 
 def merge_usage(known: Json, update: Any) -> None:
-    """Keeps the last non-null value of each field: streams give running totals, and revise them both ways."""
-    for name, value in as_dict(update).items():
+    """Keeps the last non-null value of each field: streams give running totals, and revise them both ways.
+
+    No prompt is empty. So where an update has only zeros for it, a gateway wrote 0 for "unchanged".
+    """
+    given = as_dict(update)
+    prompt_counts = _prompt_counts(given) if known else []
+    _merge(
+        known, given, skip_zeros=bool(prompt_counts) and not any(prompt_counts) and any(_prompt_counts(known))
+    )
+
+
+def _prompt_counts(usage: Json) -> list[int | float]:
+    return [
+        value for name, value in usage.items() if isinstance(value, int | float) and _OF_PROMPT.search(name)
+    ]
+
+
+def _merge(known: Json, update: Json, *, skip_zeros: bool) -> None:
+    for name, value in update.items():
         if isinstance(value, dict):
             known[name] = dict(as_dict(known.get(name)))
-            merge_usage(known[name], value)
-        elif value is not None:
+            _merge(known[name], value, skip_zeros=skip_zeros)
+        elif value is not None and not (skip_zeros and value == 0 and name in known):
             known[name] = value
 
 

@@ -10,7 +10,11 @@ from witty_insight.dialects.aws_frames import Frame, is_framed, read_frames
 from witty_insight.model.json_text import Json, as_dict, as_dicts, as_str, loads, loads_start
 
 _ERROR_NAME = re.compile(rb"event: ?error\s*$")
-_OTHER_FIELDS = (b":", b"event:", b"id:", b"retry:", b"status:")
+# A comment, or any field but `data`. A reader of server-sent events must pass over those that it does not know.
+_OTHER_FIELD = re.compile(rb"[\w.-]*:|[A-Za-z][\w-]*\Z")
+# The half of a surrogate pair that ends a string, or the half that begins one.
+_HALF_PAIR = re.compile(rb'\\\\|(?P<high>\\u[dD][89abAB]\w\w)(?=")|(?<=")(?P<low>\\u[dD][c-fC-F]\w\w)')
+_ENDS_IN_HALF_PAIR = re.compile(rb'\\u[dD][89abAB]\w\w"')
 _CUT_NUMBER = re.compile(rb'(?<=":)\s*[\d.]+\Z')
 
 
@@ -26,6 +30,7 @@ def read_events(body: bytes) -> Events:
     if is_framed(body):
         return _read_aws_events(body)
     body = body.removeprefix(b"\xef\xbb\xbf").lstrip()
+    body = _with_whole_pairs(body)
     if not body.startswith((b"{", b"[")):
         return _read_lines(body)
     try:
@@ -39,14 +44,46 @@ def read_events(body: bytes) -> Events:
     return Events(_objects(whole), done=isinstance(whole, dict))
 
 
+def _with_whole_pairs(stream: bytes) -> bytes:
+    """JavaScript can cut a text inside an emoji. The first half is moved to the delta that has the second."""
+    if not _ENDS_IN_HALF_PAIR.search(stream):
+        return stream
+    waiting: list[re.Match[bytes]] = []
+    edits: list[tuple[int, int, bytes]] = []
+    for found in _HALF_PAIR.finditer(stream):
+        if found["high"]:
+            waiting.append(found)
+        elif found["low"] and waiting:
+            high = waiting.pop()
+            edits += [(*high.span(), b""), (*found.span(), high[0] + found[0])]
+    pieces, done = [], 0
+    for start, end, text in sorted(edits):
+        pieces += [stream[done:start], text]
+        done = end
+    return b"".join([*pieces, stream[done:]])
+
+
 def _read_aws_events(body: bytes) -> Events:
     events = Events()
-    for frame in read_frames(body):
-        if frame and (event := _aws_event(frame)) is not None:
+    frames = list(read_frames(body))
+    payloads = _with_whole_pairs(b"\0".join(map(_payload, frames))).split(b"\0")
+    for frame, payload in zip(frames, payloads, strict=False):
+        if frame and (event := _aws_event(frame._replace(payload=payload))) is not None:
             events.items.append(event)
         else:
             events.unreadable += 1
     return events
+
+
+def _payload(frame: Frame | None) -> bytes:
+    """A chunk holds the model's own event in base64. One that does not is left for `_aws_event` to refuse."""
+    payload = frame.payload if frame else b""
+    if frame and frame.headers.get(":event-type") == "chunk":
+        try:
+            payload = base64.b64decode(as_str(as_dict(loads(payload)).get("bytes")))
+        except ValueError:
+            payload = b""
+    return payload.replace(b"\0", b" ")
 
 
 def _aws_event(frame: Frame) -> Json | None:
@@ -54,9 +91,9 @@ def _aws_event(frame: Frame) -> Json | None:
     headers = frame.headers
     is_failure = headers.get(":message-type") in ("exception", "error")
     try:
-        payload = as_dict(loads(frame.payload or b"{}"))
         if headers.get(":event-type") == "chunk":
-            return as_dict(loads(base64.b64decode(as_str(payload.get("bytes")))))
+            return as_dict(loads(frame.payload))
+        payload = as_dict(loads(frame.payload or b"{}"))
     except ValueError:
         if not is_failure:
             return None
@@ -112,7 +149,7 @@ def _read_lines(body: bytes) -> Events:
             if unparsed:
                 end_event()
             is_error = False
-        elif line.startswith(_OTHER_FIELDS):
+        elif not line.startswith(b"data:") and _OTHER_FIELD.match(line):
             is_error = is_error or bool(_ERROR_NAME.match(line))
         else:
             data = line.removeprefix(b"data:").removeprefix(b" ")

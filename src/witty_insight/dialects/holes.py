@@ -18,7 +18,9 @@ def around_holes(joined: Message, stretches: list[Message]) -> Message:
     parts: list[Part] = list(first.parts)
     for stretch in later:
         rest = [part for part in stretch.parts if not isinstance(part, ToolCall) or _is_whole(part)]
-        parts = common.joined_texts([*parts, Text(LOST), *rest])
+        parts += [Text(LOST), *rest]
+    texts = common.joined_texts(part for part in parts if isinstance(part, Text))
+    parts = [*texts, *(part for part in parts if not isinstance(part, Text))]
     return Message(joined.role, tuple(parts), joined.signatures)
 
 

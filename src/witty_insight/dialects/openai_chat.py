@@ -5,11 +5,20 @@ from typing import Any
 
 from witty_insight.dialects import common
 from witty_insight.dialects.framing import Events
-from witty_insight.dialects.openai_usage import read_usage
+from witty_insight.dialects.openai_usage import read_billing, read_usage, usage_in
 from witty_insight.dialects.tool_deltas import ToolDeltas
 from witty_insight.model.call import Reply, Request
-from witty_insight.model.json_text import Json, as_count, as_dict, as_dicts, as_str, dumps
-from witty_insight.model.message import Attachment, Message, Part, Reasoning, Text, ToolResult
+from witty_insight.model.json_text import Json, as_count, as_dict, as_dicts, as_list, as_str, dumps
+from witty_insight.model.message import (
+    Attachment,
+    Citation,
+    Message,
+    Part,
+    Reasoning,
+    Text,
+    ToolCall,
+    ToolResult,
+)
 
 NAME = "openai-chat"
 PATH = re.compile(r"/chat/completions$")
@@ -29,6 +38,9 @@ def read_request(path: str, fields: Json) -> Request:
         model=as_str(fields.get("model")) or (deployment[1] if deployment else ""),
         tools=read_tools(fields.get("tools")) + read_tools(fields.get("functions")),
         history=common.read_history(fields.get("messages"), read_message),
+        reasoning_effort=as_str(
+            fields.get("reasoning_effort") or as_dict(fields.get("reasoning")).get("effort")
+        ),
     )
 
 
@@ -54,7 +66,8 @@ def read_message(item: Json) -> Message:
 
 
 def _tool_entries(message: Json) -> list[Json]:
-    if message.get("function_call"):
+    """Some servers write every unset field as an empty value."""
+    if any(as_dict(message.get("function_call")).values()):
         return [{"function": message["function_call"]}]
     return as_dicts(message.get("tool_calls"))
 
@@ -75,17 +88,53 @@ def _read_chunk(chunk: Json) -> list[Part]:
         case "thinking" | "reasoning":
             thought = read_content(chunk.get("thinking") or chunk.get("text"))
             return [Reasoning(part.text) for part in thought if isinstance(part, Text)]
-        case "image_url":
-            image = chunk.get("image_url")
-            return [common.linked("image", as_str(as_dict(image).get("url") or image))]
+        case "image_url" | "video_url" | "audio_url" | "document_url":
+            url = as_dict(chunk.get(kind)).get("url") or chunk.get(kind)
+            return [common.linked(kind.removesuffix("_url"), as_str(url))]
+        case "input_audio" | "audio" | "video":
+            return [Attachment(kind)]
         case "file":
             file = as_dict(chunk.get("file"))
             name = as_str(file.get("filename") or file.get("file_id"))
             return [common.linked("file", as_str(file.get("file_data")), name or "unnamed")]
-        case _ if "text" in chunk or "refusal" in chunk:
+        case "text" | "input_text" | "output_text" | "refusal":
             return [*common.texts(chunk.get("text"), chunk.get("refusal"))]
+        case "" if "text" in chunk:
+            return [*common.texts(chunk["text"])]
         case _:
-            return [Attachment(kind or "content")]
+            return [common.unknown("content part", kind, chunk)]
+
+
+def _read_annotation(annotation: Json) -> Part:
+    match kind := annotation.get("type"):
+        case "url_citation":
+            return _citation(as_dict(annotation.get("url_citation")) or annotation)
+        case "file":
+            return Citation(title=as_str(as_dict(annotation.get("file")).get("name")))
+        case _:
+            return common.unknown("annotation", kind, annotation)
+
+
+def _citation(source: Json) -> Citation:
+    quote = source.get("content") or source.get("snippet")
+    return Citation(url=as_str(source.get("url")), title=as_str(source.get("title")), quote=as_str(quote))
+
+
+def _sources_beside_choices(event: Json) -> list[Citation]:
+    """Perplexity and xAI list them so, again in each event of a stream."""
+    described = [_citation(source) for source in as_dicts(event.get("search_results"))]
+    urls = map(as_str, as_list(event.get("citations")))
+    return described + [Citation(url=url) for url in urls if url and all(url != one.url for one in described)]
+
+
+def _read_executed_tool(tool: Json) -> list[Part]:
+    """A tool that Groq ran itself."""
+    name = as_str(tool.get("name") or tool.get("type"))
+    id = f"{name}_{as_count(tool.get('index')) or 0}"
+    call = ToolCall(id, name, common.arguments_of(tool.get("arguments")), on_server=True)
+    sources = map(_citation, as_dicts(as_dict(tool.get("search_results")).get("results")))
+    result = [ToolResult(id, tuple(common.texts(tool["output"])))] if "output" in tool else []
+    return [call, *result, *(Citation(url=source.url, title=source.title) for source in sources)]
 
 
 class Choice:
@@ -93,9 +142,11 @@ class Choice:
 
     def __init__(self) -> None:
         self.finish_reason = ""
+        self.has_refusal = False
         self._text: list[str] = []
         self._reasoning: list[str] = []
-        self._media: list[Part] = []
+        self._other: list[Part] = []
+        self._executed: dict[int | None, Json] = {}
         self._tools = ToolDeltas()
 
     def add(self, delta: Json, *, whole: bool = False) -> None:
@@ -111,7 +162,11 @@ class Choice:
             elif isinstance(part, Reasoning):
                 self._reasoning.append(part.text)
             else:
-                self._media.append(part)
+                self._other.append(part)
+        self._other += map(_read_annotation, as_dicts(delta.get("annotations")))
+        for tool in as_dicts(delta.get("executed_tools")):
+            self._executed.setdefault(as_count(tool.get("index")), {}).update(tool)
+        self.has_refusal |= bool(delta.get("refusal"))
         self._text += [as_str(delta.get("refusal")), as_str(as_dict(delta.get("audio")).get("transcript"))]
         # Gateways give the same reasoning under several of these names at once.
         self._reasoning.append(
@@ -128,17 +183,24 @@ class Choice:
     def message(self) -> Message:
         reasoning = "".join(self._reasoning)
         thought = [Reasoning(reasoning)] if reasoning else []
-        return Message(
-            "assistant", (*thought, *common.texts("".join(self._text)), *self._media, *self._tools.calls())
-        )
+        executed = [part for tool in self._executed.values() for part in _read_executed_tool(tool)]
+        text = common.texts("".join(self._text))
+        return Message("assistant", (*thought, *executed, *text, *self._other, *self._tools.calls()))
 
 
 def read_reply(events: Events, fields: Json) -> Reply:
     choices: dict[int, Choice] = {}
     usage: Json = {}
-    id = model = ""
+    id = model = service_tier = filtered = ""
+    sources: list[Citation] = []
+    unknown: list[Part] = []
     error = None
     for event in events.items:
+        service_tier = as_str(event.get("service_tier")) or service_tier
+        if "citations" in event or "search_results" in event:
+            sources = _sources_beside_choices(event) or sources
+        if event.get("type") not in (None, "ping") and event.keys().isdisjoint(("choices", "usage", "error")):
+            unknown.append(common.unknown("event", event["type"], event))
         id = id or as_str(event.get("id"))
         model = model or as_str(event.get("model"))
         if event.get("error") or event.get("object") == "error":
@@ -154,27 +216,37 @@ def read_reply(events: Events, fields: Json) -> Reply:
                 choice.add(entry["message"], whole=True)
             if reason := finish_reason_of(entry):
                 choice.finish_reason = reason
+                filtered = filtered or ("" if index else _filtered_categories(entry))
             if entry.get("error") or (reason == "error" and not error):
                 error = common.error_message(
                     entry.get("error") or "The provider ended the reply with an error."
                 )
             if "usage" in entry:
                 common.merge_usage(usage, entry["usage"])
-        if reported := event.get("usage") or as_dict(event.get("x_groq")).get("usage"):
+        if reported := usage_in(event):
             common.merge_usage(usage, reported)
     first, *others = [choices[index] for index in sorted(choices)] or [Choice()]
     awaits_usage = as_dict(fields.get("stream_options")).get("include_usage") and not (usage or error)
     return Reply(
         id=id,
         model=model,
-        message=first.message(),
+        message=Message("assistant", (*first.message().parts, *sources, *unknown)),
         alternatives=tuple(choice.message() for choice in others),
         finish_reason=first.finish_reason,
+        finish_detail=filtered,
+        refused=first.has_refusal or first.finish_reason == "content_filter",
         usage=read_usage(usage),
+        billing=read_billing(usage, service_tier),
         error=error,
         finished=events.done or bool(first.finish_reason),
         problems=(common.USAGE_CUT_OFF,) if awaits_usage and first.finish_reason and not events.done else (),
     )
+
+
+def _filtered_categories(choice: Json) -> str:
+    """Azure says which of its filters stopped a reply."""
+    verdicts = as_dict(choice.get("content_filter_results"))
+    return ", ".join(name for name, verdict in verdicts.items() if as_dict(verdict).get("filtered"))
 
 
 def finish_reason_of(choice: Json) -> str:

@@ -31,7 +31,9 @@ class ToolDeltas:
 
     def add(self, entries: list[Json], *, whole: bool = False) -> None:
         for entry in entries:
-            spec = as_dict(entry.get("function") or entry.get("custom"))
+            # Some servers write both, the unused one with empty values.
+            is_custom = any(as_dict(entry.get("custom")).values())
+            spec = as_dict(entry.get("custom" if is_custom else "function"))
             index, id, name = as_count(entry.get("index")), as_str(entry.get("id")), as_str(spec.get("name"))
             # Mistral's spelling of no id.
             id = "" if id == "null" else id
@@ -41,7 +43,7 @@ class ToolDeltas:
             )
             draft = None if whole else self._continued(index, id, name, fragment)
             if draft is None:
-                draft = _Draft(index, is_custom=bool(entry.get("custom")) and not entry.get("function"))
+                draft = _Draft(index, is_custom=is_custom)
                 self._drafts.append(draft)
             draft.id = draft.id or id
             # A name is restated, or else comes in fragments like the arguments.

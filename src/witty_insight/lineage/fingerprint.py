@@ -13,7 +13,7 @@ from witty_insight.lineage.speech import Said, read_speech, tool_results
 from witty_insight.lineage.turns import Turn, client_calls, echo_digest, spoken, turns_backwards
 from witty_insight.model.call import Call, Usage
 from witty_insight.model.exchange import header
-from witty_insight.model.message import Attachment, History, Message, Text, digest
+from witty_insight.model.message import Attachment, History, Message, Text, digest, part_digest
 
 EXCERPT_LENGTH = 200
 # A shorter text turns up in unrelated calls by chance.
@@ -104,6 +104,8 @@ class Fingerprint(Struct, frozen=True, kw_only=True, array_like=True):
 
     response_id: int = 0
     reply: int = 0
+    summarises: bool = False
+    """Its reply holds the provider's summary of the history."""
     offers: tuple[int, ...] = ()
     tool_calls: int = 0
     tasks: tuple[Task, ...] = ()
@@ -144,6 +146,7 @@ def fingerprint(call: Call, profile: Profile) -> Fingerprint:
     answer = spoken([reply.message])
     process = exchange.process
     is_compaction = request.compacts or first_value(profile.compaction, call)
+    is_side = request.fills_cache or first_value(profile.side, call)
     return Fingerprint(
         id=call.id,
         started_ns=exchange.started_ns,
@@ -168,7 +171,7 @@ def fingerprint(call: Call, profile: Profile) -> Fingerprint:
         own_session=first_value(profile.session, call),
         own_parent_session=first_value(profile.parent_session, call),
         own_subagent=first_value(profile.subagent, call),
-        declared="compaction" if is_compaction else "side" if first_value(profile.side, call) else "",
+        declared="compaction" if is_compaction else "side" if is_side else "",
         housekeeping=bool(speech and first_value(profile.housekeeping, call)),
         knows_injections=profile.knows_injections,
         system=digest(profile.system_prompt(request.system + request.history.preamble, stable=True)),
@@ -190,6 +193,7 @@ def fingerprint(call: Call, profile: Profile) -> Fingerprint:
         seeks=tuple(_seeks(call, turns)),
         response_id=digest(reply.id) if reply.id else 0,
         reply=echo_digest([reply.message]),
+        summarises=bool(reply.message.summaries),
         offers=tuple(_offers(call)),
         tool_calls=len(client_calls([reply.message])),
         tasks=tuple(_tasks(reply.message)),
@@ -266,6 +270,7 @@ def _offers(call: Call) -> Iterator[int]:
         yield digest("response", call.reply.id)
     if call.request.server_conversation and call.reply.error is None:
         yield digest("conversation", call.request.server_conversation)
+    yield from map(part_digest, call.reply.message.summaries)
     if call.request.generates:
         for message in (call.reply.message, *call.reply.alternatives):
             yield from (key for key, _ in _reply_keys(call.request.history, [message]))
@@ -286,6 +291,8 @@ def _seeks(call: Call, turns: list[Turn]) -> Iterator[Seek]:
         if offset == 0 or evidence in ("history", "prefix") or (evidence == "echo" and offset == offsets[-1])
     ]
     yield from (seek for seek in found if seek.evidence != "prefix")
+    for message in (*last.said, *last.after):
+        yield from (Seek(part_digest(summary), "summary") for summary in message.summaries)
     yield from (seek for seek in reversed(found) if seek.evidence == "prefix")
     for depth, turn in enumerate(earlier, 1):
         if turn.said:

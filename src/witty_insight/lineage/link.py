@@ -173,9 +173,10 @@ class _Placer:
         if earlier in self._places and earlier:
             if (node.role and earlier.role != node.role) or call.own_subagent != earlier.call.own_subagent:
                 return None, False
-            return self._places[earlier].conversation, bool(node.summary) or (
-                call.has_summary and not node.extends_parent
-            )
+            replaced = call.has_summary and not node.extends_parent
+            return self._places[earlier].conversation, bool(
+                node.summary
+            ) or replaced or earlier.call.summarises
         if node.summary and (summarised := self._served(node.summary)):
             node.role, node.origin = summarised.role, None
             return self._places[summarised].conversation, True

@@ -27,7 +27,7 @@ def new_queries(
         asks = _without(asks, Counter(ask.digest for ask in repeats.asks))
     if repeats and _is_feedback(node, repeats):
         return []
-    if node.summary and not call.knows_injections:
+    if node.summary and node.summary.call.answer_end and not call.knows_injections:
         holders = {key for key, text in graph.prompt(node).items() if node.summary.call.answer_end in text}
         asks = [ask for ask in asks if ask.digest not in holders]
     if previous and not node.parent and not repeats:

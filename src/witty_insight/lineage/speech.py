@@ -40,7 +40,7 @@ class Said(NamedTuple):
 def read_speech(turn: Turn, profile: Profile) -> list[Said]:
     """What follows the model's words in a turn, tool results aside."""
     answers_action = not client_calls(turn.said) and _has_action(spoken(turn.said), profile)
-    speech: list[Said] = []
+    speech = [Said("summary", summary_content(found), -1) for said in turn.said for found in said.summaries]
     for index, message in enumerate(turn.after):
         may_be_result = bool(turn.said or index)
         found = list(_read_message(message, index, profile, may_be_result))

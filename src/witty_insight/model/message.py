@@ -142,6 +142,10 @@ class Message(Struct, frozen=True, dict=True, omit_defaults=True):
         return self.role == "system" and all(isinstance(part, Unknown) for part in self.parts)
 
     @cached_property
+    def summaries(self) -> tuple[Summary, ...]:
+        return tuple(part for part in self.parts if isinstance(part, Summary))
+
+    @cached_property
     def tool_calls(self) -> tuple[ToolCall, ...]:
         return tuple(part for part in self.parts if isinstance(part, ToolCall))
 

@@ -26,7 +26,8 @@ _ASKED_TO_END = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGPIPE)
 
 def failures(calls: list[Json]) -> Iterator[Finding]:
     for failed, run in groupby(calls, key=lambda step: "error" in step["extra"]):
-        steps = list(run) if failed else []
+        # A provider forgets an idle history by design, and the client then sends it again.
+        steps = [step for step in run if failed and not step["extra"]["error"].get("history_lapsed")]
         yield from map(_failure, steps)
         if len(steps) >= STORM_FAILURES:
             statuses = ", ".join(str(step["extra"]["error"]["status"]) for step in steps)
@@ -67,8 +68,8 @@ def truncations(calls: list[Json]) -> Iterator[Finding]:
         )
         if reason in _OUT_OF_CONTEXT:
             yield finding("context_overflow", step, "The reply ran out of context", evidence, _SHRINK)
-        # Agents ask for one token to test a key or a quota.
-        elif reason.lower() in _OUT_OF_TOKENS and length != 1:
+        # Agents ask for one token to test a key or a quota, and for none to fill a cache.
+        elif reason.lower() in _OUT_OF_TOKENS and length not in (0, 1):
             summary = "The reply was cut at its token limit" + (
                 f", after {length:,} tokens" if length else ""
             )
