@@ -43,6 +43,8 @@ class Summary(NamedTuple):
     incomplete_calls: int
     prompt_tokens: int | None
     completion_tokens: int | None
+    uncounted_calls: int
+    """Those that did not fail, and whose tokens the totals lack."""
     session_ids: list[str]
     documents: int
     known: int
@@ -215,7 +217,7 @@ class Ingest:
     def summary(self) -> Summary:
         self._deriver.catch_up()
         derived = Derived(self._database)
-        calls = failed = incomplete = 0
+        calls = failed = incomplete = uncounted = 0
         prompt = completion = None
         sessions: dict[str, int] = {}
         with self._database.reading():
@@ -232,6 +234,7 @@ class Ingest:
                 if not place.failed:
                     prompt = total(prompt, call.usage.prompt_tokens)
                     completion = total(completion, call.usage.completion_tokens)
+                    uncounted += None in (call.usage.prompt_tokens, call.usage.completion_tokens)
             imported = [Bundles(self._database).session_of(id) for id in self._documents]
         return Summary(
             calls=calls,
@@ -239,6 +242,7 @@ class Ingest:
             incomplete_calls=incomplete,
             prompt_tokens=prompt,
             completion_tokens=completion,
+            uncounted_calls=uncounted,
             session_ids=list(dict.fromkeys([*sorted(sessions, key=sessions.__getitem__), *imported])),
             documents=len(self._documents),
             known=self._known,

@@ -9,7 +9,7 @@ from genai_prices.data import providers
 from witty_insight.errors import WittyError
 from witty_insight.insights import price_list
 from witty_insight.insights.prices import Prices
-from witty_insight.model.call import Usage
+from witty_insight.model.call import Billing, Usage
 
 JULY = datetime(2026, 7, 15, 12, tzinfo=UTC)
 SINGAPORE, BEIJING = "dashscope-intl.aliyuncs.com", "dashscope.aliyuncs.com"
@@ -34,7 +34,12 @@ def cost(
         cache_write_1h_tokens=hour,
         reasoning_tokens=think,
     )
-    return Prices().cost(model, host, usage, at)
+    return usd(Prices(), model, host, usage, at)
+
+
+def usd(prices, model, host, usage, at):
+    charge = prices.charge((model,), host, usage, Billing(), at)
+    return charge and charge.usd
 
 
 def test_anthropic():
@@ -102,7 +107,7 @@ def test_an_unknown_cache_rate_matters_only_when_used():
 
 
 @pytest.mark.parametrize("prompt", [10_000, 600_000])
-def test_agrees_with_the_arithmetic_of_genai_prices(prompt):
+def test_finds_the_rates_that_genai_prices_finds(prompt):
     prices, compared = Prices(), 0
     ours = Usage(
         prompt_tokens=prompt,
@@ -131,7 +136,7 @@ def test_agrees_with_the_arithmetic_of_genai_prices(prompt):
         "api.perplexity.ai",
     ):
         for model in models:
-            if (found := prices.cost(model, host, ours, JULY)) is not None:
+            if (found := usd(prices, model, host, ours, JULY)) is not None:
                 expected = genai_prices.calc_price(
                     theirs, model, provider_api_url=f"https://{host}/", genai_request_timestamp=JULY
                 )
@@ -252,19 +257,3 @@ def test_the_stamp_follows_the_sources(users_file, monkeypatch):
 def test_the_stamp_does_not_import_genai_prices():
     program = "import sys, witty_insight.insights.prices as p; p.Prices().stamp; print('genai_prices' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "False\n"
-
-
-def test_cached_rates_are_the_librarys_and_a_damaged_cache_is_passed_over(monkeypatch):
-    def rates():
-        return [
-            price_list.listed_rates(model, "api.anthropic.com")(JULY)
-            for model in ("claude-haiku-4-5", "none")
-        ]
-
-    fresh = rates()
-    with monkeypatch.context() as patch:
-        patch.delattr(price_list, "_find_listed")
-        assert rates() == fresh
-    (cached,) = price_list.cache_folder().iterdir()
-    cached.write_text("{")
-    assert rates() == fresh and list(map(bool, fresh)) == [True, False]

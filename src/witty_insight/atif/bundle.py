@@ -217,7 +217,9 @@ class Bundle:
             self._has_acted = True
             extra.setdefault("call_id", short_hash(piece.key, index))
             step["model_name"] = given.get("model_name") or piece.tidy["agent"].get("model_name") or "unknown"
-            step |= {name: given[name] for name in ("reasoning_content",) if given.get(name)}
+            step |= {
+                name: given[name] for name in ("reasoning_content", "reasoning_effort") if given.get(name)
+            }
             if metrics := imported_steps.metrics_of(given.get("metrics", {})):
                 step["metrics"] = metrics
             if given.get("llm_call_count", 1) != 1:
@@ -266,6 +268,8 @@ class Bundle:
             totals = imported_steps.metrics_of(root.tidy.get("final_metrics", {}), "total_")
             if totals and not any("metrics" in step for step in calls):
                 calls[-1]["metrics"] = totals
+                for step in calls[:-1]:
+                    step["extra"]["in_later_totals"] = True
 
 
 def _tools(document: Json) -> dict[str, Json]:

@@ -108,7 +108,7 @@ def _document(whole: Json, id: str, steps: list[Json], children: list[Json], ver
         "trajectory_id": id,
         "agent": {name: value for name, value in agent.items() if value},
         "steps": [step | {"step_id": number} for number, step in enumerate(steps, 1)],
-        "final_metrics": final_metrics(steps),
+        "final_metrics": final_metrics(steps, children),
         "extra": extra | {"complete": not notes},
         "notes": "\n".join(notes),
         "subagent_trajectories": children,

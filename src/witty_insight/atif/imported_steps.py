@@ -9,13 +9,21 @@ import msgspec
 from msgspec import Meta, Struct
 
 from witty_insight.atif import walk
-from witty_insight.model.call import Thread
+from witty_insight.model.call import Thread, Usage
 from witty_insight.model.group import timestamp_of
 from witty_insight.model.json_text import Json, as_count, as_dict
 
 _Count = Annotated[int, Meta(ge=0, lt=10**12)]
 _CallId = Annotated[str, Meta(pattern=r"^[0-9a-f]{20}\Z")]
 _CACHE_WRITES = ("cache_write_tokens", "cache_creation_input_tokens")
+_DETAILED_COUNTS = (
+    "cache_write_1h_tokens",
+    "cache_write_12h_tokens",
+    "reasoning_tokens",
+    "input_audio_tokens",
+    "cached_audio_tokens",
+    "output_audio_tokens",
+)
 
 
 class _Error(Struct):
@@ -62,6 +70,23 @@ class _OwnProcess(Struct, omit_defaults=True):
     signal: _Count | None = None
 
 
+class _Advisor(Usage, frozen=True, kw_only=True):
+    model: str
+
+
+class _OwnBilling(Struct, omit_defaults=True):
+    """What our exports put in `metrics.extra`, apart from the counts of tokens."""
+
+    service_tier: str = ""
+    speed: str = ""
+    region: str = ""
+    billed_model: str = ""
+    web_searches: _Count = 0
+    file_searches: _Count = 0
+    advisor_passes: list[_Advisor] = []
+    cost_lacks: list[str] = []
+
+
 def own_extra(step: Json) -> Json:
     """Empty unless the step is from an export of ours."""
     with suppress(msgspec.ValidationError):
@@ -90,8 +115,10 @@ def metrics_of(given: Json, prefix: str = "") -> Json:
     cost = given.get(f"{prefix}cost_usd", math.nan)
     details = {
         "cache_write_tokens": next((as_count(extra[name]) for name in _CACHE_WRITES if name in extra), None),
-        **{name: as_count(extra.get(name)) for name in ("cache_write_1h_tokens", "reasoning_tokens")},
+        **{name: as_count(extra.get(name)) for name in _DETAILED_COUNTS},
     }
+    with suppress(msgspec.ValidationError):  # Another producer uses one of the names in its own way.
+        details |= msgspec.to_builtins(msgspec.convert(extra, _OwnBilling))
     metrics = {
         **{
             name: as_count(given.get(prefix + name))

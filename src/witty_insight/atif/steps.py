@@ -56,7 +56,7 @@ class Steps:
             extra["error"] = {"status": entry.call.exchange.status or 0, "message": reply.error or _CUT_SHORT}
             extra["error"] |= {"history_lapsed": True} if reply.history_lapsed else {}
             # Counts from before a failure are provisional, so they stay out of the totals.
-            if usage := metrics_of(reply):
+            if usage := metrics_of(entry.call):
                 extra["usage_before_error"] = usage
         if not reply.finished and reply.error is None and not notes:
             notes.append(_CUT_SHORT if entry.place.failed else "The recording lacks the end of its response.")
@@ -124,7 +124,7 @@ class Steps:
                 for id, call in zip(ids, entry.tool_calls, strict=True)
             ],
             "observation": {"results": results} if results else None,
-            "metrics": None if entry.place.failed else metrics_of(reply),
+            "metrics": None if entry.place.failed else metrics_of(entry.call),
         }
         details = {
             "failed_tool_calls": [

@@ -3,8 +3,8 @@
 import click
 
 from witty_insight.api import open_store
-from witty_insight.cli.common import db_option, store_place
-from witty_insight.cli.output import json_option, print_json, print_table
+from witty_insight.cli.common import db_option, say, store_place
+from witty_insight.cli.output import PLUS_MEANS, json_option, print_json, print_table
 from witty_insight.insights.compare import Comparison, Figure, Pair, Side
 from witty_insight.insights.steps import dollars, duration, shortened
 from witty_insight.model.printable import printable
@@ -39,6 +39,8 @@ def command(a: str, b: str, as_json: bool, db: str | None) -> None:
     ]
     click.echo()
     print_table(rows, [""])
+    if any(figure.a_lacks_calls or figure.b_lacks_calls for _, figure in figures):
+        say(PLUS_MEANS)
     click.echo()
     print_table([_step_row(pair) for pair in comparison.steps], ("A", "B", "DIFFERS IN"))
 
@@ -75,7 +77,12 @@ def _figure_row(label: str, name: str, figure: Figure) -> dict[str, str]:
     if figure.change:
         change = ("+" if figure.change > 0 else "-") + text(abs(figure.change))
         change += f" ({figure.change / figure.a:+.0%})" if figure.a else ""
-    return {"": label, "A": text(figure.a), "B": text(figure.b), "CHANGE": change}
+    return {
+        "": label,
+        "A": text(figure.a) + "+" * bool(figure.a_lacks_calls),
+        "B": text(figure.b) + "+" * bool(figure.b_lacks_calls),
+        "CHANGE": change,
+    }
 
 
 def _step_row(pair: Pair) -> dict[str, str]:

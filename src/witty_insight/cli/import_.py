@@ -61,6 +61,8 @@ def _describe(summary: Summary) -> str:
         parts.append(f"{summary.failed_calls:,} failed")
     if summary.incomplete_calls:
         parts.append(f"{summary.incomplete_calls:,} cut off, without bodies or not understood (see `notes`)")
+    if summary.uncounted_calls:
+        parts.append(f"{summary.uncounted_calls:,} without token counts")
     if summary.known:
         parts.append(f"{summary.known:,} already stored")
     if summary.other_exchanges:

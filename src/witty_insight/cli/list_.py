@@ -7,7 +7,15 @@ import click
 from witty_insight.api import open_store
 from witty_insight.cli.common import db_option, explaining_a_wait, say, store_place
 from witty_insight.cli.filters import filter_options, say_none
-from witty_insight.cli.output import cost, json_option, local_time, number, print_json, print_table
+from witty_insight.cli.output import (
+    PLUS_MEANS,
+    cost,
+    json_option,
+    local_time,
+    number,
+    print_json,
+    print_table,
+)
 from witty_insight.insights.steps import shortened
 from witty_insight.model.call import Kind
 from witty_insight.model.filters import Filters
@@ -43,9 +51,10 @@ def command(kinds: str, filters: Filters, limit: int | None, as_json: bool, db: 
         if as_json:
             print_json(groups)
         elif groups:
-            print_table(
-                [_row(group) for group in groups], ("ID", "STARTED", "HOST", "AGENT", "THREAD", "QUERY")
-            )
+            rows = [_row(group) for group in groups]
+            print_table(rows, ("ID", "STARTED", "HOST", "AGENT", "THREAD", "QUERY"))
+            if any(row[name].endswith("+") for row in rows for name in ("IN", "OUT", "COST")):
+                say(PLUS_MEANS)
         if not groups:
             say_none(store, f"no {kinds} match")
         elif len(latest) > len(groups) and not limit:
@@ -60,8 +69,8 @@ def _row(group: Group) -> dict[str, str]:
         "AGENT": shortened(group.agent, 20),
         **({"THREAD": group.thread} if group.thread else {}),
         "STEPS": number(group.steps),
-        "IN": number(group.prompt_tokens),
-        "OUT": number(group.completion_tokens),
+        "IN": number(group.prompt_tokens, group.uncounted_calls),
+        "OUT": number(group.completion_tokens, group.uncounted_calls),
         "COST": cost(group.cost_usd, group.unpriced_calls),
         "FINDINGS": number(group.findings),
         "QUERY": "[incomplete] " * (not group.complete) + shortened(group.query, 70),

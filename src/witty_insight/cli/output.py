@@ -13,6 +13,7 @@ from witty_insight.atif.text import to_bytes
 from witty_insight.insights.steps import dollars
 from witty_insight.model.printable import printable
 
+PLUS_MEANS = "a + marks a total that lacks some calls, whose tokens or cost are not known"
 _NARROWEST_LAST = 24
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
@@ -60,8 +61,9 @@ def _inert(cell: str) -> str:
     return ";".join(f"'{part}" if part.lstrip(' "')[:1] in tuple("=+-@＝＋－＠") else part for part in parts)
 
 
-def number(value: float | None) -> str:
-    return "-" if value is None else f"{value:,.0f}"
+def number(value: float | None, uncounted_calls: int = 0) -> str:
+    """A plus says that it lacks some calls."""
+    return "-" if value is None else f"{value:,.0f}" + "+" * bool(uncounted_calls)
 
 
 def cost(amount: float | None, unpriced_calls: int = 0) -> str:

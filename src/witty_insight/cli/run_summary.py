@@ -61,4 +61,7 @@ def _totals(summary: Summary) -> str:
     remarks = ", ".join(f"{count:,} {name}" for name, count in troubles.items() if count)
     counts = " and ".join(f"{count:,} {name}" for name, count in tokens.items() if count is not None)
     calls = counted(summary.calls, "call") + (f" ({remarks})" if remarks else "")
-    return f"recorded {calls}, " + (f"{counts} tokens" if counts else "with no token counts on the wire")
+    if not counts:
+        return f"recorded {calls}, with no token counts on the wire"
+    lacking = f" (without {counted(summary.uncounted_calls, 'call')} that gave no counts)"
+    return f"recorded {calls}, {counts} tokens" + lacking * bool(summary.uncounted_calls)

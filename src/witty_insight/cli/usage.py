@@ -4,14 +4,16 @@ import click
 from msgspec.structs import astuple, replace
 
 from witty_insight.api import open_store
-from witty_insight.cli.common import db_option, explaining_a_wait, say, store_place
+from witty_insight.cli.common import counted, db_option, explaining_a_wait, say, store_place
 from witty_insight.cli.filters import filter_options, say_none
 from witty_insight.cli.output import cost, json_option, number, print_csv, print_json, print_table
+from witty_insight.insights.prices import entry_to_fill, users_file
 from witty_insight.insights.steps import duration, shortened
 from witty_insight.insights.tokens import Breakdown, Share
 from witty_insight.insights.usage import DIMENSIONS, Counts, Dimension, UsageRow, added, usage_row
 from witty_insight.model.filters import Filters
 
+_ENTRIES_OFFERED = 5
 _LARGEST_PARTS = 10
 _TABLE_SESSIONS = 50
 
@@ -39,7 +41,10 @@ def command(
             _print_breakdown(store.tokens(id), as_json, as_csv)
             return
         by = by or "model"
-        counts = store.counts(by, replace(filters, session=id or filters.session))
+        filters = replace(filters, session=id or filters.session)
+        counts = store.counts(by, filters)
+        is_priced = by == "tool" or not any(found.unpriced_calls for _, found in counts)
+        models = [] if is_priced else counts if by == "model" else store.counts("model", filters)
         if not counts:
             say_none(store, "no calls match")
     rows = [usage_row(key, found, estimated=by == "tool") for key, found in counts]
@@ -49,6 +54,7 @@ def command(
         print_csv((by, *UsageRow.__struct_fields__[1:]), [astuple(row) for row in rows])
     elif rows:
         _print_usage(by, rows, added([found for _, found in counts]))
+        _offer_entries(models)
 
 
 def _print_usage(by: Dimension, rows: list[UsageRow], total: Counts) -> None:
@@ -59,10 +65,24 @@ def _print_usage(by: Dimension, rows: list[UsageRow], total: Counts) -> None:
         say(f"the total is of {len(rows):,} sessions, of which these are the latest; --csv has them all")
     if by == "tool":
         say("a tool's tokens and cost are estimates: its results' share of every prompt that held them")
-    elif total.unpriced_calls:
-        say(
-            f"{total.unpriced_calls:,} of the calls have no known price; docs/prices.md says how to add rates"
-        )
+        return
+    if total.uncounted_calls:
+        say(f"{total.uncounted_calls:,} of the calls gave no token counts, so the totals lack them")
+    if total.unpriced_calls:
+        say(f"{total.unpriced_calls:,} of the calls have no known price, or only a part of one")
+
+
+def _offer_entries(models: list[tuple[str, Counts]]) -> None:
+    """Rates are of no help to a model whose calls have no counts."""
+    names = [
+        name
+        for name, sums in models
+        if sums.cost_usd is None and sums.calls > sums.failed_calls + sums.uncounted_calls
+    ]
+    if names:
+        say(f"to price them, add these lines to {users_file()}, with dollars for a million tokens:")
+        for name in names[:_ENTRIES_OFFERED]:
+            click.echo(f"\n{entry_to_fill(name)}", err=True)
 
 
 def _row(by: Dimension, row: UsageRow) -> dict[str, str]:
@@ -73,9 +93,9 @@ def _row(by: Dimension, row: UsageRow) -> dict[str, str]:
         by.upper(): shortened(row.key, 48),
         "CALLS": number(row.calls),
         "FAILED": number(row.failed_calls),
-        "IN": number(row.prompt_tokens),
+        "IN": number(row.prompt_tokens, row.uncounted_calls),
         "CACHED": "-" if row.cache_hit_rate is None else f"{row.cache_hit_rate:.0%}",
-        "OUT": number(row.completion_tokens),
+        "OUT": number(row.completion_tokens, row.uncounted_calls),
         "COST": cost(row.cost_usd, row.unpriced_calls),
         "MEAN TIME": time(row.mean_duration_ms),
         "FIRST TOKEN": time(row.mean_time_to_first_token_ms),
@@ -93,9 +113,10 @@ def _print_breakdown(tokens: Breakdown, as_json: bool, as_csv: bool) -> None:
     elif not tokens.prompt_tokens:
         say("the wire gave no prompt tokens for these calls")
     else:
-        click.echo(
-            f"{tokens.session_id} sent {tokens.prompt_tokens:,} prompt tokens. The shares are estimates.\n"
-        )
+        sent = f"{tokens.session_id} sent {tokens.prompt_tokens:,} prompt tokens"
+        if tokens.uncounted_calls:
+            sent += f", and more in {counted(tokens.uncounted_calls, 'call')} that gave no counts"
+        click.echo(f"{sent}. The shares are estimates.\n")
         print_table(
             [
                 {

@@ -102,6 +102,7 @@ class Cluster:
     def create(self, shards: int) -> str:
         """Makes the indexes that are missing, which another host may be doing too."""
         if identity := self.identity():
+            self._add_new_counts()
             return identity
         names: tuple[Name, ...] = ("parts", "summaries")
         for name in names:
@@ -117,6 +118,15 @@ class Cluster:
         if identity := self.identity():
             return identity
         raise WittyError(f"the indexes at {self.address} could not be made; choose another prefix")
+
+    def _add_new_counts(self) -> None:
+        """An index that an earlier release made refuses the counts that it does not know."""
+        path = f"/{self.alias('summaries')}"
+        for index in self.request("GET", path).values():
+            if mappings.COUNTS.keys() - index["mappings"]["properties"]["counts"]["properties"].keys():
+                self.request(
+                    "PUT", f"{path}/_mapping", {"properties": {"counts": {"properties": mappings.COUNTS}}}
+                )
 
     def refresh(self) -> None:
         answer = self.request("POST", f"/{self.alias('parts')},{self.alias('summaries')}/_refresh")

@@ -11,13 +11,14 @@ LONGEST_KEYWORD = 1000
 
 _KEYWORD = {"type": "keyword"}
 _UNREAD = {"type": "keyword", "index": False, "doc_values": False}
+COUNTS = {name: {"type": "double", "index": False} for name in Counts._fields}
 _SUMMARIES = {
     **dict.fromkeys(("type", "id", "session", "names", "started", "ended", "at", "finding"), _KEYWORD),
     **dict.fromkeys(("host", "pod", "namespace", "agent", "model", "tool"), _KEYWORD),
     **dict.fromkeys(("has_errors", "complete"), {"type": "boolean"}),  # noqa: RUF024
     **dict.fromkeys(("bucket", "position"), {"type": "long"}),  # noqa: RUF024
     **dict.fromkeys(("data", "head", "store"), _UNREAD),
-    "counts": {"properties": {name: {"type": "double", "index": False} for name in Counts._fields}},
+    "counts": {"properties": COUNTS},
 }
 _PARTS = {
     **dict.fromkeys(("session", "file"), _KEYWORD),

@@ -72,10 +72,12 @@ def by_agent_and_model(cluster: Cluster) -> list[tuple[str, str, Counts]]:
 
 
 def _counts(bucket: Json) -> Counts:
-    return Counts._make(
+    sums = Counts._make(
         (float if name in _FRACTIONAL else round)(bucket[name]["sum"]) if bucket[name]["count"] else None
         for name in Counts._fields
     )
+    # A host with an earlier release does not ship this count.
+    return sums._replace(uncounted_calls=sums.uncounted_calls or 0)
 
 
 def _dearest_first(key: str, sums: Counts) -> tuple[object, ...]:

@@ -33,6 +33,9 @@ class Figure(Struct, frozen=True):
     a: float | None
     b: float | None
     change: float | None
+    a_lacks_calls: int = 0
+    """How many calls are missing from `a`, since their tokens or cost are unknown."""
+    b_lacks_calls: int = 0
 
 
 class Comparison(Struct, frozen=True, kw_only=True):
@@ -59,7 +62,10 @@ def compare(a: Json, b: Json) -> Comparison:
         b=b["session_id"],
         setup_differences=[name for name in setups[0] if setups[0][name] != setups[1][name]],
         first_divergence=next(deeds, differing[0] if differing else None),
-        totals={name: _figure(totals[0][name], totals[1][name]) for name in totals[0]},
+        totals={
+            name: _figure(totals[0][name], totals[1][name], _lacks(a, name), _lacks(b, name))
+            for name in totals[0]
+        },
         tools={name: _figure(tools[0][name], tools[1][name]) for name in sorted(tools[0] | tools[1])},
         steps=pairs,
     )
@@ -144,5 +150,11 @@ def _totals(document: Json) -> dict[str, float | None]:
     }
 
 
-def _figure(a: float | None, b: float | None) -> Figure:
-    return Figure(a, b, None if a is None or b is None else round(b - a, 10))
+def _lacks(document: Json, total: str) -> int:
+    gap = "unpriced_calls" if total == "cost_usd" else "uncounted_calls"
+    final = document["final_metrics"]
+    return int(final.get("extra", {}).get(gap, 0)) if f"total_{total}" in final else 0
+
+
+def _figure(a: float | None, b: float | None, a_lacks: int = 0, b_lacks: int = 0) -> Figure:
+    return Figure(a, b, None if a is None or b is None else round(b - a, 10), a_lacks, b_lacks)

@@ -2,40 +2,23 @@
 
 from msgspec.structs import replace
 
+from witty_insight.insights.charge import DIGITS, Charge
 from witty_insight.insights.prices import Prices
 from witty_insight.insights.steps import model_of, time_of
-from witty_insight.model.call import Usage
+from witty_insight.model.call import Billing, Usage
+from witty_insight.model.gaps import is_unpriced
 from witty_insight.model.json_text import Json
-
-DIGITS = 10
 
 
 def usage_of(step: Json) -> Usage:
     metrics = step.get("metrics", {})
-    extra = metrics.get("extra", {})
-    return Usage(
-        prompt_tokens=metrics.get("prompt_tokens"),
-        completion_tokens=metrics.get("completion_tokens"),
-        cached_tokens=metrics.get("cached_tokens"),
-        cache_write_tokens=extra.get("cache_write_tokens"),
-        cache_write_1h_tokens=extra.get("cache_write_1h_tokens"),
-        reasoning_tokens=extra.get("reasoning_tokens"),
-    )
+    return _usage(metrics.get("extra", {}) | metrics)
 
 
 def cost_of(step: Json, prices: Prices, **changes: int | None) -> float | None:
-    """What a call cost, or would have cost with other counts."""
-    usage = replace(usage_of(step), **changes)
-    return prices.cost(model_of(step), step["extra"].get("host", ""), usage, time_of(step))
-
-
-def is_unpriced(step: Json) -> bool:
-    return (
-        step["source"] == "agent"
-        and "error" not in step["extra"]
-        and step["extra"].get("llm_call_count") != 0
-        and "cost_usd" not in step.get("metrics", {})
-    )
+    """What a call's own tokens cost at its rates, or would have cost with other counts. Fees are left out."""
+    charge = _charge(step, prices, replace(usage_of(step), **changes), _terms(step))
+    return charge.usd if charge else None
 
 
 def total_cost(steps: list[Json]) -> float | None:
@@ -45,15 +28,50 @@ def total_cost(steps: list[Json]) -> float | None:
 
 def add_costs(document: Json, prices: Prices) -> None:
     for step in document["steps"]:
-        # An imported step keeps the cost that it came with.
-        if (
-            "metrics" in step
-            and "cost_usd" not in step["metrics"]
-            and (cost := cost_of(step, prices)) is not None
-        ):
-            step["metrics"]["cost_usd"] = cost
+        # A cost that the wire or an imported file states is kept.
+        if "metrics" in step and "cost_usd" not in step["metrics"]:
+            _add_cost(step, prices)
     if (cost := total_cost(document["steps"])) is not None:
         final = document["final_metrics"]
         final["total_cost_usd"] = cost
+        extra = final.pop("extra", {})
+        extra.pop("unpriced_calls", None)
         if unpriced := sum(map(is_unpriced, document["steps"])):
-            final.setdefault("extra", {})["unpriced_calls"] = unpriced
+            extra["unpriced_calls"] = unpriced
+        final |= {"extra": extra} if extra else {}
+
+
+def _add_cost(step: Json, prices: Prices) -> None:
+    metrics = step["metrics"]
+    extra = metrics.get("extra", {})
+    billing = replace(
+        _terms(step), **{name: extra.get(name, 0) for name in ("web_searches", "file_searches")}
+    )
+    own = _charge(step, prices, usage_of(step), billing)
+    if own is None:
+        return
+    usd, lacks = own.usd, list(own.lacks)
+    for advisor in extra.get("advisor_passes", ()):
+        host, terms = step["extra"].get("host", ""), Billing(region=billing.region)
+        if charge := prices.charge((advisor["model"],), host, _usage(advisor), terms, time_of(step)):
+            usd += charge.usd
+        else:
+            lacks.append(f"the price of the advisor {advisor['model']}")
+    metrics["cost_usd"] = round(usd, DIGITS)
+    if lacks:
+        metrics["extra"] = extra | {"cost_lacks": list(dict.fromkeys(lacks))}
+
+
+def _usage(counts: Json) -> Usage:
+    return Usage(**{name: counts.get(name) for name in Usage.__struct_fields__})
+
+
+def _terms(step: Json) -> Billing:
+    extra = step.get("metrics", {}).get("extra", {})
+    return Billing(**{name: extra.get(name, "") for name in ("service_tier", "speed", "region")})
+
+
+def _charge(step: Json, prices: Prices, usage: Usage, billing: Billing) -> Charge | None:
+    billed = step.get("metrics", {}).get("extra", {}).get("billed_model")
+    names = (billed, model_of(step)) if billed else (model_of(step),)
+    return prices.charge(names, step["extra"].get("host", ""), usage, billing, time_of(step))

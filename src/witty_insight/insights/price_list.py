@@ -1,28 +1,23 @@
-"""The rates that come with genai-prices. Loading them takes a third of a second, so the answers are cached."""
+"""The rates that come with genai-prices. It is imported only when a call is priced."""
 
 import hashlib
 import ipaddress
-import os
 import re
-from collections.abc import Callable
-from contextlib import suppress
 from datetime import datetime
-from functools import cache
+from decimal import Decimal
+from functools import cache, lru_cache
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import msgspec
-
-from witty_insight.places import cache_folder
+from witty_insight.insights.charge import Rates, tier_of
+from witty_insight.model.call import Billing
 
 if TYPE_CHECKING:
-    from genai_prices.types import ModelInfo, ModelPrice
+    from genai_prices.types import ModelInfo, Provider
 
-Rates = dict[str, list[tuple[int, float]]]
-"""By genai-prices' names. Each has its steps: the prompt tokens above which a rate holds, and that rate."""
-
-_MOST_CACHED = 200
+# https://platform.claude.com/docs/en/about-claude/pricing, "Data residency pricing"
+_CLAUDE_IN_THE_US = Decimal("1.1")
 # Only their vendors run these, so a gateway on this machine passes the call on and it is billed.
 _HOSTED_ONLY = re.compile(r"claude|gemini|gpt-\d|o\d|grok-|deepseek-(chat|reasoner)$")
 _LOCAL_SUFFIXES = (".localhost", ".local", ".internal", ".lan", ".home.arpa", ".svc", ".ts.net")
@@ -37,49 +32,42 @@ def edition() -> str:
     return hashlib.sha256(b"".join(path.read_bytes() for path in files)).hexdigest()[:16]
 
 
-def listed_rates(model: str, host: str) -> Callable[[datetime], Rates]:
-    """Empty rates for a model that is not listed."""
-    path, key = cache_folder() / f"prices-{edition()}.json", f"{host} {model}"
-    known: dict[str, Rates] = {}
-    with suppress(OSError, ValueError):
-        known = msgspec.json.decode(path.read_bytes(), type=dict[str, Rates])
-    if key not in known:
-        listed = _find_listed(model, host)
-        if listed and isinstance(listed.prices, list):  # It depends on the date or the hour.
-            return lambda at: _plain(listed.get_prices(at))
-        known = known if len(known) < _MOST_CACHED else {}
-        known[key] = _plain(listed.get_prices(datetime.now())) if listed else {}
-        with suppress(OSError):
-            path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            (draft := path.with_suffix(f".{os.getpid()}")).write_bytes(msgspec.json.encode(known))
-            draft.replace(path)
-    return lambda _: known[key]
+def listed_rates(model: str, host: str, billing: Billing, at: datetime) -> Rates | None:
+    found = _find_listed(model, host)
+    if found is None:
+        return None
+    provider, listed = found
+    tier = tier_of(billing)
+    context = {"speed" if billing.speed else "processing" if tier == "batch" else "service_tier": tier}
+    # A vendor's tiers do not hold where another provider sells its model.
+    has_tier = bool(tier) and any(listed is own for own in provider.models)
+    has_tier &= any(
+        variant.when == context and (variant.constraint is None or variant.constraint.active(at))
+        for variant in listed.price_variants or ()
+    )
+    price = listed.get_prices(at, context if has_tier else None)
+    factor = _CLAUDE_IN_THE_US if (provider.id, billing.region) == ("anthropic", "us") else Decimal(1)
+    return None if price.input_mtok is None else Rates(price, has_tier or not tier, factor)
 
 
-def _plain(price: "ModelPrice") -> Rates:
-    return {
-        name: [(-1, float(getattr(value, "base", value)))]
-        + [(tier.start, float(tier.price)) for tier in getattr(value, "tiers", ())]
-        for name, value in vars(price).items()
-        if value is not None and name.endswith(("_mtok", "_kcount"))
-    }
-
-
-def _find_listed(model: str, host: str) -> "ModelInfo | None":
+@lru_cache(maxsize=4096)
+def _find_listed(model: str, host: str) -> "tuple[Provider, ModelInfo] | None":
+    # Gateways put the vendor first: anthropic/claude-haiku-4-5.
+    name = model.rpartition("/")[2]
+    if _may_be_local(host) and not _HOSTED_ONLY.match(name):
+        return None
     # Its bundled data, which nothing updates.
     from genai_prices.data import providers
 
     provider = next((each for each in providers if re.match(each.api_pattern, f"https://{host}/")), None)
-    if provider is None:
-        # Gateways put the vendor first: anthropic/claude-haiku-4-5.
-        model = model.rpartition("/")[2]
-        tagged_by_ollama = ":" in model
-        if tagged_by_ollama or (_may_be_local(host) and not _HOSTED_ONLY.match(model)):
-            return None
+    tagged_by_ollama = ":" in name
+    if provider is None and not tagged_by_ollama:
+        model = name
         provider = next(
             (each for each in providers if each.model_match and each.model_match.is_match(model)), None
         )
-    return provider.find_model(model.removeprefix("models/"), all_providers=providers) if provider else None
+    listed = provider and provider.find_model(model.removeprefix("models/"), all_providers=providers)
+    return (provider, listed) if provider and listed else None
 
 
 def _may_be_local(host: str) -> bool:

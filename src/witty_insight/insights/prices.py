@@ -1,27 +1,31 @@
 """What a call cost, in US dollars. docs/prices.md gives the sources and the format of a price file."""
 
+import glob
 import hashlib
 import os
+import re
 import tomllib
-from collections.abc import Callable
 from datetime import datetime
+from decimal import Decimal
 from fnmatch import fnmatchcase
 from functools import cached_property, lru_cache
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import msgspec
 from msgspec import Meta, Struct
 
 from witty_insight.errors import WittyError
 from witty_insight.insights import price_list
-from witty_insight.insights.price_list import Rates
-from witty_insight.model.call import Usage
+from witty_insight.insights.charge import Charge, Rates, charge, counts_of, tier_of
+from witty_insight.model.call import Billing, Usage
 from witty_insight.places import settings_folder
 
-# Part of the stamp: raise it when a change to this file changes a cost.
-_RULES_VERSION = 1
-_MAX_TOKENS = 10**12
+if TYPE_CHECKING:
+    from genai_prices.types import ModelPrice
+
+# Part of the stamp: raise it when a change to the rules changes a cost.
+_RULES_VERSION = 2
 
 # Dollars for a million tokens. The upper bound keeps out inf.
 _Rate = Annotated[float, Meta(ge=0, le=1e6)]
@@ -38,6 +42,8 @@ class _Rates(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """For the reads of a call that also writes."""
     thinking_output: _Rate | None = None
     """For the whole output of a call that reasons."""
+    audio_input: _Rate | None = None
+    audio_output: _Rate | None = None
 
 
 class _Tier(_Rates, frozen=True, kw_only=True):
@@ -47,6 +53,10 @@ class _Tier(_Rates, frozen=True, kw_only=True):
 class _Entry(_Rates, frozen=True, kw_only=True):
     model: _Pattern | tuple[_Pattern, ...]
     host: _Pattern | tuple[_Pattern, ...] = "*"
+    service_tier: _Pattern | None = None
+    web_search: _Rate | None = None
+    """This and the next are dollars for a thousand searches."""
+    file_search: _Rate | None = None
     tiers: tuple[_Tier, ...] = ()
 
     def rates_for(self, prompt_tokens: int) -> _Rates:
@@ -58,28 +68,13 @@ class _Table(Struct, forbid_unknown_fields=True):
     price: tuple[_Entry, ...] = ()
 
 
-class _Tokens(Struct, frozen=True, kw_only=True):
-    """A usage in parts that don't overlap, but for `prompt`, which is the sum of the next four."""
-
-    prompt: int
-    fresh: int
-    read: int
-    written: int
-    written_1h: int
-    answer: int
-    reasoning: int
-
-
-_Pricer = Callable[[_Tokens, datetime], float | None]
-
-
 class Prices:
     """The user's rates, then ours for DashScope, then those that come with genai-prices."""
 
     def __init__(self) -> None:
         self._users_file, self._users_entries = _read_users_file()
         self._our_file = Path(__file__).with_name("dashscope_prices.toml").read_bytes()
-        self._pricer = lru_cache(maxsize=4096)(self._find_pricer)
+        self._entry = lru_cache(maxsize=4096)(self._find_entry)
 
     @cached_property
     def stamp(self) -> str:
@@ -87,30 +82,52 @@ class Prices:
         sources = (_RULES_VERSION, price_list.edition(), self._our_file, self._users_file)
         return hashlib.sha256(repr(sources).encode()).hexdigest()[:16]
 
-    def cost(self, model: str, host: str, usage: Usage, at: datetime) -> float | None:
-        """None if the price or the token counts are unknown."""
-        tokens = _split(usage)
-        if tokens is None:
+    def charge(
+        self, names: tuple[str, ...], host: str, usage: Usage, billing: Billing, at: datetime
+    ) -> Charge | None:
+        """Takes the model's names, the most exact first. None if the price or the counts are unknown."""
+        counts = counts_of(usage, billing)
+        if counts is None:
             return None
-        microdollars = self._pricer(model, host)(tokens, at)
-        return None if microdollars is None else round(microdollars / 1e6, 10)
+        names, host = tuple(name.lower() for name in names), host.lower().rstrip(".")
+        if entry := self._entry(names, host, tier := tier_of(billing)):
+            price = _price(entry, usage)
+            rates = price and Rates(price, fit_tier=not tier or entry.service_tier is not None)
+        else:
+            rates = next(
+                filter(None, (price_list.listed_rates(one, host, billing, at) for one in names)), None
+            )
+        return charge(rates, counts, usage, billing) if rates else None
 
     @cached_property
     def _entries(self) -> tuple[_Entry, ...]:
         return self._users_entries + _parse(self._our_file)
 
-    def _find_pricer(self, model: str, host: str) -> _Pricer:
-        model, host = model.lower(), host.lower().rstrip(".")
+    def _find_entry(self, names: tuple[str, ...], host: str, tier: str) -> _Entry | None:
         for entry in self._entries:
-            if _matches(model, entry.model) and _matches(host, entry.host):
-                return lambda tokens, _: _charge(entry.rates_for(tokens.prompt), tokens)
-        listed = price_list.listed_rates(model, host)
-        return lambda tokens, at: _charge_listed(listed(at), tokens)
+            if (
+                any(_matches(name, entry.model) for name in names)
+                and _matches(host, entry.host)
+                and _matches(tier, entry.service_tier or "*")
+            ):
+                return entry
+        return None
+
+
+def users_file() -> Path:
+    return Path(os.environ.get("WITTY_INSIGHT_PRICES") or settings_folder() / "prices.toml")
+
+
+def entry_to_fill(model: str) -> str:
+    """Its rates are blank, so that a file with them forgotten is refused and never gives a cost of 0."""
+    # A wildcard stands for each character that a terminal or TOML could take for something else.
+    pattern = re.sub(r"[^\w .:/@+*?\[\]-]", "?", glob.escape(model))
+    rates = "".join(f"\n{name} =" for name in ("input", "output", "cache_read", "cache_write"))
+    return f'[[price]]\nmodel = "{pattern}"{rates}'
 
 
 def _read_users_file() -> tuple[bytes, tuple[_Entry, ...]]:
-    named = os.environ.get("WITTY_INSIGHT_PRICES")
-    path = Path(named) if named else settings_folder() / "prices.toml"
+    named, path = os.environ.get("WITTY_INSIGHT_PRICES"), users_file()
     try:
         content = path.read_bytes()
         return content, _parse(content)
@@ -135,64 +152,30 @@ def _matches(name: str, patterns: str | tuple[str, ...]) -> bool:
     return any(fnmatchcase(name, pattern.lower()) for pattern in choices)
 
 
-def _split(usage: Usage) -> _Tokens | None:
-    """None for counts that are missing or contradict each other: any price for them would be a guess."""
-    prompt, completion = usage.prompt_tokens, usage.completion_tokens
-    if prompt is None or completion is None or max(prompt, completion) > _MAX_TOKENS:
+def _price(entry: _Entry, usage: Usage) -> "ModelPrice | None":
+    """The rates that hold for this call, by genai-prices' names. None if it needs one that is unknown."""
+    from genai_prices.types import ModelPrice
+
+    def first(*choices: float | str | None) -> float | str:
+        return next((choice for choice in choices if choice is not None), rates.input)
+
+    rates = entry.rates_for(usage.prompt_tokens or 0)
+    hour = usage.cache_write_1h_tokens or 0
+    brief = (usage.cache_write_tokens or 0) - hour - (usage.cache_write_12h_tokens or 0)
+    explicit_read = rates.explicit_cache_read if usage.cache_write_tokens or hour else None
+    read = first(explicit_read, rates.cache_read) if usage.cached_tokens else 0
+    write = first(rates.cache_write) if brief > 0 else 0
+    write_1h = first(rates.cache_write_1h, rates.cache_write) if hour else 0
+    if "unknown" in (read, write, write_1h):
         return None
-    read, written_1h = usage.cached_tokens or 0, usage.cache_write_1h_tokens or 0
-    written = (usage.cache_write_tokens or written_1h) - written_1h
-    fresh = prompt - read - written - written_1h
-    if min(fresh, read, written, written_1h, completion) < 0:
-        return None
-    # Some servers estimate the reasoning count, and overshoot; the completion count is what they bill.
-    reasoning = min(max(usage.reasoning_tokens or 0, 0), completion)
-    return _Tokens(
-        prompt=prompt,
-        fresh=fresh,
-        read=read,
-        written=written,
-        written_1h=written_1h,
-        answer=completion - reasoning,
-        reasoning=reasoning,
-    )
-
-
-def _charge(rates: _Rates, tokens: _Tokens) -> float | None:
-    """In millionths of a dollar. Each part pays the first of its rates that is set."""
-    explicit_read = rates.explicit_cache_read if tokens.written or tokens.written_1h else None
-    thinking = rates.thinking_output if tokens.reasoning else None
-    total = tokens.fresh * rates.input
-    for count, choices in (
-        (tokens.read, (explicit_read, rates.cache_read, rates.input)),
-        (tokens.written, (rates.cache_write, rates.input)),
-        (tokens.written_1h, (rates.cache_write_1h, rates.cache_write, rates.input)),
-        (tokens.answer + tokens.reasoning, (thinking, rates.output)),
-    ):
-        if count:
-            rate = next(choice for choice in choices if choice is not None)
-            if rate == "unknown":
-                return None
-            total += count * rate
-    return total
-
-
-def _charge_listed(listed: Rates, tokens: _Tokens) -> float | None:
-    """In millionths of a dollar, as the library's `calc_price` gives it. That checks the price anew on every call."""
-
-    def rate(key: str, otherwise: float) -> float:
-        return [otherwise, *(price for above, price in listed.get(key, ()) if tokens.prompt > above)][-1]
-
-    if "input_mtok" not in listed:
-        return None
-    fresh, output = rate("input_mtok", 0), rate("output_mtok", 0)
-    write = rate("cache_write_mtok", fresh)
-    return (
-        tokens.fresh * fresh
-        + tokens.read * rate("cache_read_mtok", fresh)
-        + tokens.written * write
-        + tokens.written_1h * rate("cache_write_1h_mtok", write)
-        + tokens.answer * output
-        + tokens.reasoning * rate("output_reasoning_mtok", output)
-        + 1000 * rate("requests_kcount", 0)
-    )
+    named = {
+        "input_mtok": rates.input,
+        "output_mtok": first(rates.thinking_output if usage.reasoning_tokens else None, rates.output),
+        "input_audio_mtok": first(rates.audio_input),
+        "output_audio_mtok": rates.audio_output,
+        "web_searches_kcount": entry.web_search,
+        "storage_searches_kcount": entry.file_search,
+    }
+    for kind in ("cache", "cache_audio"):
+        named |= {f"{kind}_read_mtok": read, f"{kind}_write_mtok": write, f"{kind}_write_1h_mtok": write_1h}
+    return ModelPrice(**{name: Decimal(str(rate)) for name, rate in named.items() if rate is not None})

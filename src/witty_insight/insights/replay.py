@@ -28,6 +28,8 @@ def heading(document: Json) -> str:
     calls = sum(map(is_call, document["steps"]))
     totals = {key.removeprefix("total_"): value for key, value in final.items()}
     facts = [name, agent.get("model_name"), f"{calls:,} call{'s' * (calls != 1)}", *_counts(totals)]
+    if uncounted := final.get("extra", {}).get("uncounted_calls"):
+        facts.append(f"{uncounted:,} without token counts")
     if unpriced := final.get("extra", {}).get("unpriced_calls"):
         facts.append(f"{unpriced:,} not priced")
     return ", ".join(filter(None, facts))
@@ -101,7 +103,8 @@ def _counts(metrics: Json) -> list[str]:
     if "completion_tokens" in metrics:
         facts.append(f"{metrics['completion_tokens']:,} out")
     if "cost_usd" in metrics:
-        facts.append(dollars(metrics["cost_usd"]))
+        is_partial = metrics.get("extra", {}).keys() & {"cost_lacks", "unpriced_calls"}
+        facts.append(dollars(metrics["cost_usd"]) + "+" * bool(is_partial))
     return facts
 
 

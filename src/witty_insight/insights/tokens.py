@@ -21,6 +21,7 @@ from witty_insight.insights.steps import (
     text_of,
     tool_uses,
 )
+from witty_insight.model.gaps import is_uncounted
 from witty_insight.model.json_text import Json, dumps
 
 Category = Literal[
@@ -53,6 +54,8 @@ class Breakdown(Struct, kw_only=True):
     estimated: bool = True
     prompt_tokens: int
     """The wire's total, which the categories and the parts each add up to."""
+    uncounted_calls: int = 0
+    """The calls that it lacks."""
     categories: dict[Category, int]
     parts: list[Share]
     """Largest first."""
@@ -197,6 +200,7 @@ def _rounded(document: Json, parts: list[_Part]) -> Breakdown:
     return Breakdown(
         session_id=document["session_id"],
         prompt_tokens=total,
+        uncounted_calls=sum(map(is_uncounted, document["steps"])),
         categories=dict(sorted(categories.items(), key=lambda pair: -pair[1])),
         parts=sorted((part.share for part in sent), key=lambda share: -share.tokens),
     )

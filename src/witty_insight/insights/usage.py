@@ -6,10 +6,11 @@ from typing import Literal, NamedTuple, get_args
 
 from msgspec import Struct
 
-from witty_insight.insights.cost import DIGITS, is_unpriced
+from witty_insight.insights.charge import DIGITS
 from witty_insight.insights.findings.tools import has_failed
 from witty_insight.insights.steps import conversations, is_call, model_of, pause_ms, time_of, tool_uses
 from witty_insight.insights.tokens import Breakdown
+from witty_insight.model.gaps import is_uncounted, is_unpriced
 from witty_insight.model.json_text import Json
 
 Dimension = Literal["session", "agent", "model", "tool", "day", "host"]
@@ -33,6 +34,7 @@ class Counts(NamedTuple):
     timed_calls: int
     first_token_ms: float | None
     streamed_calls: int
+    uncounted_calls: int = 0
 
 
 class Tally(NamedTuple):
@@ -69,6 +71,8 @@ class UsageRow(Struct, frozen=True, kw_only=True):
     mean_time_to_first_token_ms: int | None
     estimated: bool
     """True for a tool: its tokens and cost are its results' share of the prompts that sent them."""
+    uncounted_calls: int
+    """Those whose tokens the totals lack. For a tool, those in a conversation that has such calls."""
 
 
 def usage_row(key: str, counts: Counts, *, estimated: bool = False) -> UsageRow:
@@ -87,6 +91,7 @@ def usage_row(key: str, counts: Counts, *, estimated: bool = False) -> UsageRow:
         mean_duration_ms=_mean(counts.duration_ms, counts.timed_calls),
         mean_time_to_first_token_ms=_mean(counts.first_token_ms, counts.streamed_calls),
         estimated=estimated,
+        uncounted_calls=counts.uncounted_calls,
     )
 
 
@@ -113,6 +118,7 @@ def _counts(document: Json, tokens: Breakdown) -> Iterator[tuple[Json, str, Coun
     }
     for steps in conversations(document).values():
         calls = [step for step in steps if is_call(step)]
+        lacks_counts = int(any(map(is_uncounted, calls)))
         for step, following in zip(calls, [*calls[1:], None], strict=False):
             yield step, "", _of_call(step)
             same_trace = following is not None and following["extra"]["trace_id"] == step["extra"]["trace_id"]
@@ -128,7 +134,7 @@ def _counts(document: Json, tokens: Breakdown) -> Iterator[tuple[Json, str, Coun
                 counts = Counts(
                     1, int(has_failed(use)), sent, None, None, None, cost, unpriced, ran_ms, timed, None, 0
                 )
-                yield step, use.name or "(in text)", counts
+                yield step, use.name or "(in text)", counts._replace(uncounted_calls=lacks_counts)
 
 
 def _of_call(step: Json) -> Counts:
@@ -146,4 +152,5 @@ def _of_call(step: Json) -> Counts:
         timed_calls=int("duration_ms" in extra),
         first_token_ms=extra.get("time_to_first_token_ms"),
         streamed_calls=int("time_to_first_token_ms" in extra),
+        uncounted_calls=int(is_uncounted(step)),
     )

@@ -33,6 +33,9 @@ class Group(Struct, frozen=True, kw_only=True, omit_defaults=True):
     cost_usd: float | None = None
     """Of the calls whose price is known."""
     unpriced_calls: int = 0
+    """Those whose cost is unknown, or known only in part."""
+    uncounted_calls: int = 0
+    """Those that did not fail, and whose tokens the totals lack."""
     findings: int | None = None
     pod: str | None = None
     namespace: str | None = None

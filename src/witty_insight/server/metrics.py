@@ -22,7 +22,8 @@ _COUNTERS = {
     "cached_tokens": "Prompt tokens read from a cache.",
     "cache_write_tokens": "Prompt tokens written to a cache.",
     "cost_usd": "The cost of the calls whose price is known.",
-    "unpriced_calls": "Calls whose price is not known.",
+    "unpriced_calls": "Calls whose price is not known, or only in part.",
+    "uncounted_calls": "Calls whose tokens are not known.",
 }
 
 

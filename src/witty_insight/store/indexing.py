@@ -7,13 +7,14 @@ from msgspec.structs import replace
 
 from witty_insight.atif.convert import Session
 from witty_insight.errors import WittyError
-from witty_insight.insights.cost import is_unpriced, total_cost
+from witty_insight.insights.cost import total_cost
 from witty_insight.insights.findings import find
 from witty_insight.insights.findings.finding import ERROR_KINDS
 from witty_insight.insights.search import texts
 from witty_insight.insights.steps import is_call, model_of
 from witty_insight.insights.tokens import breakdown
 from witty_insight.insights.usage import tallies
+from witty_insight.model.gaps import is_uncounted, is_unpriced
 from witty_insight.model.group import Group
 from witty_insight.model.json_text import Json
 from witty_insight.store.database import Database
@@ -116,6 +117,7 @@ class Indexer:
                 complete=own["extra"]["complete"],
                 cost_usd=total_cost(calls[group.id]),
                 unpriced_calls=sum(map(is_unpriced, calls[group.id])),
+                uncounted_calls=sum(map(is_uncounted, calls[group.id])),
                 findings=counts[group.id],
                 pod=pod.get("pod"),
                 namespace=pod.get("namespace"),

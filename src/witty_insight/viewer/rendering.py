@@ -13,8 +13,8 @@ from witty_insight.viewer.text import language
 STATIC = Path(__file__).with_name("static")
 
 
-def _number(value: float | None) -> str:
-    return "–" if value is None else f"{value:,.0f}"
+def _number(value: float | None, uncounted_calls: int = 0) -> str:
+    return "–" if value is None else f"{value:,.0f}" + "+" * bool(uncounted_calls)
 
 
 def _short_number(value: float) -> str:

@@ -12,6 +12,7 @@ from markupsafe import Markup
 from witty_insight.api import Examined
 from witty_insight.insights.findings.finding import Finding
 from witty_insight.insights.steps import is_call, shortened, text_of
+from witty_insight.model.gaps import is_uncounted
 from witty_insight.model.group import Group
 from witty_insight.model.json_text import Json, dumps
 from witty_insight.viewer import charts
@@ -29,6 +30,7 @@ class TraceLine(NamedTuple):
     query: str
     calls: int
     tokens: int
+    uncounted_calls: int
     findings: int
 
 
@@ -113,5 +115,6 @@ def _trace_lines(document: Json, findings: list[Finding]) -> list[TraceLine]:
         query = next((step for step in steps if step["source"] == "user"), steps[0])
         tokens = sum(step.get("metrics", {}).get("prompt_tokens", 0) for step in steps)
         text = shortened(text_of(query["message"]), 90) if query["source"] == "user" else "(no query)"
-        lines.append(TraceLine(query["step_id"], text, sum(map(is_call, steps)), tokens, counts[id]))
+        calls, uncounted = sum(map(is_call, steps)), sum(map(is_uncounted, steps))
+        lines.append(TraceLine(query["step_id"], text, calls, tokens, uncounted, counts[id]))
     return lines

@@ -89,7 +89,12 @@ def _break(previous: Json, step: Json, prices: Prices) -> _Break | None:
     writes = max(0, (now.cache_write_tokens or 0) - lost)
     hour_writes = min(writes, now.cache_write_1h_tokens or 0)
     ideal = cost_of(
-        step, prices, cached_tokens=cacheable, cache_write_tokens=writes, cache_write_1h_tokens=hour_writes
+        step,
+        prices,
+        cached_tokens=cacheable,
+        cache_write_tokens=writes,
+        cache_write_1h_tokens=hour_writes,
+        cache_write_12h_tokens=min(writes - hour_writes, now.cache_write_12h_tokens or 0),
     )
-    paid = step["metrics"].get("cost_usd")
+    paid = cost_of(step, prices)
     return _Break(step, cause, evidence, lost, max(0.0, paid - ideal) if paid and ideal is not None else 0.0)
