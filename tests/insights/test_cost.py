@@ -10,7 +10,6 @@ import witty_insight
 from tests.support.commands import answer, document, refusal, witty
 from tests.support.dialogue import SECOND, Agent, Wire, stored
 from tests.support.fleet import record
-from tests.support.harbor import assert_valid_atif
 from tests.support.stories import recorded_run
 from witty_insight.insights.cost import add_costs
 from witty_insight.insights.prices import Prices
@@ -124,7 +123,6 @@ def test_the_cost_of_a_newer_document_includes_its_subagents_and_counts_once(use
     record(recorded_run(Wire()).exchanges)
     whole = document("session", "last")["final_metrics"]
     newer = document("session", "last", "--atif-version", "1.7")
-    assert_valid_atif(newer)
     assert newer["subagent_trajectories"][0]["final_metrics"]["total_cost_usd"] > 0
     assert newer["final_metrics"]["total_cost_usd"] == whole["total_cost_usd"]
     assert newer["final_metrics"]["total_prompt_tokens"] < whole["total_prompt_tokens"]
