@@ -10,7 +10,6 @@ RUN apt-get update && apt-get install -y --no-install-recommends libbpf1 && rm -
 COPY --from=build /opt/witty-insight /opt/witty-insight
 ENV PATH=/opt/witty-insight/bin:$PATH \
     WITTY_INSIGHT_DB=/var/lib/witty-insight/store.db \
-    XDG_CACHE_HOME=/var/lib/witty-insight/cache \
     XDG_CONFIG_HOME=/var/lib/witty-insight/config
 ENTRYPOINT ["witty-insight"]
 CMD ["--help"]

@@ -35,9 +35,5 @@ def settings_folder() -> Path:
     return Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config") / "witty-insight"
 
 
-def cache_folder() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "witty-insight"
-
-
 def this_host() -> str:
     return os.environ.get("WITTY_INSIGHT_HOST") or os.uname().nodename

@@ -1,6 +1,5 @@
 """What a cost counts besides text tokens, and totals that lack some calls."""
 
-import json
 import re
 from datetime import UTC, datetime
 
@@ -118,7 +117,7 @@ def test_usage_offers_lines_that_price_a_model_once_filled_in(users_file, model)
     assert witty("usage").stderr == ""
 
 
-def test_the_cost_of_a_newer_document_includes_its_subagents_and_counts_once(users_file, tmp_path):
+def test_the_cost_of_a_newer_document_includes_its_subagents_and_counts_once(users_file):
     users_file.write_text('[[price]]\nmodel = "*"\ninput = 1\noutput = 2')
     record(recorded_run(Wire()).exchanges)
     whole = document("session", "last")["final_metrics"]
@@ -126,7 +125,7 @@ def test_the_cost_of_a_newer_document_includes_its_subagents_and_counts_once(use
     assert newer["subagent_trajectories"][0]["final_metrics"]["total_cost_usd"] > 0
     assert newer["final_metrics"]["total_cost_usd"] == whole["total_cost_usd"]
     assert newer["final_metrics"]["total_prompt_tokens"] < whole["total_prompt_tokens"]
-    (tmp_path / "run.json").write_text(json.dumps(newer))
+    witty("export", "session", "last", "--atif-version", "1.7", "-o", "run.json")
     witty("validate", "run.json")
     witty("import", "run.json", "--db", "other.db")
     assert answer("list", "--db", "other.db")[0]["cost_usd"] == whole["total_cost_usd"]
