@@ -102,6 +102,41 @@ REQUESTS = {
         "parameters": {"tools": [TOOL]},
         "input": {"messages": _chat({"content": [{"text": "Time?"}, {"image": PNG_URL}]})},
     },
+    "/v2/chat": {
+        "model": "m",
+        "tools": [TOOL],
+        "messages": [
+            *_chat(
+                {
+                    "content": [
+                        {"type": "text", "text": "Time?"},
+                        {"type": "image_url", "image_url": {"url": PNG_URL}},
+                    ]
+                }
+            )[:-1],
+            {
+                "role": "tool",
+                "tool_call_id": "t1",
+                "content": [{"type": "document", "document": {"data": "noon"}}],
+            },
+        ],
+    },
+    "/v1beta/interactions": {
+        "model": "m",
+        "system_instruction": "Be brief.",
+        "tools": [{"type": "function", **FUNCTION}],
+        "input": [
+            {
+                "type": "user_input",
+                "content": [
+                    {"type": "text", "text": "Time?"},
+                    {"type": "image", "mime_type": "image/png", "data": PNG},
+                ],
+            },
+            {"type": "function_call", "id": "t1", "name": "clock", "arguments": ZONE},
+            {"type": "function_result", "call_id": "t1", "result": "noon"},
+        ],
+    },
     "/api/chat": {
         "model": "m",
         "tools": [TOOL],

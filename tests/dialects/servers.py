@@ -253,7 +253,11 @@ def dashscope_stream(answer, size, grow=iter):
 def ollama_whole(answer):
     message = chat_message(answer, arguments=dict)
     message["thinking"] = message.pop("reasoning_content")
-    counts = {"prompt_eval_count": answer.prompt, "eval_count": answer.completion}
+    counts = {
+        "prompt_eval_count": answer.prompt,
+        "prompt_eval_cached_count": answer.cached,
+        "eval_count": answer.completion,
+    }
     return {"model": "m", "message": message, "done": True, "done_reason": "stop", **counts}
 
 
@@ -268,6 +272,93 @@ def ollama_stream(answer, size):
         *({"model": "m", "message": delta, "done": False} for delta in deltas),
         whole | {"message": {"content": ""}},
     ]
+
+
+def cohere_whole(answer):
+    content = [{"type": "thinking", "thinking": answer.reasoning}, {"type": "text", "text": answer.text}]
+    message = {"role": "assistant", "content": content, "tool_calls": chat_message(answer)["tool_calls"]}
+    tokens = {"input_tokens": float(answer.prompt), "output_tokens": answer.completion}
+    usage = {
+        "billed_units": {"input_tokens": 1, "output_tokens": 1},
+        "tokens": tokens,
+        "cached_tokens": answer.cached,
+    }
+    return {"id": "r1", "message": message, "finish_reason": "COMPLETE", "usage": usage}
+
+
+def cohere_stream(answer, size):
+    def event(kind, index, **message):
+        return {"type": kind, "index": index, "delta": {"message": message}}
+
+    whole = cohere_whole(answer)
+    events = [
+        {"type": "message-start", "id": "r1", "delta": {"message": {"role": "assistant", "content": []}}}
+    ]
+    for index, block in enumerate(whole["message"]["content"]):
+        kind = block["type"]
+        events.append(event("content-start", index, content=block | {kind: ""}))
+        events += [event("content-delta", index, content={kind: text}) for text in cut(block[kind], size)]
+        events.append({"type": "content-end", "index": index})
+    for index, (id, name, value) in enumerate(answer.calls):
+        events.append(
+            event(
+                "tool-call-start", index, tool_calls={"id": id, "function": {"name": name, "arguments": ""}}
+            )
+        )
+        events += [
+            event("tool-call-delta", index, tool_calls={"function": {"arguments": text}})
+            for text in cut(json.dumps(value), size)
+        ]
+        events.append({"type": "tool-call-end", "index": index})
+    return [*events, {"type": "message-end", "delta": {"finish_reason": "COMPLETE", "usage": whole["usage"]}}]
+
+
+def interaction_whole(answer):
+    steps = [
+        {"type": "thought", "signature": "c2ln", "summary": [{"type": "text", "text": answer.reasoning}]},
+        {"type": "model_output", "content": [{"type": "text", "text": answer.text}]},
+        *(
+            {"type": "function_call", "id": id, "name": name, "arguments": value}
+            for id, name, value in answer.calls
+        ),
+    ]
+    usage = {
+        "total_input_tokens": answer.prompt,
+        "total_cached_tokens": answer.cached,
+        "total_output_tokens": answer.completion,
+    }
+    return {
+        "id": "r1",
+        "object": "interaction",
+        "model": "m",
+        "steps": steps,
+        "usage": usage,
+        "status": "completed",
+    }
+
+
+def interaction_stream(answer, size):
+    whole = interaction_whole(answer)
+    thought = [
+        {"type": "thought_summary", "content": {"type": "text", "text": text}}
+        for text in cut(answer.reasoning, size)
+    ]
+    steps = [
+        ({"type": "thought"}, [*thought, {"type": "thought_signature", "signature": "c2ln"}]),
+        ({"type": "model_output"}, [{"type": "text", "text": text} for text in cut(answer.text, size)]),
+    ]
+    for call in whole.pop("steps")[2:]:
+        deltas = [
+            {"type": "arguments_delta", "arguments": text}
+            for text in cut(json.dumps(call["arguments"]), size)
+        ]
+        steps.append((call | {"arguments": {}}, deltas))
+    events = [{"event_type": "interaction.created", "interaction": {"id": "r1", "status": "in_progress"}}]
+    for index, (step, deltas) in enumerate(steps):
+        events.append({"event_type": "step.start", "index": index, "step": step})
+        events += [{"event_type": "step.delta", "index": index, "delta": delta} for delta in deltas]
+        events.append({"event_type": "step.stop", "index": index})
+    return [*events, {"event_type": "interaction.completed", "interaction": whole}]
 
 
 class Server(NamedTuple):
@@ -312,14 +403,21 @@ DASHSCOPE = Server(
     dashscope_stream,
 )
 OLLAMA = Server("ollama", "/api/chat", MESSAGES, ollama_whole, ollama_stream, json_lines)
+COHERE = Server("cohere", "/v2/chat", MESSAGES, cohere_whole, cohere_stream)
+INTERACTIONS = Server(
+    "gemini-interactions", "/v1beta/interactions", RESPONSES.request, interaction_whole, interaction_stream
+)
 SERVERS = {
     **{
-        server.dialect: server for server in (CHAT, RESPONSES, ANTHROPIC, GEMINI, CONVERSE, DASHSCOPE, OLLAMA)
+        server.dialect: server
+        for server in (CHAT, RESPONSES, ANTHROPIC, GEMINI, CONVERSE, DASHSCOPE, OLLAMA, COHERE, INTERACTIONS)
     },
     "responses-on-a-websocket": RESPONSES._replace(frame=json_lines),
     "anthropic-on-bedrock": ANTHROPIC._replace(
         path="/model/us.anthropic.m/invoke-with-response-stream", frame=bedrock_chunks
     ),
+    "nova-on-bedrock": CONVERSE._replace(path="/model/m/invoke-with-response-stream", frame=bedrock_chunks),
+    "chat-on-bedrock": CHAT._replace(path="/model/m/invoke-with-response-stream", frame=bedrock_chunks),
     "gemini-as-an-array": GEMINI._replace(frame=lambda events: json.dumps(events, indent=2).encode()),
     "gemini-in-code-assist": GEMINI._replace(
         path="/v1internal:streamGenerateContent",

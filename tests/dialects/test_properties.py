@@ -43,9 +43,8 @@ def test_a_stream_gives_the_same_reply_as_the_whole_response(server, answer, siz
     whole, streamed = server.reply(server.whole(answer)), server.reply(server.stream(answer, size))
     assert replace(streamed, streamed=False) == whole
     assert whole.message.parts == answer.parts()
-    cached = None if server.dialect == "ollama" else answer.cached
     assert whole.usage == Usage(
-        prompt_tokens=answer.prompt, completion_tokens=answer.completion, cached_tokens=cached
+        prompt_tokens=answer.prompt, completion_tokens=answer.completion, cached_tokens=answer.cached
     )
     assert (whole.finished, whole.error, whole.problems) == (True, None, ())
 

@@ -76,7 +76,7 @@ def test_a_redirect_is_no_call():
 @pytest.mark.parametrize(
     ("path", "sent", "answer"),
     [
-        ("/v2/chat", MESSAGES, {"message": {"content": [{"text": "hi"}]}}),
+        ("/v1/chat", {"model": "m", "message": "hello"}, {"text": "hi"}),
         ("/model/meta.llama3/invoke", {"prompt": "hello"}, {"generation": "hi"}),
         ("/ask", INPUT, {"said": "hi", **TOKENS}),
     ],

@@ -4,17 +4,33 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from msgspec.structs import replace
+
 from witty_insight.dialects import common
 from witty_insight.dialects.framing import Events
-from witty_insight.model.call import Reply, Request, Usage, total
+from witty_insight.dialects.unknown_events import unknown_events
+from witty_insight.model.call import Billing, Reply, Request, Usage, total
 from witty_insight.model.json_text import Json, as_count, as_dict, as_dicts, as_str, dumps
-from witty_insight.model.message import Attachment, Message, Part, Reasoning, Role, Text, ToolCall, ToolResult
+from witty_insight.model.message import Citation, Message, Part, Reasoning, Role, Text, ToolCall, ToolResult
 
 NAME = "bedrock-converse"
 PATH = re.compile(r"/model/.+/converse(-stream)?$")
 
 _MODEL_IN_PATH = re.compile(r"/model/(.+)/[\w-]+$")
 _TEXT_FORMATS = ("txt", "md", "csv", "html")
+_REFUSALS = ("guardrail_intervened", "content_filtered", "refusal")
+_EVENT_FIELDS = {
+    "output",
+    "messageStart",
+    "contentBlockStart",
+    "contentBlockDelta",
+    "contentBlockStop",
+    "messageStop",
+    "metadata",
+    "stopReason",
+    "amazon-bedrock-invocationMetrics",
+    "amazon-bedrock-guardrailAction",
+}
 
 
 def is_request(fields: Json) -> bool:
@@ -33,6 +49,17 @@ def read_request(path: str, fields: Json) -> Request:
         system=common.system_field(_read_blocks("system", fields.get("system")).parts),
         tools=tuple(_read_tools(as_dict(fields.get("toolConfig")).get("tools"))),
         history=common.read_history(fields.get("messages"), _read_message),
+        reasoning_effort=_effort(fields),
+    )
+
+
+def _effort(fields: Json) -> str:
+    """Converse has a field of its own, and passes on those of Anthropic, OpenAI and Nova."""
+    extra = as_dict(fields.get("additionalModelRequestFields")) or fields
+    return as_str(
+        as_dict(fields.get("outputConfig") or extra.get("output_config")).get("effort")
+        or extra.get("reasoning_effort")
+        or as_dict(extra.get("reasoningConfig")).get("maxReasoningEffort")
     )
 
 
@@ -54,6 +81,10 @@ def _read_blocks(role: Role, blocks: Any) -> Message:
         for kind, value in block.items():
             parts += _read_block(kind, value) if value is not None else []
         signatures += common.signature_of(_thought(block.get("reasoningContent")).get("signature"))
+    if any(block.get("citationsContent") for block in as_dicts(blocks)):
+        # A text is cut into blocks wherever a citation begins or ends.
+        cited = [part for part in parts if isinstance(part, Citation)]
+        parts = [*common.joined_texts(part for part in parts if not isinstance(part, Citation)), *cited]
     return Message(role, tuple(parts), signatures)
 
 
@@ -84,13 +115,23 @@ def _read_block(kind: str, value: Any) -> list[Part]:
         case "guardContent":
             return [*_read_blocks("user", [block]).parts]
         case "citationsContent":
-            return [*_read_blocks("user", block.get("content")).parts]
+            cited = map(_read_citation, as_dicts(block.get("citations")))
+            return [*_read_blocks("user", block.get("content")).parts, *cited]
         case "image" | "document" | "video" | "audio":
             return _read_media(kind, block)
         case "cachePoint" | "toolAddition" | "toolRemoval":
             return []
         case _:
-            return [Attachment(kind)]
+            return [common.unknown("block", kind, {kind: value})]
+
+
+def _read_citation(citation: Json) -> Citation:
+    web = as_dict(as_dict(citation.get("location")).get("web"))
+    return Citation(
+        url=as_str(web.get("url") or citation.get("source")),
+        title=as_str(citation.get("title") or web.get("domain")),
+        quote="".join(as_str(piece.get("text")) for piece in as_dicts(citation.get("sourceContent"))),
+    )
 
 
 def _read_media(kind: str, block: Json) -> list[Part]:
@@ -118,6 +159,8 @@ class _Block:
         match self._kind:
             case "text":
                 return {"text": "".join(map(as_str, self.deltas))}
+            case "citation":
+                return {"citationsContent": {"citations": self.deltas}}
             case "reasoningContent":
                 thought = {name: "".join(self._fragments(name)) for name in ("text", "signature")}
                 return {"reasoningContent": {"reasoningText": thought}}
@@ -130,7 +173,7 @@ class _Block:
                 data = common.joined_base64([as_str(source.get("bytes")) for source in sources])
                 rest = {"source": {"bytes": data} if data else (sources or [{}])[-1]}
             case _:
-                rest = {}
+                rest = {"deltas": self.deltas} if self.deltas else {}
         return {self._kind: self._opening | rest}
 
     def _fragments(self, name: str) -> list[str]:
@@ -142,8 +185,7 @@ def read_reply(events: Events, fields: Json) -> Reply:
     listed: list[Json] = []
     blocks: list[_Block] = []
     open_blocks: dict[tuple[int | None, str], _Block] = {}
-    usage: Json = {}
-    model = stop_reason = ""
+    report: Json = {}
     error = None
     for event in events.items:
         start, delta = as_dict(event.get("contentBlockStart")), as_dict(event.get("contentBlockDelta"))
@@ -151,7 +193,7 @@ def read_reply(events: Events, fields: Json) -> Reply:
             blocks.append(_Block(kind, as_dict(opening)))
             open_blocks[as_count(start.get("contentBlockIndex")), kind] = blocks[-1]
         for kind, value in as_dict(delta.get("delta")).items():
-            if kind == "citation" or value is None:
+            if value is None:
                 continue
             # Text and reasoning have no opening event.
             key = as_count(delta.get("contentBlockIndex")), kind
@@ -159,18 +201,31 @@ def read_reply(events: Events, fields: Json) -> Reply:
                 blocks.append(open_blocks.setdefault(key, _Block(kind, {})))
             open_blocks[key].deltas.append(value)
         listed += as_dicts(as_dict(as_dict(event.get("output")).get("message")).get("content"))
-        stop_reason = as_str(as_dict(event.get("messageStop", event)).get("stopReason")) or stop_reason
-        metadata = as_dict(event.get("metadata", event))
-        common.merge_usage(usage, metadata.get("usage"))
-        router = as_dict(as_dict(metadata.get("trace")).get("promptRouter"))
-        model = as_str(router.get("invokedModelId")) or model
+        if not delta:
+            # A stream's two closing events hold what a whole response has beside its output.
+            common.merge_usage(report, event.get("messageStop") or event.get("metadata") or event)
         if event.get("error"):
             error = common.error_message(event)
+    stop_reason, usage = as_str(report.get("stopReason")), as_dict(report.get("usage"))
+    trace = as_dict(report.get("trace"))
+    message = _read_blocks("assistant", listed + [block.whole() for block in blocks])
+    unknown = unknown_events(events.items, lambda event: event.keys() & _EVENT_FIELDS)
+    refusal = as_dict(as_dict(report.get("additionalModelResponseFields")).get("stop_details")).get(
+        "explanation"
+    )
     return Reply(
-        model=model,
-        message=_read_blocks("assistant", listed + [block.whole() for block in blocks]),
+        model=as_str(as_dict(trace.get("promptRouter")).get("invokedModelId")),
+        message=replace(message, parts=(*message.parts, *unknown)),
         finish_reason=stop_reason,
+        finish_detail=as_str(refusal or as_dict(trace.get("guardrail")).get("actionReason"))
+        if stop_reason in _REFUSALS
+        else "",
+        refused=stop_reason in _REFUSALS,
         usage=_read_usage(usage),
+        billing=Billing(
+            service_tier=as_str(as_dict(report.get("serviceTier")).get("type")),
+            speed=as_str(as_dict(report.get("performanceConfig")).get("latency")),
+        ),
         error=error,
         finished=bool(stop_reason),
         problems=(common.USAGE_CUT_OFF,) if stop_reason and not (usage or error or events.done) else (),

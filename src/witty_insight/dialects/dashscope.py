@@ -4,12 +4,15 @@ import re
 from itertools import pairwise
 from typing import Any
 
+from msgspec.structs import replace
+
 from witty_insight.dialects import common, openai_chat
 from witty_insight.dialects.framing import Events
 from witty_insight.dialects.openai_usage import read_usage
-from witty_insight.model.call import Reply, Request
+from witty_insight.dialects.unknown_events import unknown_events
+from witty_insight.model.call import Billing, Reply, Request
 from witty_insight.model.json_text import Json, as_count, as_dict, as_dicts, as_str
-from witty_insight.model.message import Message
+from witty_insight.model.message import Citation, Message, Part, ToolCall, ToolResult
 
 NAME = "dashscope"
 PATH = re.compile(r"/aigc/(text|multimodal)-generation/generation$")
@@ -29,6 +32,7 @@ def read_request(path: str, fields: Json) -> Request:
         model=as_str(fields.get("model")),
         tools=openai_chat.read_tools(as_dict(fields.get("parameters")).get("tools")),
         history=common.read_history(sent.get("messages") or _prompt_as_messages(sent), _read_message),
+        reasoning_effort=as_str(as_dict(fields.get("parameters")).get("reasoning_effort")),
     )
 
 
@@ -58,12 +62,15 @@ def _typed_chunk(chunk: Any) -> Any:
         return chunk
     if "image" in chunk:
         return {"type": "image_url", "image_url": chunk["image"]}
+    if kind := next((kind for kind in ("audio", "video", "file") if kind in chunk), None):
+        return {"type": "file", "file": {"filename": kind, "file_data": chunk[kind]}}
     return {"type": next(iter(chunk), "text")} | (chunk or {"text": ""})
 
 
 def read_reply(events: Events, fields: Json) -> Reply:
     streams: dict[int, list[Json]] = {}
     usage: Json = {}
+    found: list[Json] = []
     id = finish_reason = ""
     error = None
     for event in events.items:
@@ -72,6 +79,7 @@ def read_reply(events: Events, fields: Json) -> Reply:
         output = as_dict(event.get("output"))
         if event.get("error") or (event.get("code") and not output):
             error = common.error_message(event)
+        found += as_dicts(as_dict(output.get("search_info")).get("search_results"))
         as_text = {"message": {"content": output.get("text")}, "finish_reason": output.get("finish_reason")}
         for position, choice in enumerate(as_dicts(output.get("choices")) or [as_text]):
             index = common.first_known(as_count(choice.get("index")), position) or 0
@@ -82,15 +90,35 @@ def read_reply(events: Events, fields: Json) -> Reply:
     first, *others = [_assembled(streams[index], incremental) for index in sorted(streams)] or [
         Message("assistant", ())
     ]
+    unknown = unknown_events(
+        events.items, lambda event: event.keys() & {"output", "usage", "request_id", "code"}
+    )
+    searches = as_count(as_dict(as_dict(usage.get("plugins")).get("search")).get("count"))
     return Reply(
         id=id,
-        message=first,
+        message=replace(first, parts=(*first.parts, *_search(found), *unknown)),
         alternatives=tuple(others),
         finish_reason=finish_reason,
         usage=read_usage(usage),
+        billing=Billing(web_searches=searches or 0),
         error=error,
         finished=events.done or bool(finish_reason),
     )
+
+
+def _search(results: list[Json]) -> list[Part]:
+    """The response has what a search found, but not its query."""
+    sources = dict.fromkeys(
+        Citation(url=as_str(page.get("url")), title=as_str(page.get("title"))) for page in results
+    )
+    if not sources:
+        return []
+    listed = common.texts("\n".join(f"{source.title} {source.url}" for source in sources))
+    return [
+        ToolCall("search", "web_search", {}, on_server=True),
+        ToolResult("search", tuple(listed)),
+        *sources,
+    ]
 
 
 def _assembled(messages: list[Json], incremental: Any) -> Message:

@@ -10,11 +10,13 @@ from msgspec.structs import replace
 from witty_insight.dialects import common
 from witty_insight.dialects.framing import Events
 from witty_insight.dialects.gemini_arguments import with_whole_calls
-from witty_insight.model.call import Reply, Request, Usage, total
+from witty_insight.dialects.gemini_grounding import Grounding, billable_searches
+from witty_insight.dialects.unknown_events import unknown_events
+from witty_insight.model.call import Billing, Reply, Request, Usage, total
 from witty_insight.model.json_text import Json, as_count, as_dict, as_dicts, as_str, dumps
 from witty_insight.model.message import (
-    Attachment,
     Content,
+    History,
     Message,
     Part,
     Reasoning,
@@ -32,6 +34,9 @@ _NOT_CONTENT = re.compile(r"^thought|^media|Metadata$")
 _RESULT_WRAPPERS = {"output", "result", "error", "content", "return_value"}
 # What a client sends in place of a signature that it does not have.
 _NO_SIGNATURE = "skip_thought_signature_validator"
+
+_EVENT_FIELDS = {"candidates", "usageMetadata", "promptFeedback", "responseId", "modelVersion", "modelStatus"}
+_REFUSALS = re.compile(r"SAFETY|RECITATION|BLOCKLIST|PROHIBITED_CONTENT|SPII|MODEL_ARMOR")
 
 
 def is_request(fields: Json) -> bool:
@@ -63,14 +68,23 @@ def read_request(path: str, fields: Json) -> Request:
     request = _camel(_unwrapped(fields, "request"))
     in_path = re.search(r"/([^/:]+):\w+$", path)
     contents, system = request.get("contents"), request.get("systemInstruction")
+    history = common.read_history([contents] if isinstance(contents, dict) else contents, _read_content)
+    settings = _camel(request.get("generationConfig"))
+    resumes = request.get("continuationToken") or settings.get("continuationToken")
     return Request(
         model=as_str(fields.get("model")).removeprefix("models/") or (in_path[1] if in_path else ""),
         system=common.system_field(
             [*common.texts(system), *_read_parts("system", as_dict(system).get("parts")).parts]
         ),
         tools=tuple(_read_tools(request.get("tools"))),
-        history=common.read_history([contents] if isinstance(contents, dict) else contents, _read_content),
+        history=resumed(history) if resumes else history,
+        reasoning_effort=as_str(_camel(settings.get("thinkingConfig")).get("thinkingLevel")).lower(),
     )
+
+
+def resumed(history: History) -> History:
+    """A continuation token stands for the reply so far, so the question before it is not asked anew."""
+    return History(history, Message("assistant", ()))
 
 
 def _read_tools(tools: Any) -> Iterator[Json]:
@@ -135,7 +149,15 @@ def _read_part(part: Json) -> list[Part]:
         return [
             Reasoning(found.text) if part.get("thought") else found for found in common.texts(part["text"])
         ]
-    return [Attachment(name) for name, value in part.items() if value and not _NOT_CONTENT.search(name)]
+    if heard := as_dict(part.get("audioTranscription")):
+        return [*common.texts(heard.get("text"))]
+    names = [name for name, value in part.items() if _is_content(name, value)]
+    return [common.unknown("part", names[0], part)] if names else []
+
+
+def _is_content(name: str, value: Any) -> bool:
+    """Some clients write every field of a part, and leave the unused ones empty."""
+    return bool(value) and not _NOT_CONTENT.search(name)
 
 
 def _read_result(result: Json) -> ToolResult:
@@ -154,41 +176,67 @@ def _read_result(result: Json) -> ToolResult:
 
 
 def read_reply(events: Events, fields: Json) -> Reply:
+    items = [_unwrapped(wrapped, "response") for wrapped in events.items]
     candidates: dict[int, list[Json]] = {}
     usage: Json = {}
-    id = model = finish_reason = ""
+    feedback: Json = {}
+    id = model = ""
     error = None
-    for wrapped in events.items:
-        event = _unwrapped(wrapped, "response")
+    for event in items:
         id = id or as_str(event.get("responseId"))
         model = model or as_str(event.get("modelVersion")).removeprefix("models/")
         common.merge_usage(usage, event.get("usageMetadata"))
+        feedback |= as_dict(event.get("promptFeedback"))
         if event.get("error"):
             error = common.error_message(event)
-        if blocked := as_str(as_dict(event.get("promptFeedback")).get("blockReason")):
-            error = f"The prompt was blocked: {blocked}"
-        for candidate in as_dicts(event.get("candidates")):
-            index = as_count(candidate.get("index")) or 0
-            candidates.setdefault(index, []).extend(as_dicts(as_dict(candidate.get("content")).get("parts")))
-            reason = as_str(candidate.get("finishReason"))
-            if index == 0 and reason not in ("", "FINISH_REASON_UNSPECIFIED"):
-                finish_reason = reason
-    first, *others = [
-        _joined(_read_parts("assistant", with_whole_calls(candidates[index]))) for index in sorted(candidates)
-    ] or [Message("assistant", ())]
+        for chunk in as_dicts(event.get("candidates")):
+            candidates.setdefault(as_count(chunk.get("index")) or 0, []).append(chunk)
+    chunks, *others = [candidates[index] for index in sorted(candidates)] or [[]]
+    ending = next((chunk for chunk in reversed(chunks) if _finish_reason(chunk)), {})
+    if blocked := as_str(feedback.get("blockReason")):
+        error = f"The prompt was blocked: {blocked}"
+    message = _read_candidate(chunks)
+    unknown = unknown_events(items, lambda event: event.keys() & _EVENT_FIELDS)
+    queries = sum(len(Grounding(candidate).queries) for candidate in candidates.values())
     return Reply(
         id=id,
         model=model,
-        message=first,
-        alternatives=tuple(others),
-        finish_reason=finish_reason,
+        message=replace(message, parts=(*message.parts, *unknown)),
+        alternatives=tuple(map(_read_candidate, others)),
+        finish_reason=_finish_reason(ending),
+        finish_detail=_finish_detail(ending) or _finish_detail(feedback),
+        refused=bool(blocked or _REFUSALS.search(_finish_reason(ending))),
         usage=_read_usage(usage),
+        billing=Billing(
+            service_tier=as_str(usage.get("serviceTier") or usage.get("trafficType")),
+            web_searches=billable_searches(model, queries),
+        ),
         error=error,
-        finished=events.done or bool(finish_reason),
+        finished=events.done or bool(ending),
     )
 
 
-def _joined(message: Message) -> Message:
+def _finish_reason(chunk: Json) -> str:
+    reason = as_str(chunk.get("finishReason"))
+    return "" if reason == "FINISH_REASON_UNSPECIFIED" else reason
+
+
+def _finish_detail(ending: Json) -> str:
+    """Of a candidate's last chunk, or of the feedback on a prompt."""
+    harms = [
+        as_str(harm.get("category")) for harm in as_dicts(ending.get("safetyRatings")) if harm.get("blocked")
+    ]
+    return as_str(ending.get("finishMessage") or ending.get("blockReasonMessage")) or ", ".join(harms)
+
+
+def _read_candidate(chunks: list[Json]) -> Message:
+    wire_parts = [part for chunk in chunks for part in as_dicts(as_dict(chunk.get("content")).get("parts"))]
+    message, grounding = _read_parts("assistant", with_whole_calls(wire_parts)), Grounding(chunks)
+    parts = [*_joined(message), *grounding.tool_runs(message.tool_calls), *grounding.citations()]
+    return replace(message, parts=tuple(_with_server_ids(parts)))
+
+
+def _joined(message: Message) -> list[Part]:
     """A stream cuts text and thoughts into a part for each chunk."""
     parts: list[Part] = []
     for kind, run in groupby(message.parts, key=type):
@@ -197,11 +245,11 @@ def _joined(message: Message) -> Message:
             parts.append(Text(text) if kind is Text else Reasoning(text))
         else:
             parts += run
-    return Message(message.role, tuple(_with_server_ids(parts)), message.signatures)
+    return parts
 
 
 def _with_server_ids(parts: list[Part]) -> Iterator[Part]:
-    """Code that the server ran is tied to its result only by order, which ids have to stand in for."""
+    """A tool that the server ran may be tied to its result only by order, which ids have to stand in for."""
     id = ""
     for position, part in enumerate(parts):
         if isinstance(part, ToolCall) and part.on_server:
@@ -222,4 +270,14 @@ def _read_usage(usage: Json) -> Usage:
         completion_tokens=answer if thoughts_are_in else total(answer, thoughts),
         cached_tokens=as_count(usage.get("cachedContentTokenCount")),
         reasoning_tokens=thoughts,
+        input_audio_tokens=_audio(usage, "promptTokensDetails", "toolUsePromptTokensDetails"),
+        cached_audio_tokens=_audio(usage, "cacheTokensDetails"),
+        output_audio_tokens=_audio(usage, "candidatesTokensDetails"),
+    )
+
+
+def _audio(usage: Json, *names: str) -> int | None:
+    details = [detail for name in names for detail in as_dicts(usage.get(name))]
+    return total(
+        *(as_count(detail.get("tokenCount")) for detail in details if detail.get("modality") == "AUDIO")
     )

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from witty_insight.dialects import common, openai_chat
 from witty_insight.dialects.framing import Events
+from witty_insight.dialects.unknown_events import unknown_events
 from witty_insight.model.call import Reply, Request, Usage
 from witty_insight.model.json_text import Json, as_count, as_dict, as_list, as_str
 from witty_insight.model.message import History, Image, Message, ToolResult
@@ -36,6 +37,7 @@ def read_request(path: str, fields: Json) -> Request:
         system=common.system_field(common.texts(fields.get("system"))),
         tools=openai_chat.read_tools(fields.get("tools")),
         history=history,
+        reasoning_effort=as_str(fields.get("think")),
     )
 
 
@@ -73,13 +75,15 @@ def read_reply(events: Events, fields: Json) -> Reply:
             error = common.error_message(event)
         if event.get("done") is True:
             common.merge_usage(last, event)
+    unknown = unknown_events(events.items, lambda event: event.keys() & {"done", "message", "response"})
     return Reply(
         model=model,
-        message=Message("assistant", choice.message().parts + images),
+        message=Message("assistant", (*choice.message().parts, *images, *unknown)),
         finish_reason=as_str(last.get("done_reason")),
         usage=Usage(
             prompt_tokens=as_count(last.get("prompt_eval_count")),
             completion_tokens=as_count(last.get("eval_count")),
+            cached_tokens=as_count(last.get("prompt_eval_cached_count")),
         ),
         error=error,
         finished=bool(last),

@@ -3,8 +3,10 @@
 from witty_insight.dialects import (
     anthropic,
     bedrock_converse,
+    cohere,
     dashscope,
     gemini,
+    gemini_interactions,
     ollama,
     openai_chat,
     openai_completions,
@@ -22,6 +24,8 @@ DIALECTS: dict[str, Dialect] = {
         bedrock_converse,
         dashscope,
         ollama,
+        cohere,
         openai_completions,
+        gemini_interactions,
     )
 }
