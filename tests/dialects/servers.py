@@ -416,8 +416,9 @@ SERVERS = {
     "anthropic-on-bedrock": ANTHROPIC._replace(
         path="/model/us.anthropic.m/invoke-with-response-stream", frame=bedrock_chunks
     ),
-    "nova-on-bedrock": CONVERSE._replace(path="/model/m/invoke-with-response-stream", frame=bedrock_chunks),
-    "chat-on-bedrock": CHAT._replace(path="/model/m/invoke-with-response-stream", frame=bedrock_chunks),
+    "nova-on-bedrock": CONVERSE._replace(
+        path="/model/us.amazon.nova-pro-v1:0/invoke-with-response-stream", frame=bedrock_chunks
+    ),
     "gemini-as-an-array": GEMINI._replace(frame=lambda events: json.dumps(events, indent=2).encode()),
     "gemini-in-code-assist": GEMINI._replace(
         path="/v1internal:streamGenerateContent",

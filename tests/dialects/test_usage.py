@@ -4,7 +4,7 @@ from tests.dialects.servers import ANTHROPIC, CHAT, CONVERSE, DASHSCOPE, GEMINI,
 from witty_insight.dialects.common import USAGE_CUT_OFF
 from witty_insight.model.call import Usage
 
-USAGE_KEYS = ("usage", "usageMetadata", "prompt_eval_count", "eval_count")
+USAGE_KEYS = ("usage", "usageMetadata", "prompt_eval_count", "prompt_eval_cached_count", "eval_count")
 
 
 def usage(prompt, completion, **others):

@@ -14,7 +14,7 @@ from witty_insight.model.json_text import Json, as_count, as_dict, as_dicts, as_
 from witty_insight.model.message import Citation, Message, Part, Reasoning, Role, Text, ToolCall, ToolResult
 
 NAME = "bedrock-converse"
-PATH = re.compile(r"/model/.+/converse(-stream)?$")
+PATH = re.compile(r"/model/(.+/converse(-stream)?|.*nova-(\d+-)?(micro|lite|pro|premier).*/invoke[\w-]*)$")
 
 _MODEL_IN_PATH = re.compile(r"/model/(.+)/[\w-]+$")
 _TEXT_FORMATS = ("txt", "md", "csv", "html")

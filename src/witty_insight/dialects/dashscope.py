@@ -62,8 +62,8 @@ def _typed_chunk(chunk: Any) -> Any:
         return chunk
     if "image" in chunk:
         return {"type": "image_url", "image_url": chunk["image"]}
-    if kind := next((kind for kind in ("audio", "video", "file") if kind in chunk), None):
-        return {"type": "file", "file": {"filename": kind, "file_data": chunk[kind]}}
+    if kind := next((kind for kind in ("audio", "video") if kind in chunk), None):
+        return {"type": f"{kind}_url", f"{kind}_url": chunk[kind]}
     return {"type": next(iter(chunk), "text")} | (chunk or {"text": ""})
 
 

@@ -87,7 +87,7 @@ def read_content(content: Any) -> list[Part]:
 def _read_annotations(annotations: Any) -> Iterator[Part]:
     for note in as_dicts(annotations):
         kind = as_str(note.get("type"))
-        if kind in ("url_citation", "image_url_citation", "place_citation", "file_citation"):
+        if kind in ("url_citation", "place_citation", "file_citation"):
             yield Citation(
                 url=as_str(note.get("url") or note.get("document_uri")),
                 title=as_str(note.get("title") or note.get("name") or note.get("file_name")),
