@@ -5,16 +5,17 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby, islice
+from os.path import commonprefix
 
 from witty_insight.atif.entry import Entry, Input, InputKind
 from witty_insight.atif.pairing import Pairing
 from witty_insight.atif.prompt_change import prompt_change
 from witty_insight.lineage.placement import Placement, group_id
 from witty_insight.lineage.profile import Profile, starts
-from witty_insight.lineage.speech import Said, read_speech, tool_results
+from witty_insight.lineage.speech import Said, appended_result, read_speech, tool_results
 from witty_insight.lineage.turns import Turn, client_calls, echo_digest, spoken, turns_backwards
 from witty_insight.model.call import Call
-from witty_insight.model.message import Content, Text, ToolCall, ToolResult, Unknown
+from witty_insight.model.message import Content, Image, Text, ToolCall, ToolResult, Unknown
 
 Recorded = tuple[Call, Placement | None, Profile]
 """A warm-up has no placement."""
@@ -133,6 +134,8 @@ class _Reader:
             elif not is_parents:
                 speech = [said for said in speech if said.digest not in dialogue.seen]
             wanted = queries if turn is asking or not place.queries else Counter()
+            if parent and is_tail and tool_results(turn.after):
+                speech = self._without_tool_images(entry, parent, speech, wanted)
             self._add_speech(
                 entry, parent if is_parents or not place.parent_turn else None, speech, wanted, is_new
             )
@@ -198,10 +201,19 @@ class _Reader:
             entry.notes.append(_UNPAIRED)
 
     def _read_appended_result(self, entry: Entry, parent: Entry, turn: Turn, profile: Profile) -> None:
-        """Some agents write a tool's result at the end of the model's own message."""
+        """Some agents write a tool's result at the end of the model's message, after cutting off its guess."""
         reply, echo = spoken([parent.call.reply.message]).strip(), spoken(turn.said[-1:]).strip()
-        if reply and echo.startswith(reply) and starts(profile.results, rest := echo[len(reply) :].lstrip()):
-            self._pairing.pair_text(entry, parent, [Text(rest)])
+        shared = len(commonprefix([reply, echo]))  # noqa: RUF071 - these are texts, not paths
+        if not shared or shared == len(echo):
+            return
+        # Where the reply was cut, the real result may begin as the model's guess did.
+        start = (
+            len(echo) - len(echo[shared:].lstrip())
+            if shared == len(reply)
+            else echo.rfind("\n", 0, shared) + 1
+        )
+        if result := appended_result(echo, profile, start):
+            self._pairing.pair_text(entry, parent, [Text(result)])
 
     def _new_in_tail(self, entry: Entry, dialogue: _Dialogue, speech: list[Said]) -> list[Said]:
         place = entry.place
@@ -214,6 +226,20 @@ class _Reader:
             elif place.parent or said.digest in place.queries or said.digest not in dialogue.seen:
                 new.append(said)
         return new
+
+    def _without_tool_images(
+        self, entry: Entry, parent: Entry, speech: list[Said], queries: Counter[int]
+    ) -> list[Said]:
+        """Most formats allow no image in a tool's result, so agents send it in a user message that follows."""
+        rest: list[Said] = []
+        for _, run in groupby(speech, key=lambda said: said.message):
+            message = list(run)
+            parts = [said.part for said in message]
+            has_image = any(isinstance(part, Image) for part in parts)
+            is_query = any(queries[said.digest] for said in message)
+            if not (has_image and not is_query and self._pairing.attach(entry, parent, parts)):
+                rest += message
+        return rest
 
     def _add_speech(
         self, entry: Entry, parent: Entry | None, speech: Sequence[Said], queries: Counter[int], is_new: bool

@@ -1,5 +1,6 @@
 """Gives each tool result to the call that asked for it."""
 
+import re
 from collections.abc import Sequence
 
 from witty_insight.atif.entry import Entry
@@ -63,6 +64,18 @@ class Pairing:
         elif not any(result in known for known in (target.loose_results, *target.results.values())):
             target.loose_results.append(result)
 
+    def attach(self, sender: Entry, target: Entry, parts: Sequence[Content]) -> bool:
+        """Adds images to the results that their captions name, else to the last. False if there is no result."""
+        if not target.results or sender.place.conversation != target.place.conversation:
+            return False
+        at = max(target.results)
+        for part in parts:
+            if isinstance(part, Text):
+                at = next((slot for slot in target.results if _names(part.text, target, slot)), at)
+            if (result := ToolResult("", (part,))) not in target.results[at]:
+                target.results[at].append(result)
+        return True
+
     def pair_flattened(self, sender: Entry, origin: Entry, text: str, profile: Profile) -> None:
         """A request for a summary may be the only one to hold the last results, as lines of a transcript."""
         for pattern in profile.flattened_results:
@@ -84,6 +97,19 @@ class Pairing:
         elif sender.place.thread == "side" and at not in entry.results:
             entry.results[at] = results
             self._from_side_call.add(slot)
+
+
+def _names(caption: str, entry: Entry, at: int) -> bool:
+    """Whether a caption has a word with a digit, such as an id, that this call or its result has and no other."""
+
+    def mentions(slot: int, word: str) -> bool:
+        texts = (
+            part.text for result in entry.results[slot] for part in result.content if isinstance(part, Text)
+        )
+        return word == entry.tool_calls[slot].id or any(word in text for text in texts)
+
+    words = [word for word in re.findall(r"[\w-]{4,}", caption[:200]) if re.search(r"\d", word)]
+    return any([slot for slot in entry.results if mentions(slot, word)] == [at] for word in words)
 
 
 def _names_in_history(asked: list[tuple[int, ToolCall]], echo: Sequence[ToolCall]) -> dict[int, str]:

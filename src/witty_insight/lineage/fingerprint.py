@@ -8,12 +8,12 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from witty_insight.lineage.identity import identify
-from witty_insight.lineage.profile import Profile, first_value
-from witty_insight.lineage.speech import Said, read_speech, tool_results
+from witty_insight.lineage.profile import Profile, compiled, first_value, holds
+from witty_insight.lineage.speech import Said, has_appended_result, read_speech, tool_results
 from witty_insight.lineage.turns import Turn, client_calls, echo_digest, spoken, turns_backwards
 from witty_insight.model.call import Call, Usage
 from witty_insight.model.exchange import header
-from witty_insight.model.message import Attachment, History, Message, Text, digest, part_digest
+from witty_insight.model.message import Attachment, History, Message, Text, ToolResult, digest, part_digest
 
 EXCERPT_LENGTH = 200
 # A shorter text turns up in unrelated calls by chance.
@@ -94,6 +94,8 @@ class Fingerprint(Struct, frozen=True, kw_only=True, array_like=True):
     joins_midway: bool = False
     has_summary: bool = False
     has_results: bool = False
+    was_interrupted: bool = False
+    """Its last tool result says that the tool was stopped."""
     asks: tuple[Ask, ...] = ()
     earlier_asks: tuple[Ask, ...] = ()
     """Those before the last assistant turn."""
@@ -108,6 +110,8 @@ class Fingerprint(Struct, frozen=True, kw_only=True, array_like=True):
     """Its reply holds the provider's summary of the history."""
     offers: tuple[int, ...] = ()
     tool_calls: int = 0
+    closes_turn: bool = False
+    """It calls a tool that hands the turn back to the user."""
     tasks: tuple[Task, ...] = ()
     answer: str = ""
     answer_end: str = ""
@@ -146,6 +150,7 @@ def fingerprint(call: Call, profile: Profile) -> Fingerprint:
     answer = spoken([reply.message])
     process = exchange.process
     is_compaction = request.compacts or first_value(profile.compaction, call)
+    results = tool_results(turns[0].after)
     is_side = request.fills_cache or first_value(profile.side, call)
     return Fingerprint(
         id=call.id,
@@ -183,7 +188,10 @@ def fingerprint(call: Call, profile: Profile) -> Fingerprint:
         shorter=tuple(_shorter(request.history, len(turns[0].after))),
         joins_midway=bool(request.previous_response_id or any(client_calls(turn.said) for turn in turns)),
         has_summary=any(said.kind == "summary" for said in speech + opening),
-        has_results=bool(tool_results(turns[0].after)) or any(said.kind == "result" for said in speech),
+        has_results=bool(results)
+        or any(said.kind == "result" for said in speech)
+        or has_appended_result(turns[0], profile),
+        was_interrupted=any(_is_interruption(result, profile) for result in results[-1:]),
         asks=_asks(speech),
         earlier_asks=_asks(read_speech(turns[1], profile))
         if turns[1:] and not profile.knows_injections
@@ -196,6 +204,9 @@ def fingerprint(call: Call, profile: Profile) -> Fingerprint:
         summarises=bool(reply.message.summaries),
         offers=tuple(_offers(call)),
         tool_calls=len(client_calls([reply.message])),
+        closes_turn=any(
+            compiled(profile.closing_tools).fullmatch(tool.name) for tool in reply.message.tool_calls
+        ),
         tasks=tuple(_tasks(reply.message)),
         answer=excerpt(answer),
         answer_end=_answer_end(answer),
@@ -215,6 +226,12 @@ def prompt_texts(call: Call) -> dict[int, str]:
     system = " ".join(message.text for message in call.request.system + call.request.history.preamble)
     last_turn = spoken(next(turns_backwards(call.request.history)).said)
     return {SYSTEM_TEXT: squeezed(system), LAST_TURN_TEXT: squeezed(last_turn), **texts}
+
+
+def _is_interruption(result: ToolResult, profile: Profile) -> bool:
+    return any(
+        isinstance(part, Text) and holds(profile.interruptions, part.text) for part in result.content[:1]
+    )
 
 
 def _asks(speech: list[Said]) -> tuple[Ask, ...]:

@@ -72,6 +72,9 @@ class Profile(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     summaries: tuple[str, ...]
     actions: tuple[str, ...]
     results: tuple[str, ...]
+    final_answers: tuple[str, ...]
+    closing_tools: str
+    interruptions: tuple[str, ...]
     query_headings: tuple[str, ...]
     flattened_results: tuple[str, ...]
     volatile: tuple[str, ...]
@@ -80,6 +83,7 @@ class Profile(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     def __post_init__(self) -> None:
         _check_patterns([self.context_tags, self.query_tags, *self.injected, *self.summaries, *self.actions])
         _check_patterns([*self.results, *self.query_headings, *self.flattened_results, *self.volatile])
+        _check_patterns([self.closing_tools, *self.final_answers, *self.interruptions])
         if not all(
             {"name", "result"} <= set(compiled(pattern).groupindex) for pattern in self.flattened_results
         ):
@@ -128,6 +132,10 @@ def first_value(rules: Sequence[Rule], call: Call) -> str:
 def starts(patterns: Sequence[str], text: str) -> bool:
     start = text.lstrip()
     return any(compiled(pattern).match(start) for pattern in patterns)
+
+
+def holds(patterns: Sequence[str], text: str) -> bool:
+    return any(compiled(pattern).search(text) for pattern in patterns)
 
 
 def _check_patterns(patterns: Iterable[str]) -> None:

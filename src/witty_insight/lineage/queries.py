@@ -38,6 +38,8 @@ def new_queries(
         if node.summary and previous.call.tool_calls and not call.knows_injections:
             return []
     if not call.knows_injections:
+        if _is_mid_turn(node):
+            return []
         # Some agents add the same nudge to every call.
         nudges = {ask.digest for child in node.children if child.call.has_results for ask in child.call.asks}
         if call.has_results:
@@ -46,6 +48,16 @@ def new_queries(
     if asks and not (call.knows_injections and previous):
         return [ask for ask in asks if ask.message == asks[-1].message]
     return asks
+
+
+def _is_mid_turn(node: Node) -> bool:
+    """Whether a call brings the results that the model is waiting for, so that the user had no turn to speak."""
+    call, parent = node.call, node.parent
+    if not (parent and node.seek and call.has_results and parent.call.tool_calls) or node.seek.turn:
+        return False
+    is_resumed = call.process != parent.call.process
+    is_own_task = node.role == "subagent" and node.origin is not None
+    return not (parent.call.closes_turn or call.was_interrupted or is_resumed or is_own_task)
 
 
 def _is_feedback(node: Node, attempt: Node) -> bool:

@@ -20,6 +20,7 @@ def find_side_calls(graph: Graph) -> None:
         if (
             earlier
             and earlier.role == "side"
+            and (node.amends or not earlier.call.summarises)
             and (node.amends or call.declared or _same_prompt(node, earlier))
         ):
             node.role, node.origin = "side", earlier.origin
@@ -160,7 +161,7 @@ def _summarised_for(graph: Graph, summary: Node, node: Node) -> bool:
     if call.tool_calls or call.failed or origin is None or origin.position > summary.position:
         return False
     if not call.has_distinct_answer:
-        # An encrypted summary cannot be quoted, but its place in the history shows.
+        # A summary that is too short to be recognised still shows by its place in the history.
         same_client = (call.client, call.process) == (node.call.client, node.call.process)
         follows = node.call.has_summary and same_client and _gap(node, summary) <= ALONGSIDE_NS
         return call.declared == "compaction" and follows

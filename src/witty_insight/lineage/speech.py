@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
-from witty_insight.lineage.profile import Profile, compiled, starts
+from witty_insight.lineage.profile import Profile, compiled, holds, starts
 from witty_insight.lineage.turns import Turn, client_calls, spoken
 from witty_insight.model.message import (
     Aside,
@@ -22,7 +22,7 @@ Kind = Literal["ask", "context", "summary", "result", "peer", "tagged"]
 
 _OPENING_TAG = re.compile(r"\s*<([A-Za-z][\w-]*)(?: [^<>\n]*)?>")
 _CLOSING_TAG = re.compile(r"</([\w-]+)>\s*\Z")
-_ANSWER = re.compile(r"Final Answer:|^Answer:", re.MULTILINE)
+_LINE_BREAK = re.compile(r"\n")
 
 
 class Said(NamedTuple):
@@ -40,6 +40,7 @@ class Said(NamedTuple):
 def read_speech(turn: Turn, profile: Profile) -> list[Said]:
     """What follows the model's words in a turn, tool results aside."""
     answers_action = not client_calls(turn.said) and _has_action(spoken(turn.said), profile)
+    answers_action = answers_action and not has_appended_result(turn, profile)
     speech = [Said("summary", summary_content(found), -1) for said in turn.said for found in said.summaries]
     for index, message in enumerate(turn.after):
         may_be_result = bool(turn.said or index)
@@ -72,7 +73,22 @@ def summary_content(summary: Summary) -> Content:
 
 
 def _has_action(text: str, profile: Profile) -> bool:
-    return not _ANSWER.search(text) and any(compiled(pattern).search(text) for pattern in profile.actions)
+    """Whether a reply ends in a tool call that is written as text, and waits for its result."""
+    return holds(profile.actions, text) and not holds(profile.final_answers, text)
+
+
+def appended_result(text: str, profile: Profile, start: int = 0) -> str:
+    """The end of an assistant message, from the first line at or after `start` that opens like a tool's result."""
+    line_starts = (start, *(found.end() for found in _LINE_BREAK.finditer(text, start)))
+    patterns = [compiled(pattern) for pattern in profile.results]
+    return next(
+        (text[at:] for at in line_starts if any(one.match(text[at : at + 200]) for one in patterns)), ""
+    )
+
+
+def has_appended_result(turn: Turn, profile: Profile) -> bool:
+    text = spoken(turn.said[-1:])
+    return _has_action(text, profile) and bool(appended_result(text, profile))
 
 
 def _read_message(message: Message, index: int, profile: Profile, may_be_result: bool) -> Iterator[Said]:
