@@ -138,3 +138,43 @@ class TestGaps:
         quoted = chunks(b'data: {"text": "HTTP/1.1 500 Oops"}\r\n\r\n', b"")
         exchanges = play((OUT, post()), (IN, streamed(end=b"")), NEXT[0], (IN, 9), (IN, quoted), NEXT[1])
         assert outline(exchanges) == [("/a", b"", True), WHOLE_NEXT]
+
+
+ODD_STATUS_LINES = [
+    b'HTTP/1.1 400 Unknown model "x"',
+    b"HTTP/1.1 400 C:\\models",
+    b"HTTP/1.1 400 " + b"long " * 200,
+    b"HTTP/1.1 400 \tung\xfcltig",
+    b"HTTP/1.1 400 Upstream said HTTP/1.1 200 OK",
+    b"HTTP/1.1 400 ",
+    b"HTTP/1.1  400\tBad",
+]
+UNREADABLE = [b"HTTP/1.1 4x0 Bad\r\n\r\n", b"ICY 200 OK\r\n\r\n", b"<html>Bad gateway</html>"]
+
+
+@pytest.mark.parametrize("line", ODD_STATUS_LINES, ids=lambda line: line[9:30])
+@pytest.mark.parametrize(
+    "before", [ok(b"1"), ok(b"1") + b"\r\n", streamed(b"1", end=b"0\r\nX-Sum: 1\r\n\r\n")]
+)
+def test_any_reason_phrase_is_read(line, before):
+    refusal = message(line, b"no", b"Content-Length: 2")
+    expected = [("/a", b"no", False), ("/b", b"1", False), ("/c", b"no", False), WHOLE_NEXT]
+    sent, received = [post(b"/a"), post(b"/b"), post(b"/c")], [refusal, before, refusal]
+    in_turn = [one for pair in zip(sent, received, strict=True) for one in zip((OUT, IN), pair, strict=True)]
+    for script in (in_turn, [(OUT, b"".join(sent)), (IN, b"".join(received))]):
+        exchanges = play(*script, *NEXT)
+        assert outline(exchanges) == expected
+        assert [exchange.status for exchange in exchanges] == [400, 200, 400, 200]
+
+
+@pytest.mark.parametrize("response", UNREADABLE)
+def test_a_response_that_is_not_http_is_a_loss_and_shifts_no_other(response):
+    exchanges = play((OUT, post()), (IN, response), *NEXT)
+    assert outline(exchanges) == [("/a", b"", True), WHOLE_NEXT]
+    assert exchanges[0].losses == ("The response could not be read as HTTP.",)
+
+
+@pytest.mark.parametrize("response", [*UNREADABLE, 30])
+def test_in_a_pipeline_every_response_after_a_missed_one_is_in_doubt(response):
+    script = (OUT, post(b"/0") + post(b"/a") + post(b"/b")), (IN, ok()), (IN, response), (IN, ok(b"b")), *NEXT
+    assert [bool(exchange.losses) for exchange in play(*script)] == [False, True, True, True]

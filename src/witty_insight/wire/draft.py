@@ -6,7 +6,7 @@ from witty_insight.model.exchange import Exchange, Headers, Process
 from witty_insight.wire.body import Body
 from witty_insight.wire.desk import Desk
 
-PAIRING_IN_DOUBT = "The capture lost bytes before the response, which may answer another request."
+PAIRING_IN_DOUBT = "Bytes before the response were lost or unreadable, so it may answer another request."
 
 
 class Draft:

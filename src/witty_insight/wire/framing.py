@@ -18,9 +18,14 @@ _TARGET = rb"(?:/|https?://)[^\x00-\x20]*+|\*|[\w.:\[\]-]{1,255}:\d{1,5}"
 
 # Neither is tied to the start of a line, since a body need not end with one.
 REQUEST_LINE = re.compile(rb"(%b) (%b) HTTP/1\.[01]\r?\n" % (b"|".join(METHODS), _TARGET))
-# With no quote or backslash in the reason, a status line that a model quotes in JSON does not match.
-STATUS_LINE = re.compile(rb'HTTP/1\.[01] ([1-9]\d\d)(?: [^\r\n"\\]{0,256})?\r?\n')
+# For a search: with no quote or backslash in the reason, a line that a model quotes in JSON does not match.
+PLAIN_STATUS_LINE = re.compile(rb'HTTP/1\.[01] ([1-9]\d\d)(?: [^\r\n"\\]{0,256})?\r?\n')
+# For where a response is due: any reason, and any white space between the parts (RFC 9112, section 4).
+STATUS_LINE = re.compile(rb"HTTP/1\.\d[ \t]++([1-9]\d\d)(?:[ \t\r][^\n]*+)?\n")
 
+_PROTOCOL = b"HTTP/1."
+_LINE_ENDS = re.compile(rb"[\r\n]+")
+_TRAILER = re.compile(rb"[\w!#$%&'*+.^`|~-]*+(?::[^\n]*+(\n)?|\Z)")
 _BLANK_LINE = re.compile(rb"\n\r?\n")
 _CHUNK_SIZE = re.compile(rb"(?:\r?\n)?([0-9a-fA-F]{1,16})[ \t]*(?:;[^\n]*|\r)?\n")
 _UNFINISHED_CHUNK_SIZE = re.compile(rb"\r?\n?[^\n]*")
@@ -77,12 +82,23 @@ class Listener(Protocol):
 
     def end(self, at_ns: int) -> None: ...
 
+    def lose_place(self) -> None:
+        """Bytes could not be framed, so whole messages may go by before the next one is found."""
+
 
 class Framer:
     """Each state reads from a position, and returns the next one, or the same if it needs more bytes."""
 
-    def __init__(self, start_line: re.Pattern[bytes], listener: Listener, head_limit: int) -> None:
+    def __init__(
+        self,
+        start_line: re.Pattern[bytes],
+        listener: Listener,
+        head_limit: int,
+        due_line: re.Pattern[bytes] | None = None,
+    ) -> None:
+        """`start_line` is searched for. `due_line`, if given, is what must stand where a message is due."""
         self._start_line = start_line
+        self._due_line = due_line
         self._listener = listener
         self._head_limit = head_limit
         self._state: Callable[[bytes, int], int] = self._seek
@@ -95,7 +111,11 @@ class Framer:
 
     @property
     def in_body(self) -> bool:
-        return self._state not in (self._seek, self._headers)
+        return self._state not in (self._seek, self._due, self._trailers, self._headers)
+
+    @property
+    def searching(self) -> bool:
+        return self._state == self._seek
 
     @property
     def in_head(self) -> bool:
@@ -142,6 +162,11 @@ class Framer:
             return size
         return size - self._remaining if self._state == self._counted and not self._chunked else 0
 
+    def expect(self) -> None:
+        """Ends a search: a message is due with the next bytes."""
+        if self.searching:
+            self._held, self._state = b"", self._due
+
     def stop(self) -> None:
         """What follows is another protocol's, and is kept for `take_rest`."""
         self._state = self._stopped
@@ -157,22 +182,49 @@ class Framer:
             self._end()
         self._state = self._seek
 
-    def _end(self) -> None:
-        self._state = self._seek
+    def _end(self, then: Callable[[bytes, int], int] | None = None) -> None:
+        self._state = then if then and self._due_line else self._seek
         self._listener.end(self._now_ns)
 
     def _fail(self, fault: str) -> None:
         self._listener.cut(fault)
         self._end()
+        self._listener.lose_place()
+
+    def _due(self, data: bytes, position: int) -> int:
+        if padding := _LINE_ENDS.match(data, position):
+            return padding.end()
+        limit = position + self._head_limit
+        if self._due_line and _PROTOCOL.startswith(data[position : position + len(_PROTOCOL)]):
+            if data.find(b"\n", position, limit) < 0 and len(data) < limit:
+                return position
+            if line := self._due_line.match(data, position, limit):
+                return self._begin_head(line)
+        self._state = self._seek
+        self._listener.lose_place()
+        return position
+
+    def _trailers(self, data: bytes, position: int) -> int:
+        limit = position + self._head_limit
+        if line := _TRAILER.match(data, position, limit):
+            if line[1]:
+                return line.end()
+            if len(data) < limit:
+                return position
+        self._state = self._due
+        return position
+
+    def _begin_head(self, line: re.Match[bytes]) -> int:
+        self._start, self._started_ns, self._state = line.groups(), self._now_ns, self._headers
+        # The line feed is left, so that a head with no headers ends like any other.
+        return line.end() - 1
 
     def _seek(self, data: bytes, position: int) -> int:
         # Only lines that name the protocol are searched, which keeps other bytes cheap and linear.
-        while (mark := data.find(b"HTTP/1.", position)) >= 0 and (end := data.find(b"\n", mark) + 1):
+        while (mark := data.find(_PROTOCOL, position)) >= 0 and (end := data.find(b"\n", mark) + 1):
             line_start = max(position, data.rfind(b"\n", position, mark) + 1, end - self._head_limit)
             if line := self._start_line.search(data, line_start, end):
-                self._start, self._started_ns, self._state = line.groups(), self._now_ns, self._headers
-                # The line feed is left, so that a head with no headers ends like any other.
-                return end - 1
+                return self._begin_head(line)
             position = end
         return max(position, data.rfind(b"\n", position) + 1, len(data) - self._head_limit)
 
@@ -193,7 +245,7 @@ class Framer:
         elif extent:
             self._remaining, self._state = extent, self._counted
         else:
-            self._end()
+            self._end(self._due)
         return end
 
     def _counted(self, data: bytes, position: int) -> int:
@@ -209,7 +261,7 @@ class Framer:
         if self._chunked:
             self._state = self._chunk_size
         else:
-            self._end()
+            self._end(self._due)
 
     def _chunk_size(self, data: bytes, position: int) -> int:
         """Reads the line end of the chunk before, too."""
@@ -219,8 +271,7 @@ class Framer:
             if self._remaining:
                 self._state = self._counted
             else:
-                # Trailers are of no use here, and the search for the next message passes over them.
-                self._end()
+                self._end(self._trailers)
             return line.end()
         if len(data) >= limit or not _UNFINISHED_CHUNK_SIZE.fullmatch(data, position):
             self._fail("has chunks that cannot be read")

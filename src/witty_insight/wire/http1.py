@@ -7,7 +7,14 @@ from witty_insight.model.exchange import Headers, header
 from witty_insight.model.stream import Chunk, Gap, Opened
 from witty_insight.wire.desk import Desk, Reader
 from witty_insight.wire.draft import PAIRING_IN_DOUBT, Draft
-from witty_insight.wire.framing import REQUEST_LINE, STATUS_LINE, Extent, Framer, stated_extent
+from witty_insight.wire.framing import (
+    PLAIN_STATUS_LINE,
+    REQUEST_LINE,
+    STATUS_LINE,
+    Extent,
+    Framer,
+    stated_extent,
+)
 from witty_insight.wire.headers import header_tokens
 
 Switch = Callable[[Draft, int], Reader | None]
@@ -16,6 +23,7 @@ Switch = Callable[[Draft, int], Reader | None]
 _SHORTEST_REQUEST = len(b"GET / HTTP/1.1\n\n")
 _SHORTEST_RESPONSE = len(b"HTTP/1.1 204\n\n")
 _RESPONSE_LOST = "was lost by the capture"
+_RESPONSE_UNREADABLE = "could not be read as HTTP"
 
 
 class Http1:
@@ -31,10 +39,10 @@ class Http1:
         self.pipelined = False
         self.forgotten = 0
         """Requests given up at the limit, whose responses are still to come."""
-        self.adrift = False
-        """A gap hid where a response begins, and none has begun since."""
+        self.adrift: str | None = None
+        """The fault that hid where a response begins, if none has begun since."""
         self.unsure = False
-        """A gap may have hidden requests that are not answered yet."""
+        """Requests that are not answered yet, or responses to those that wait, may have gone by unseen."""
         self.orphaned = False
         """The latest response answered a request that was not seen, which has been reported."""
         self.host = ""
@@ -43,7 +51,7 @@ class Http1:
         self.switched = False
         """What follows is not HTTP/1: an upgrade or a tunnel."""
         self.requests = Framer(REQUEST_LINE, _Requests(self), desk.limits.head_bytes)
-        self.responses = Framer(STATUS_LINE, _Responses(self), desk.limits.head_bytes)
+        self.responses = Framer(PLAIN_STATUS_LINE, _Responses(self), desk.limits.head_bytes, STATUS_LINE)
 
     def feed(self, chunk: Chunk) -> None:
         if self.switched:
@@ -56,6 +64,8 @@ class Http1:
         if len(self.unanswered) > 1 and self.unanswered[-1].method and not self.adrift:
             self.pipelined = True
         self.responses.feed(chunk.data, chunk.at_ns)
+        if self.responses.searching and self.unanswered:
+            self.adrift = self.adrift or _RESPONSE_UNREADABLE
         if self.switched and (rest := self.responses.take_rest()):
             self.feed(Chunk(chunk.connection, False, rest, chunk.at_ns))
 
@@ -75,7 +85,7 @@ class Http1:
             self.successor.close(at_ns, fault)
         if fault and self.requests.in_head:
             self.miss(at_ns)
-        self.give_up(0, at_ns, fault or (_RESPONSE_LOST if self.adrift else None))
+        self.give_up(0, at_ns, fault or self.adrift)
 
     def miss(self, at_ns: int) -> None:
         self.desk.miss_request(self.opened, at_ns, self.host)
@@ -108,6 +118,7 @@ class Http1:
             while self.unanswered and not self.unanswered[0].wanted:
                 self.unanswered.popleft()
             self.forgotten = 0
+            self.responses.expect()
 
     def _skip_received(self, gap: Gap) -> None:
         # The gap is taken for the end of an earlier response, if there is one that it can belong to.
@@ -115,7 +126,7 @@ class Http1:
         alone = len(self.unanswered) == 1 and not self.unsure
         if self.responses.skip(gap.size, gap.at_ns, rejoin=alone and self.receiving is not None):
             return
-        self.adrift = True
+        self.adrift = _RESPONSE_LOST
         if (
             self.unanswered
             and (last := self.unanswered[-1]).wanted
@@ -129,8 +140,13 @@ class Http1:
             self.give_up(1, gap.at_ns, _RESPONSE_LOST)
             self.forgotten = 0
         if self.pipelined or not explained:
-            for draft in self.unanswered:
-                draft.losses.append(PAIRING_IN_DOUBT)
+            self.doubt_pairing()
+
+    def doubt_pairing(self) -> None:
+        # In a pipeline, one response that is missed shifts all others for as long as any request waits.
+        self.unsure = self.unsure or self.pipelined
+        for draft in self.unanswered:
+            draft.losses.append(PAIRING_IN_DOUBT)
 
 
 class _Requests:
@@ -146,7 +162,9 @@ class _Requests:
         if http.responses.rejoining:
             http.responses.abandon()
         if http.adrift and not http.pipelined:
-            http.give_up(0, at_ns, _RESPONSE_LOST)
+            http.give_up(0, at_ns, http.adrift)
+        if not http.unanswered:
+            http.responses.expect()
         http.unsure = http.unsure and bool(http.unanswered)
         if not http.pipelined and http.unanswered and not http.unanswered[-1].method:
             # A client that waits has by now had the answer to the unseen request.
@@ -175,6 +193,9 @@ class _Requests:
     def end(self, at_ns: int) -> None:
         self._http.sending = None
 
+    def lose_place(self) -> None:
+        """A request that goes by unseen is reported when a response is left over."""
+
 
 class _Responses:
     def __init__(self, http: Http1) -> None:
@@ -186,7 +207,7 @@ class _Responses:
         http = self._http
         status = int(start[0])
         draft = http.unanswered[0] if http.unanswered else None
-        http.adrift = False
+        http.adrift = None
         if status < 200 and status != 101:
             self._invited = draft
             return 0
@@ -237,3 +258,7 @@ class _Responses:
             else:
                 draft.request.cut("had not been seen to its end when the response ended")
         http.unanswered.popleft().finish(at_ns)
+
+    def lose_place(self) -> None:
+        if self._http.pipelined:
+            self._http.doubt_pairing()
