@@ -223,3 +223,19 @@ def test_a_wrong_url_or_a_cluster_that_is_down_gets_one_line(cluster, fleet, gat
     witty("ship", fleet)
     cluster.ask("PUT", f"/{fleet.rpartition('/')[2]}-parts/_mapping", {"_meta": {"witty_insight": 99}})
     assert "upgrade witty-insight" in refusal("ship", fleet)
+
+
+def test_a_request_that_is_too_large_is_split_and_only_what_cannot_fit_stays_back(fleet, gateway):
+    def limit(request, forward):
+        return (413, {}) if len(request.body or b"") > 20_000 else forward(request)
+
+    record(runs(3))
+    record(Agent(Wire("x", START_NS - 86_400 * SECOND)).user("long " * 6000).reply("A").wire.exchanges)
+    large, *small = sorted(answer("list"), key=lambda session: session["started"])
+    gateway.interfere = limit
+    said = witty("ship", gateway.url, status=1).stderr
+    assert f"session {large['id']} is not shipped" in said
+    assert "too large even alone; raise its http.max_content_length" in said
+    assert {one["id"] for one in answer("list", "--db", fleet)} == {one["id"] for one in small}
+    witty("ship", fleet)
+    assert_same(fleet)

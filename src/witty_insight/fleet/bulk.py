@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeVar
 import msgspec
 
 from witty_insight.fleet import address
-from witty_insight.fleet.cluster import Cluster, Unavailable
+from witty_insight.fleet.cluster import RAISE_LIMIT, Cluster, TooLarge, Unavailable
 from witty_insight.fleet.mappings import Name
 
 _REQUEST_BYTES = 5 << 20
@@ -54,8 +54,22 @@ def send(cluster: Cluster, actions: Sequence[Action], patiently: Patience) -> di
     """Returns those that were rejected, with the causes. All others were acknowledged."""
     rejected: dict[Action, str] = {}
     for batch in _batches(actions):
-        patiently(lambda: _attempt(cluster, batch, rejected))  # noqa: B023
+        _send_batch(cluster, batch, patiently, rejected)
     return rejected
+
+
+def _send_batch(
+    cluster: Cluster, batch: list[Action], patiently: Patience, rejected: dict[Action, str]
+) -> None:
+    try:
+        patiently(lambda: _attempt(cluster, batch, rejected))
+    except TooLarge:
+        if half := len(batch) // 2:
+            _send_batch(cluster, batch[:half], patiently, rejected)
+            _send_batch(cluster, batch[half:], patiently, rejected)
+        else:
+            size = len(batch[0].source or b"")
+            rejected[batch[0]] = f"413: at {size:,} bytes it is too large even alone; {RAISE_LIMIT}"
 
 
 def _attempt(cluster: Cluster, waiting: list[Action], rejected: dict[Action, str]) -> None:

@@ -21,11 +21,16 @@ except ImportError:
     raise WittyError("a fleet needs the [fleet] extra: in the clone, run pip install '.[fleet]'") from None
 
 PAGE = 1000
+RAISE_LIMIT = "raise its http.max_content_length, or the limit of the gateway before it"
 _TIMEOUT_SECONDS = 60
 
 
 class Unavailable(StoreError):
     """It may pass."""
+
+
+class TooLarge(WittyError):
+    """The cluster, or a gateway before it, takes no request of this size."""
 
 
 @lru_cache(maxsize=4)
@@ -215,6 +220,10 @@ class Cluster:
         named = f"{status}, {cause}" if cause.isidentifier() and cause.endswith("_exception") else status
         if status in (408, 429) or status >= 500 or cause == "cluster_block_exception":
             return Unavailable(f"the cluster at {self.address} cannot answer now ({named}); check its health")
+        if status == 413:
+            return TooLarge(
+                f"the cluster at {self.address} refused a request as too large (413); {RAISE_LIMIT}"
+            )
         if status in (401, 403):
             return address.refused(self.address)
         return WittyError(f"the cluster at {self.address} refused a request ({named}); check the URL")
