@@ -1,16 +1,21 @@
 """`otlp`, against a collector that keeps what it is sent."""
 
+import json
 import os
 import signal
 import subprocess
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
-from tests.support.dialogue import SECOND, START_NS, Wire
-from tests.support.product import WITTY_INSIGHT, eventually
+from tests.support.dialogue import SECOND, START_NS, Agent, Wire
+from tests.support.parts import require
+from tests.support.phoenix import PYTHON
+from tests.support.product import WITTY_INSIGHT, bare_environment, eventually
 from tests.support.stories import recorded_run
 from witty_insight.ingest import Ingest
 from witty_insight.places import default_store
@@ -120,3 +125,49 @@ def test_follow_sends_what_is_stored_later(collector):
         finally:
             follower.send_signal(signal.SIGTERM)
     assert (follower.returncode, len(collector.spans())) == (0, 2 * SPANS_OF_A_RUN)
+
+
+def test_phoenix_gives_every_span_its_input_and_output(collector, tmp_path):
+    require(PYTHON.exists(), "Phoenix is not installed: run scripts/setup")
+    collector.receive("--content")
+    command = [PYTHON, Path(__file__).parents[1] / "phoenix" / "convert.py"]
+    converted = subprocess.check_output(
+        command, input=b"".join(collector.bodies), env=bare_environment(tmp_path)
+    )
+    shown = [
+        (span["openinference"]["span"]["kind"], span["input"]["value"], span["output"]["value"])
+        for span in json.loads(converted)
+    ]
+    assert len(shown) == SPANS_OF_A_RUN
+    assert ("AGENT", "Thanks", "Bye") in shown
+    assert any(
+        kind == "TOOL" and "notes" in given and made == "The codename is heron."
+        for kind, given, made in shown
+    )
+    assert any(
+        kind == "LLM" and "The codename is heron." in given and made == "Found heron"
+        for kind, given, made in shown
+    )
+
+
+def test_a_chat_span_has_its_port_response_id_and_cache_writes(collector):
+    (asked,) = Agent(Wire("b", START_NS + 3600 * SECOND)).user("Q").reply("A").wire.exchanges
+    usage = {"input_tokens": 1, "output_tokens": 2, "cache_creation_input_tokens": 30}
+    reply = {"type": "message", "id": "msg_7", "content": [{"type": "text", "text": "A"}], "usage": usage}
+    with Ingest(default_store()) as ingest:
+        ingest.add(
+            [replace(asked, url="http://llm.test:8080/v1/messages", response_body=json.dumps(reply).encode())]
+        )
+    collector.receive()
+    chats = [
+        {a.key: a.value for a in span.attributes}
+        for span in collector.spans()
+        if span.name.startswith("chat")
+    ]
+    *others, ours = sorted(chats, key=lambda chat: chat["server.port"].int_value)
+    assert [chat["server.port"].int_value for chat in (*others, ours)] == [443] * 8 + [8080]
+    assert ours["gen_ai.response.id"].string_value == "msg_7"
+    assert [ours[f"gen_ai.usage.cache_{name}.input_tokens"].int_value for name in ("write", "creation")] == [
+        30,
+        30,
+    ]

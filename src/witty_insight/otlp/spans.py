@@ -19,6 +19,7 @@ from witty_insight.insights.steps import (
 )
 from witty_insight.model.json_text import Json, dumps
 
+_HTTPS_PORT = 443
 _PROVIDERS = {
     "api.openai.com": "openai",
     "chatgpt.com": "openai",
@@ -82,7 +83,7 @@ def spans_of(document: Json) -> list[Span]:
             of_call[extra["call_id"]] = tools
             spans += model + tools
             if extra["thread"] != "side" and (answer := text_of(step["message"])):
-                agent.content["gen_ai.output.messages"] = dumps([_answer([_text(answer)], extra)])
+                agent.content |= _messages("output", [_answer([_text(answer)], extra)])
         inputs[conversation] += _as_inputs(step)
     for span in reversed(spans):
         span.attributes = {
@@ -115,7 +116,7 @@ def _agent(document: Json, step: Json, conversation: str, parent: Span | None, i
         "witty_insight.trace_id": trace,
     }
     queries = [message for message in inputs if message["role"] == "user"]
-    content = {"gen_ai.input.messages": dumps(queries)} if queries else {}
+    content = _messages("input", queries) if queries else {}
     key = f"{trace} {conversation}"
     return Span(key, trace, parent, f"invoke_agent {name}", *_times(step), attributes, None, False, content)
 
@@ -136,15 +137,18 @@ def _model(step: Json, agent: Span, inputs: list[Json]) -> Span:
         "gen_ai.operation.name": "chat",
         "gen_ai.provider.name": _provider(step),
         "gen_ai.request.model": model_of(step),
+        "gen_ai.response.id": extra.get("response_id"),
         "gen_ai.response.model": step.get("model_name"),
         "gen_ai.response.finish_reasons": [extra["finish_reason"]] if "finish_reason" in extra else None,
         "gen_ai.response.time_to_first_chunk": None if first_ms is None else first_ms / 1000,
         "gen_ai.usage.input_tokens": metrics.get("prompt_tokens"),
         "gen_ai.usage.output_tokens": metrics.get("completion_tokens"),
         "gen_ai.usage.cache_read.input_tokens": metrics.get("cached_tokens"),
+        "gen_ai.usage.cache_write.input_tokens": details.get("cache_write_tokens"),
         "gen_ai.usage.cache_creation.input_tokens": details.get("cache_write_tokens"),
         "gen_ai.usage.reasoning.output_tokens": details.get("reasoning_tokens"),
         "server.address": extra.get("host"),
+        "server.port": extra.get("port", _HTTPS_PORT) if "host" in extra else None,
         "error.type": error and (str(error["status"]) if error["status"] >= 400 else "_OTHER"),
         "witty_insight.call_id": extra["call_id"],
         "witty_insight.thread": extra["thread"],
@@ -160,10 +164,7 @@ def _model(step: Json, agent: Span, inputs: list[Json]) -> Span:
         for use in tool_uses(step)
         if use.name
     ]
-    content = {
-        "gen_ai.input.messages": dumps(inputs),
-        "gen_ai.output.messages": dumps([_answer(parts, extra)]),
-    }
+    content = _messages("input", inputs) | _messages("output", [_answer(parts, extra)])
     name = f"chat {model_of(step)}"
     return Span(
         extra["call_id"],
@@ -197,7 +198,7 @@ def _tool(use: ToolUse, key: str, agent: Span, start_ns: int, end_ns: int) -> Sp
         "gen_ai.tool.type": "function",
         "error.type": "tool_error" if failed else None,
     }
-    content = {"gen_ai.tool.call.arguments": dumps(use.arguments)}
+    content = {"gen_ai.tool.call.arguments": dumps(use.arguments)} | _shown("input", use.arguments)
     content |= {"gen_ai.tool.call.result": text_of(use.content)} if answered else {}
     error = text_of(use.content) if failed else None
     return Span(
@@ -225,6 +226,20 @@ def _as_inputs(step: Json) -> list[Json]:
         for use in tool_uses(step)
         if use.content is not None
     ]
+
+
+def _messages(side: str, messages: list[Json]) -> dict[str, str]:
+    parts = [part for message in messages for part in message["parts"]]
+    is_one_text = len(parts) == 1 and parts[0]["type"] == "text"
+    return {f"gen_ai.{side}.messages": dumps(messages)} | _shown(
+        side, parts[0]["content"] if is_one_text else messages
+    )
+
+
+def _shown(side: str, value: object) -> dict[str, str]:
+    """In OpenInference's names, since Phoenix does not make a span's input and output from the GenAI ones."""
+    text, media_type = (value, "text/plain") if isinstance(value, str) else (dumps(value), "application/json")
+    return {f"{side}.value": text, f"{side}.mime_type": media_type}
 
 
 def _text(text: str) -> Json:
