@@ -148,3 +148,60 @@ def test_files_that_refer_to_each_other_end(here):
 def test_an_import_has_no_traffic_to_export(here):
     witty("import", write(here / "t.json", RUN))
     assert "imported as ATIF" in refusal("export", "session", "last", "--format", "har")
+
+
+def nameless(*steps, **fields):
+    return trajectory(None, query("Count the herons"), *steps, version="1.7", **fields)
+
+
+READ, THREE = use("a", "read", "3 herons"), reply("Three")
+LOOKALIKES = {
+    "model": nameless(READ, THREE | {"model_name": "o3"}),
+    "agent's model": nameless(READ, THREE, agent=RUN["agent"] | {"model_name": "o3"}),
+    "agent": nameless(READ, THREE, agent=RUN["agent"] | {"version": "3.0"}),
+    "tool": nameless(use("a", "grep", "3 herons"), THREE),
+    "tokens": nameless(READ, reply("Three", 101)),
+    "reasoning": nameless(READ | {"reasoning_content": "Look first"}, THREE),
+    "parts": nameless(READ, reply([{"type": "text", "text": "Four"}])),
+    "extra": nameless(READ, THREE, extra={"trial": 2}),
+}
+
+
+@pytest.mark.parametrize("difference", LOOKALIKES)
+def test_runs_with_no_ids_or_times_that_differ_in_one_thing_stay_two(here, difference):
+    runs = [nameless(READ, THREE, extra={"trial": 1}), {"extra": {"trial": 1}} | LOOKALIKES[difference]]
+    paths = [write(here / f"{at}.json", run) for at, run in enumerate(runs)]
+    witty("import", *paths)
+    sessions = all_documents("session", "--atif-version", "1.7")
+    assert len(sessions) == 2
+    assert all(run in [one | {"session_id": None} for one in sessions] for run in runs)
+    witty("import", *paths[::-1], "--db", "reversed.db")
+    assert {one["id"] for one in answer("list", "--db", "reversed.db")} == {
+        one["session_id"] for one in sessions
+    }
+    for version in ("1.6", "1.7", "1.8"):
+        witty("export", "session", "--all", "--atif-version", version, "-o", "out.jsonl")
+        assert "4 already stored" in witty("import", "out.jsonl", *paths).stderr
+    assert all_documents("session", "--atif-version", "1.7") == sessions
+
+
+def test_a_grown_copy_replaces_its_own_beginning_and_not_a_lookalike(here):
+    waiting = {name: value for name, value in READ.items() if name != "observation"}
+    other = nameless(use("a", "grep", "3 herons"))
+    witty("import", write(here / "a.json", other), write(here / "b.json", nameless(waiting, notes="Running")))
+    ids = {one["id"] for one in answer("list")}
+    witty("import", write(here / "b.json", grown := nameless(READ, THREE, notes="Done")))
+    sessions = all_documents("session", "--atif-version", "1.7")
+    assert {one["session_id"] for one in sessions} == ids
+    assert sorted((one["steps"] for one in sessions), key=len) == [other["steps"], grown["steps"]]
+
+
+def test_with_equal_times_a_revised_note_is_the_same_run_and_another_model_is_not(here):
+    def run(model, note):
+        step = reply("Three", timestamp="2026-05-28T20:26:40Z", model_name=model, extra={"note": note})
+        return write(here / "t.json", trajectory("run-1", query("Count"), step))
+
+    witty("import", run("o3", "first"))
+    assert "1 already stored" in witty("import", run("o3", "second")).stderr
+    witty("import", run("o4", "first"))
+    assert prompt_tokens() == 200

@@ -17,7 +17,7 @@ def _digest(value: object) -> str:
 
 
 def _story(document: Json) -> list[object]:
-    """What stays the same when a producer rewrites a file that has grown, or we export it in another version."""
+    """What all copies of a run share. Stored documents are looked up by it, so it must not change."""
     return [
         [
             step["source"],
@@ -48,27 +48,28 @@ class Documents:
 
         `calls` are the ids in an export of ours. If all were recorded here, it has no id.
         """
-        story, results = _story(document), _results(document)
+        from witty_insight.atif.copies import has_times, holds
+
+        story = _story(document)
         acted = next(
             (at for at, step in enumerate(document["steps"]) if step["source"] == "agent"), len(story)
         )
-        opening, id = _digest([name, story[: acted + 1]]), _digest([name, story, results])
-        for (other,) in self._execute("SELECT id FROM documents WHERE opening = ?", (opening,)).fetchall():
-            stored = self.get(other).document
-            shared = min(len(story), len(stored["steps"]))
-            if (
-                story[:shared] == _story(stored)[:shared]
-                and results[: shared - 1] == _results(stored)[: shared - 1]
-            ):
-                if (
-                    len(story) < len(stored["steps"])
-                    or results == _results(stored)
-                    or (len(story) == shared and not results[-1])
-                ):
-                    return other, False
-                if len(story) > shared or not _results(stored)[-1]:
-                    id = other
-                    break
+        opening = _digest([name, story[: acted + 1]])
+        # A document with no name is exported under its id.
+        query = "SELECT id, opening FROM documents WHERE opening = ? OR id = ? ORDER BY row"
+        earlier = None
+        for other in self._execute(query, (opening, name[2:] if name.startswith("s-") else "")).fetchall():
+            stored = self.get(other[0]).document
+            if holds(stored, document):
+                return other[0], False
+            if not earlier and holds(document, stored):
+                earlier = other
+        if earlier:
+            id, opening = earlier
+        else:
+            id = _digest([name, story, _results(document)] if name or has_times(document) else document)
+            while self._execute("SELECT 1 FROM documents WHERE id = ?", (id,)).fetchone():
+                id = _digest([id, document])
         if calls and not any(self._is_new_call(call, id) for call in calls):
             return None, False
         data = zstandard.compress(msgspec.json.encode(document))
