@@ -4,6 +4,7 @@ import re
 from datetime import UTC, datetime
 
 import pytest
+from msgspec.structs import replace
 
 import witty_insight
 from tests.support.commands import answer, document, refusal, witty
@@ -27,10 +28,10 @@ def users_file(tmp_path, monkeypatch):
     return path
 
 
-def priced(model, host, **extra):
+def priced(model, host, at=NOW, **extra):
     """The cost of a call of 10,000 tokens in and 1,000 out, and what that cost lacks."""
     metrics = {"prompt_tokens": 10_000, "completion_tokens": 1000, "extra": extra}
-    step = {"source": "agent", "timestamp": NOW.isoformat(), "model_name": model, "metrics": metrics}
+    step = {"source": "agent", "timestamp": at.isoformat(), "model_name": model, "metrics": metrics}
     add_costs({"steps": [step | {"extra": {"host": host}}], "final_metrics": (final := {})}, Prices())
     lacks = metrics["extra"].get("cost_lacks", [])
     assert final.get("extra", {}).get("unpriced_calls", 0) == bool(lacks)
@@ -85,6 +86,10 @@ def test_on_bedrock_the_id_in_the_path_sets_the_price_if_it_has_one(id, usd):
 )
 def test_a_partial_cost_says_what_it_lacks(extra, lack):
     assert priced("claude-sonnet-4-6", ANTHROPIC, **extra) == (0.045, [lack])
+
+
+def test_a_tier_has_its_first_known_rates_before_their_date():
+    assert priced("gpt-5", OPENAI, datetime(2026, 9, 9, tzinfo=UTC), service_tier="flex") == (0.01125, [])
 
 
 def test_sound_that_exceeds_the_prompt_has_no_price():
@@ -180,3 +185,33 @@ def test_shipping_adds_the_new_count_to_a_fleet_of_an_earlier_release(cluster, m
     record(partly_counted())
     witty("ship", url)
     assert answer("usage", "--db", url)[0]["uncounted_calls"] == 1
+
+
+def test_a_stated_cost_comes_before_the_list_price_and_the_rest_are_still_priced():
+    agent = Agent(wire := Wire()).user("Read it")
+    agent.model = "gpt-5"
+    agent.read("a", "text", usage={"cost": 0.5}).reply("Done")
+    with stored(wire.exchanges) as store:
+        found = store.export("session", "last")
+    stated, listed = (step["metrics"] for step in found["steps"] if "metrics" in step)
+    assert (stated["cost_usd"], stated["extra"], listed["cost_usd"]) == (
+        0.5,
+        {"cost_is_stated": True},
+        0.000225,
+    )
+    assert found["final_metrics"]["total_cost_usd"] == 0.500225 and "extra" not in found["final_metrics"]
+
+
+def test_a_bedrock_call_is_priced_by_its_path():
+    reply = {
+        "type": "message",
+        "role": "assistant",
+        "model": "claude-sonnet-4-6",
+        "content": [{"type": "text", "text": "Hello"}],
+        "stop_reason": "end_turn",
+        "usage": {"input_tokens": 10_000, "output_tokens": 1000},
+    }
+    request = {"anthropic_version": "bedrock-2023-05-31", "messages": [{"role": "user", "content": "Hi"}]}
+    url = "https://bedrock-runtime.us-east-1.amazonaws.com/model/global.anthropic.claude-sonnet-4-6/invoke"
+    with stored([replace(Wire().send(request, reply), url=url)]) as store:
+        assert store.sessions()[0].cost_usd == 0.045

@@ -3,7 +3,7 @@
 import hashlib
 import ipaddress
 import re
-from datetime import datetime
+from datetime import UTC, date, datetime, time
 from decimal import Decimal
 from functools import cache, lru_cache
 from importlib.util import find_spec
@@ -14,7 +14,7 @@ from witty_insight.insights.charge import Rates, tier_of
 from witty_insight.model.call import Billing
 
 if TYPE_CHECKING:
-    from genai_prices.types import ModelInfo, Provider
+    from genai_prices.types import ModelInfo, PriceVariant, Provider
 
 # https://platform.claude.com/docs/en/about-claude/pricing, "Data residency pricing"
 _CLAUDE_IN_THE_US = Decimal("1.1")
@@ -40,14 +40,16 @@ def listed_rates(model: str, host: str, billing: Billing, at: datetime) -> Rates
     tier = tier_of(billing)
     context = {"speed" if billing.speed else "processing" if tier == "batch" else "service_tier": tier}
     # A vendor's tiers do not hold where another provider sells its model.
-    has_tier = bool(tier) and any(listed is own for own in provider.models)
-    has_tier &= any(
-        variant.when == context and (variant.constraint is None or variant.constraint.active(at))
-        for variant in listed.price_variants or ()
-    )
-    price = listed.get_prices(at, context if has_tier else None)
+    variants = listed.price_variants if tier and any(listed is own for own in provider.models) else None
+    starts = [_start(variant) for variant in variants or () if variant.when == context]
+    # A tier's first date is the day when its rates were looked up, so they also stand for the time before.
+    price = listed.get_prices(max(at, min(starts)), context) if starts else listed.get_prices(at)
     factor = _CLAUDE_IN_THE_US if (provider.id, billing.region) == ("anthropic", "us") else Decimal(1)
-    return None if price.input_mtok is None else Rates(price, has_tier or not tier, factor)
+    return None if price.input_mtok is None else Rates(price, bool(starts) or not tier, factor)
+
+
+def _start(variant: "PriceVariant") -> datetime:
+    return datetime.combine(getattr(variant.constraint, "start_date", date.min), time.min, UTC)
 
 
 @lru_cache(maxsize=4096)
