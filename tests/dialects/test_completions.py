@@ -44,3 +44,9 @@ def test_a_batch_keeps_each_prompt_and_each_answer():
 
 def test_a_prompt_of_token_numbers_is_shown_as_those():
     assert history(read("/v1/completions", SENT | {"prompt": [5, 17]})) == [("user", Text("[5,17]"))]
+
+
+def test_llama_cpps_timings_stand_in_for_usage():
+    last = chunk("", reason="stop") | {"timings": {"cache_n": 5, "prompt_n": 2, "predicted_n": 4}}
+    usage = read("/v1/completions", SENT, sse([chunk("a"), last])).reply.usage
+    assert usage == Usage(prompt_tokens=7, cached_tokens=5, completion_tokens=4)

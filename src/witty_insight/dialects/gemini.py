@@ -208,7 +208,9 @@ def read_reply(events: Events, fields: Json) -> Reply:
         refused=bool(blocked or _REFUSALS.search(_finish_reason(ending))),
         usage=_read_usage(usage),
         billing=Billing(
-            service_tier=as_str(usage.get("serviceTier") or usage.get("trafficType")),
+            service_tier=as_str(usage.get("serviceTier") or usage.get("trafficType")).removeprefix(
+                "TRAFFIC_TYPE_"
+            ),
             web_searches=billable_searches(model, queries),
         ),
         error=error,

@@ -41,8 +41,8 @@ class Grounding:
     def citations(self) -> list[Citation]:
         return [*self._from_web, *self._retrieved, *self._recited]
 
-    def tool_runs(self, shown: Iterable[ToolCall]) -> list[Part]:
-        """A call and its result for each tool, unless the parts show that tool's calls themselves."""
+    def tool_runs(self, shown: tuple[ToolCall, ...]) -> list[Part]:
+        """A call and its result for each tool. A call that the parts show only gains what was found."""
         statuses = self._fetched.values()
         pages = [f"{url} {status}" for url, status in self._fetched.items()]
         all_failed = not any(status.endswith("SUCCESS") for status in statuses)
@@ -51,11 +51,12 @@ class Grounding:
             ("file_search", "queries", self._retrievals, _listed(self._retrieved), False),
             ("url_context", "urls", list(self._fetched), pages, all_failed),
         )
-        names = [call.name for call in shown if call.on_server]
         parts: list[Part] = []
         for name, argument, values, lines, failed in runs:
-            if values and not any(other.startswith(name) for other in names):
-                content = (Text("\n".join(lines)),) if lines else ()
+            content = (Text("\n".join(lines)),) if lines else ()
+            if own := [call for call in shown if call.on_server and call.name.startswith(name)]:
+                parts += [ToolResult(own[-1].id, content, name)] if content else []
+            elif values:
                 parts.append(ToolCall("", name, {argument: values}, on_server=True))
                 parts.append(ToolResult("", content, name, failed))
         return parts
