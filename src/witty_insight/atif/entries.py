@@ -13,6 +13,7 @@ from witty_insight.atif.prompt_change import prompt_change
 from witty_insight.lineage.placement import Placement, group_id
 from witty_insight.lineage.profile import Profile, starts
 from witty_insight.lineage.speech import Said, appended_result, read_speech, tool_results
+from witty_insight.lineage.split_calls import whole_call
 from witty_insight.lineage.turns import Turn, client_calls, echo_digest, spoken, turns_backwards
 from witty_insight.model.call import Call
 from witty_insight.model.message import Content, Image, Text, ToolCall, ToolResult, Unknown
@@ -22,6 +23,7 @@ Recorded = tuple[Call, Placement | None, Profile]
 
 _NOT_RECORDED = "Its history holds replies of calls that were not recorded; they are shown as copied context."
 _REFERS_AWAY = "It continues a response that was not recorded, so its earlier history is unknown."
+_INPUT_AWAY = "Its input is in a conversation that the provider keeps, and was not recorded."
 _UNPAIRED = "It holds tool results whose calls were not recorded."
 
 
@@ -36,8 +38,11 @@ class _Dialogue:
 def read_entries(session: Iterable[Recorded]) -> list[Entry]:
     """Takes a session's calls in time order."""
     reader = _Reader()
-    for call, place, profile in session:
-        reader.add(call, place, profile)
+    recorded = list(session)
+    pieces = {call.id: call for call, _, _ in recorded if call.request.piece}
+    for call, place, profile in recorded:
+        own = [pieces[id] for id in place.pieces if id in pieces] if place else []
+        reader.add(whole_call(call, own) if own else call, place, profile)
     return list(reader.entries.values())
 
 
@@ -99,6 +104,8 @@ class _Reader:
             )
         if request.previous_response_id and not (parent or warm_up):
             entry.notes.append(_REFERS_AWAY)
+        elif request.server_conversation and not request.history.digest and not parent:
+            entry.notes.append(_INPUT_AWAY)
 
     def _read_history(self, entry: Entry, parent: Entry | None, profile: Profile) -> None:
         place, request = entry.place, entry.call.request

@@ -22,7 +22,7 @@ from witty_insight.capture.json_stream import JsonStream
 from witty_insight.model.exchange import Exchange, Exit, Headers, Miss
 from witty_insight.model.exchange_id import exchange_id
 from witty_insight.model.json_text import Json, as_count, as_dict, as_dicts, as_str
-from witty_insight.wire.websocket_calls import SocketCalls
+from witty_insight.wire.websocket_calls import socket_calls
 
 _EPOCH = datetime.fromtimestamp(0, UTC)
 _LATEST_NS = 2**62
@@ -143,7 +143,7 @@ def _read_entry(entry: Json, read_body: BodyReader) -> Exchange:
 
 def _read_socket(handshake: Exchange, entry: Json) -> Iterator[Exchange]:
     """As Chrome and mitmproxy save the messages."""
-    calls = SocketCalls(replace(handshake, request_body=b"", response_body=b""))
+    calls = socket_calls(replace(handshake, request_body=b"", response_body=b""))
     at_ns = handshake.started_ns
     for message in as_dicts(entry.get("_webSocketMessages")):
         at_ns = _duration_ns(message.get("time"), unit_ns=10**9) or at_ns

@@ -8,6 +8,7 @@ from witty_insight.dialects import common
 from witty_insight.dialects.common import Dialect
 from witty_insight.dialects.framing import Events, read_events
 from witty_insight.dialects.holes import around_holes
+from witty_insight.dialects.openai_output import has_lapsed
 from witty_insight.dialects.recognition import dialect_of, is_model_traffic, may_be_call, path_of
 from witty_insight.dialects.registry import DIALECTS
 from witty_insight.model.call import Call, Reply, Request
@@ -58,7 +59,7 @@ def _read_call(id: str, exchange: Exchange, request: SplitBody, response_body: b
         if HOLE in response_body and not refused:
             stretches = (dialect.read_reply(read_events(part), fields) for part in response_body.split(HOLE))
             reply = replace(reply, message=around_holes(reply.message, [part.message for part in stretches]))
-        if not whole and not exchange.losses:
+        if not whole and not exchange.losses and not parsed.piece:
             problem = "Its request is missing, cut off or not JSON, so some of its input is unknown."
             reply = replace(reply, problems=(problem, *reply.problems))
     return Call(
@@ -93,4 +94,5 @@ def _with_status(reply: Reply, exchange: Exchange, events: Events, body: bytes) 
         return reply
     words = common.error_message(events.items[0]) if events.items else body.decode("utf-8", "replace").strip()
     phrase = next((status.phrase for status in HTTPStatus if status == exchange.status), "The call failed.")
-    return replace(reply, error=words[:_LONGEST_ERROR] or phrase)
+    lapsed = reply.history_lapsed or any(map(has_lapsed, events.items))
+    return replace(reply, error=words[:_LONGEST_ERROR] or phrase, history_lapsed=lapsed)

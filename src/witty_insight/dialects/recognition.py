@@ -3,7 +3,7 @@
 import re
 from urllib.parse import unquote
 
-from witty_insight.dialects import ollama
+from witty_insight.dialects import ollama, openai_responses
 from witty_insight.dialects.common import Dialect
 from witty_insight.dialects.framing import Events, read_events
 from witty_insight.dialects.registry import DIALECTS
@@ -17,6 +17,7 @@ _NOT_GENERATING = re.compile(
     r"|/cancel|/api/(show|pull|push|create|copy))$",
     re.IGNORECASE,
 )
+_SOCKET = re.compile(r"/(responses|realtime)$")
 _GENERATING = re.compile(r"chat|complet|generat|predict|invoke|infer|converse", re.IGNORECASE)
 _PROMPT_FIELDS = {"messages", "contents", "prompt", "input", "inputs", "inputText", "instances", "message"}
 # A request that already holds the answer is a report of a call, sent to a tracing service.
@@ -36,21 +37,23 @@ def may_be_call(method: str, url: str) -> bool:
     """Whether a request with this head can be a model call, or open a WebSocket that carries some."""
     path = path_of(url)
     if method == "GET":
-        return path.endswith("/responses")
-    return method == "POST" and not _NOT_GENERATING.search(path)
+        return bool(_SOCKET.search(path) or openai_responses.FETCH.search(path))
+    return method == "POST" and bool(openai_responses.FETCH.search(path) or not _NOT_GENERATING.search(path))
 
 
 def is_model_traffic(exchange: Exchange, request: SplitBody) -> bool:
     """Whether to keep an exchange: a dialect knows it, or it looks like a model call all the same."""
     if not may_be_call(exchange.method, exchange.url):
         return False
-    if exchange.method == "GET" and exchange.protocol != "websocket":
-        return False
     if exchange.status is not None and 300 <= exchange.status < 400:
         # The client sends the request again where it was told to, and that is the call.
         return False
     path = path_of(exchange.url)
     fields, whole = request.fields()
+    if _may_be_piece(path) and openai_responses.is_piece(path, fields, read_events(exchange.response_body)):
+        return True
+    if (exchange.method == "GET" and exchange.protocol != "websocket") or path.endswith("/cancel"):
+        return False
     if dialect := _at_home(path):
         if dialect.is_request(fields):
             return True
@@ -70,9 +73,15 @@ def is_model_traffic(exchange: Exchange, request: SplitBody) -> bool:
 
 def dialect_of(path: str, fields: Json, whole: bool, events: Events, refused: bool) -> Dialect | None:
     """The bodies count for more than the path: gateways serve one format at the path of another."""
+    if _may_be_piece(path) and openai_responses.is_piece(path, fields, events):
+        return openai_responses
     if dialect := _answering(events, fields, whole) or _at_home(path):
         return dialect
     return next((dialect for dialect in DIALECTS.values() if refused and dialect.is_request(fields)), None)
+
+
+def _may_be_piece(path: str) -> bool:
+    return bool(openai_responses.FETCH.search(path) or openai_responses.ADDITION.search(path))
 
 
 def _at_home(path: str) -> Dialect | None:

@@ -10,6 +10,7 @@ from witty_insight.dialects import (
     ollama,
     openai_chat,
     openai_completions,
+    openai_realtime,
     openai_responses,
 )
 from witty_insight.dialects.common import Dialect
@@ -19,6 +20,7 @@ DIALECTS: dict[str, Dialect] = {
     for dialect in (
         openai_chat,
         anthropic,
+        openai_realtime,
         openai_responses,
         gemini,
         bedrock_converse,

@@ -117,6 +117,15 @@ class Fingerprint(Struct, frozen=True, kw_only=True, array_like=True):
     answer_end: str = ""
     answer_digest: int = 0
 
+    server_conversation: int = 0
+    piece: str = ""
+    pieces: tuple[str, ...] = ()
+    """The ids of the exchanges that were joined to it."""
+
+    @property
+    def lacks_reply(self) -> bool:
+        return self.response_id != 0 and (self.partial or self.cut_short)
+
     @property
     def has_distinct_answer(self) -> bool:
         return is_distinct(self.answer, DISTINCT_TEXT)
@@ -149,6 +158,7 @@ def fingerprint(call: Call, profile: Profile) -> Fingerprint:
     agent, version = identify(call, profile)
     answer = spoken([reply.message])
     process = exchange.process
+    conversation = request.server_conversation or (reply.id if request.piece == "input" else "")
     is_compaction = request.compacts or first_value(profile.compaction, call)
     results = tool_results(turns[0].after)
     is_side = request.fills_cache or first_value(profile.side, call)
@@ -211,6 +221,8 @@ def fingerprint(call: Call, profile: Profile) -> Fingerprint:
         answer=excerpt(answer),
         answer_end=_answer_end(answer),
         answer_digest=digest(answer.strip()) if answer.strip() else 0,
+        server_conversation=digest("conversation", conversation) if conversation else 0,
+        piece=request.piece,
     )
 
 
@@ -288,7 +300,7 @@ def _offers(call: Call) -> Iterator[int]:
     if call.request.server_conversation and call.reply.error is None:
         yield digest("conversation", call.request.server_conversation)
     yield from map(part_digest, call.reply.message.summaries)
-    if call.request.generates:
+    if call.request.generates or call.request.piece == "reply":
         for message in (call.reply.message, *call.reply.alternatives):
             yield from (key for key, _ in _reply_keys(call.request.history, [message]))
 

@@ -22,12 +22,14 @@ from witty_insight.lineage.relays import Relays
 from witty_insight.lineage.retellings import find_retellings
 from witty_insight.lineage.sessions import Sessions
 from witty_insight.lineage.side_calls import ALONGSIDE_NS, find_side_calls, quotes_query
+from witty_insight.lineage.split_calls import whole_calls
 from witty_insight.lineage.subagents import find_subagents
 from witty_insight.model.call import Thread
 
 
 def link(calls: Sequence[Fingerprint], read_prompt: PromptReader) -> dict[str, Placement]:
     """The placement of each call, by its id. A warm-up has none."""
+    calls = whole_calls(calls)
     originals = find_copies(calls)
     graph = Graph((call for call in calls if call.id not in originals), read_prompt)
     find_parents(graph)
@@ -156,6 +158,7 @@ class _Placer:
             prelude=_id(node.prelude),
             origin=_id(node.origin),
             origin_tool=node.origin_tool,
+            pieces=node.call.pieces,
         )
 
     def _served(self, node: Node | None) -> Node | None:

@@ -38,6 +38,8 @@ class Placement(Struct, frozen=True, kw_only=True, array_like=True):
     origin: str = ""
     """The call that started this sub-agent, or that this side call serves."""
     origin_tool: int | None = None
+    pieces: tuple[str, ...] = ()
+    """The exchanges that sent its input ahead, or fetched its reply."""
 
 
 def group_id(kind: Kind, first_call: str) -> str:

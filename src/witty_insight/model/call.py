@@ -64,6 +64,8 @@ class Request(Struct, frozen=True, kw_only=True):
     """The id of a history that the provider keeps."""
     generates: bool = True
     """False for a warm-up, which only leaves a prompt on the server for later calls to refer to."""
+    piece: Literal["", "input", "reply"] = ""
+    """It is no call, but sends a later call's input ahead, or fetches an earlier one's reply."""
     compacts: bool = False
     """It asks the provider for a summary to replace the history."""
     fills_cache: bool = False

@@ -38,7 +38,8 @@ class Exchange(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """Times are nanoseconds since the Unix epoch. Bodies are free of transfer and content encodings.
 
     On a WebSocket, each message of the client is one exchange with the handshake's method, URL, headers and
-    status. Its response body is the server's messages for it, each followed by a line feed.
+    status. Its response body is the server's messages for it, each followed by a line feed. Where a
+    request took several messages, its body is an object that lists them as `socket_messages`.
     """
 
     id: str = ""

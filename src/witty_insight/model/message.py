@@ -195,6 +195,17 @@ class History:
                 self.digest = digest(self.digest, message.role, part_hash)
                 self.last_part = part_hash
 
+    def followed_by(self, later: "History") -> "History":
+        if self.message is None:
+            return later
+        messages, history = [], self
+        while later.previous is not None and later.message is not None:
+            messages.append(later.message)
+            later = later.previous
+        for message in reversed(messages):
+            history = History(history, message)
+        return history
+
     def backwards(self) -> Iterator[tuple["History", Message]]:
         """From the last message to the first one after the preamble, without those that nobody said."""
         node = self

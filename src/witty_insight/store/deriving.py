@@ -13,6 +13,7 @@ from witty_insight.lineage.groups import summarise
 from witty_insight.lineage.link import link
 from witty_insight.lineage.placement import group_id
 from witty_insight.lineage.profile import Profile, Profiles, user_profile_folder
+from witty_insight.lineage.split_calls import whole_calls
 from witty_insight.model.call import Call
 from witty_insight.model.message import images_in
 from witty_insight.store.bundles import Bundles
@@ -150,7 +151,9 @@ class Deriver:
         calls = {row: member.call for row, member in stored.items()} | {new.row: new.call for new in readings}
         placements = link(list(calls.values()), self._prompt)
         images = {reading.row: reading.images for reading in readings}
-        warm_ups = {place.prelude: place.session for place in placements.values() if place.prelude}
+        warm_ups = {
+            id: place.session for place in placements.values() for id in (place.prelude, *place.pieces)
+        }
         changed = set()
         for row, call in calls.items():
             place = placements.get(call.id)
@@ -163,7 +166,9 @@ class Deriver:
                 self._derived.move_member(member)
                 changed |= {session, stored[row].session}
         self._derived.mark_stale(changed)
-        placed = ((call, placements[call.id]) for call in calls.values() if call.id in placements)
+        placed = (
+            (call, placements[call.id]) for call in whole_calls(calls.values()) if call.id in placements
+        )
         self._derived.replace_groups(sessions, summarise(placed))
 
 

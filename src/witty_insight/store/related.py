@@ -82,7 +82,10 @@ class Related:
 
 def _shared(call: Fingerprint) -> set[int]:
     names = filter(None, (call.own_session, call.own_parent_session))
-    return {*(digest("session", name) for name in names), call.process} - {0}
+    fetched = call.response_id if call.piece == "reply" or call.lacks_reply else 0
+    return {*(digest("session", name) for name in names), call.process, call.server_conversation, fetched} - {
+        0
+    }
 
 
 def _offered(call: Fingerprint) -> set[int]:

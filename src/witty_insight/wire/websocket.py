@@ -3,7 +3,7 @@
 from witty_insight.model.exchange import Exchange, header
 from witty_insight.model.stream import Chunk, Gap, Opened
 from witty_insight.wire.desk import Desk
-from witty_insight.wire.websocket_calls import SocketCalls
+from witty_insight.wire.websocket_calls import socket_calls
 from witty_insight.wire.websocket_frames import Messages
 
 
@@ -12,7 +12,7 @@ class WebSocket:
         self._desk = desk
         self._opened = opened
         self._host = header(handshake.request_headers, "host")
-        self._calls = SocketCalls(handshake, desk.limits)
+        self._calls = socket_calls(handshake, desk.limits)
         self._messages = {sent: Messages(masked=sent, limit=desk.limits.body_bytes) for sent in (True, False)}
 
     def feed(self, chunk: Chunk) -> None:

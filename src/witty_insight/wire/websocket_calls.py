@@ -2,66 +2,125 @@
 
 import re
 from collections import deque
-from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
 from witty_insight.model.exchange import Exchange
-from witty_insight.model.json_text import as_dict, loads
+from witty_insight.model.json_text import Json, as_dict, as_str
 from witty_insight.wire.draft import PAIRING_IN_DOUBT
 from witty_insight.wire.limits import Limits
+from witty_insight.wire.websocket_pending import EVENTS_LOST, Pending, bundled, parsed
+from witty_insight.wire.websocket_realtime import RealtimeCalls
 
 _LAST_EVENTS = ("response.completed", "response.failed", "response.incomplete", "response.done", "error")
 _FIRST_EVENT = "response.created"
-_MAY_BE_BOUNDARY = re.compile(
-    "|".join(f'"{re.escape(name)}"' for name in (_FIRST_EVENT, *_LAST_EVENTS)).encode()
+_NEEDS_READING = re.compile(
+    "|".join(f'"{re.escape(name)}"' for name in (_FIRST_EVENT, *_LAST_EVENTS, "stream_id")).encode()
+    + rb'|"response\.steer\.'
 )
 _REQUEST_LOST = "The request was lost by the capture."
 
 
-@dataclass
-class _Pending:
-    request: bytes
-    """Empty for one that went by unseen."""
-    started_ns: int
-    relays: bool = False
-    losses: list[str] = field(default_factory=list)
-    events: bytearray = field(default_factory=bytearray)
-    first_ns: int | None = None
-    last_ns: int | None = None
-    damaged: bool = False
-    """Events were lost, and the last may be among them."""
-
-    def note(self, loss: str) -> None:
-        if loss not in self.losses:
-            self.losses.append(loss)
+def socket_calls(handshake: Exchange, limits: Limits | None = None) -> "SocketCalls | RealtimeCalls":
+    is_realtime = handshake.url.partition("?")[0].rstrip("/").endswith("/realtime")
+    return (RealtimeCalls if is_realtime else SocketCalls)(handshake, limits or Limits())
 
 
 class SocketCalls:
-    """For the Responses API, which answers the requests on a socket one at a time."""
+    """For the Responses API. Requests run at once on lanes, which `stream_id` names.
 
-    def __init__(self, handshake: Exchange, limits: Limits | None = None) -> None:
+    Steering input waits on the server, and becomes the request of the response that follows the steered one.
+    """
+
+    def __init__(self, handshake: Exchange, limits: Limits) -> None:
         self._handshake = replace(handshake, protocol="websocket")
-        self._limits = limits or Limits()
-        self._pending: deque[_Pending] = deque()
-        self._lost_requests = False
+        self._limits = limits
+        self._plain = _Lane(self._handshake, limits)
+        self._lanes = {"": self._plain}
+        self._steers: deque[tuple[Json, Pending]] = deque(maxlen=limits.unanswered_requests)
+
+    @property
+    def awaits_unseen_request(self) -> bool:
+        return self._plain.awaits_unseen_request
+
+    def add(self, message: bytes, *, sent: bool, at_ns: int, relays: bool = False) -> list[Exchange]:
+        event = parsed(message) if sent or _NEEDS_READING.search(message) else {}
+        kind, name = as_str(event.get("type")), as_str(event.get("stream_id"))
+        lane = self._lanes.get(name) or self._lanes.setdefault(name, _Lane(self._handshake, self._limits))
+        lane.lost_requests |= self._plain.lost_requests
+        ended = []
+        if sent and kind == "response.steer":
+            self._steers.append((event, Pending(message, at_ns, relays)))
+        elif sent and message and kind in ("", "response.create"):
+            ended = lane.ask(Pending(message, at_ns, relays))
+        elif kind == "response.steer.failed":
+            self._drop_steer(as_dict(event.get("steer")))
+        elif kind == _FIRST_EVENT and not sent:
+            response = as_dict(event.get("response"))
+            ended = lane.end_overtaken()
+            steered = as_str(response.get("previous_response_id")) or (lane.latest if lane.is_idle else "")
+            lane.begin(as_str(response.get("id")), steered, self._take_steers(steered), at_ns)
+        if not sent and not kind.startswith("response.steer."):
+            ended += lane.add_event(message, kind in _LAST_EVENTS, at_ns)
+        if name and lane.is_idle and not self._steers:
+            del self._lanes[name]
+        return ended
+
+    def lose_request(self, at_ns: int) -> None:
+        for lane in self._lanes.values():
+            lane.lose_request(at_ns)
+
+    def lose_events(self) -> None:
+        for lane in self._lanes.values():
+            lane.lose_events()
+
+    def close(self, fault: str | None = None) -> list[Exchange]:
+        return [exchange for lane in self._lanes.values() for exchange in lane.close(fault)]
+
+    def _take_steers(self, steered: str) -> list[Pending]:
+        taken = [steer for steer in self._steers if steer[0].get("previous_response_id") == steered]
+        for steer in taken:
+            self._steers.remove(steer)
+        return [pending for _, pending in taken]
+
+    def _drop_steer(self, failed: Json) -> None:
+        """The server may give the input back in another shape than it was sent in."""
+        target = failed.get("previous_response_id")
+        steers = [steer for steer in self._steers if steer[0].get("previous_response_id") == target]
+        if steers:
+            self._steers.remove(
+                next((s for s in steers if s[0].get("input") == failed.get("input")), steers[-1])
+            )
+
+
+class _Lane:
+    """Its requests are answered one at a time, in order."""
+
+    def __init__(self, handshake: Exchange, limits: Limits) -> None:
+        self._handshake = handshake
+        self._limits = limits
+        self._pending: deque[Pending] = deque()
+        self.lost_requests = False
+        self.latest = ""
+        """The id of the last response that began."""
+
+    @property
+    def is_idle(self) -> bool:
+        return not self._pending
 
     @property
     def awaits_unseen_request(self) -> bool:
         """The latest request was lost, and nothing has come of it yet."""
         return bool(self._pending) and not (self._pending[-1].request or self._pending[-1].events)
 
-    def add(self, message: bytes, *, sent: bool, at_ns: int, relays: bool = False) -> list[Exchange]:
-        if not sent:
-            return self._add_event(message, at_ns)
-        if not message or _type_of(message) not in (None, "response.create"):
-            return []
-        pending = _Pending(message, at_ns, relays)
+    def ask(self, pending: Pending) -> list[Exchange]:
         if self.awaits_unseen_request and not self._pending.pop().damaged:
             pending.note(PAIRING_IN_DOUBT)
         ended = []
-        # A client that asks anew has given up the response that it was reading.
-        while self._pending and (self._pending[0].events or self._pending[0].damaged):
+        # A request may queue behind a response that is known to run. Any other has been given up.
+        while self._pending and (
+            self._pending[0].damaged or (self._pending[0].events and not self._pending[0].is_running)
+        ):
             ended += self._end()
         if any(PAIRING_IN_DOUBT in earlier.losses for earlier in self._pending):
             pending.note(PAIRING_IN_DOUBT)
@@ -74,15 +133,15 @@ class SocketCalls:
 
     def lose_request(self, at_ns: int) -> None:
         """The events that answer it still make an exchange, which has the call's output and tokens."""
-        self._lost_requests = True
+        self.lost_requests = True
         if not self.awaits_unseen_request:
             for pending in self._pending:
                 pending.note(PAIRING_IN_DOUBT)
-            self._pending.append(_Pending(b"", at_ns, losses=[_REQUEST_LOST]))
+            self._pending.append(Pending(b"", at_ns, losses=[_REQUEST_LOST]))
 
     def lose_events(self) -> None:
         for place, pending in enumerate(self._pending):
-            pending.note(PAIRING_IN_DOUBT if place else "The capture lost events of the response.")
+            pending.note(PAIRING_IN_DOUBT if place else EVENTS_LOST)
             # The last of a queue may yet be answered, unless it is alone or only a stand-in.
             pending.damaged = pending.damaged or not place or not pending.request
 
@@ -91,45 +150,32 @@ class SocketCalls:
             pending.note(f"The response {fault}.")
         return [exchange for _ in range(len(self._pending)) for exchange in self._end()]
 
-    def _add_event(self, message: bytes, at_ns: int) -> list[Exchange]:
-        kind = _type_of(message) if _MAY_BE_BOUNDARY.search(message) else None
-        ended = []
-        if kind == _FIRST_EVENT:
-            if self._pending and self._pending[0].events and (self._pending[0].losses or self._lost_requests):
-                ended = self._end()
-            if not self._pending and self._lost_requests:
-                self.lose_request(at_ns)
+    def end_overtaken(self) -> list[Exchange]:
+        """Another response begins, so the one before it is over."""
+        if not self._pending or not (first := self._pending[0]).events:
+            return []
+        is_over = first.losses or self.lost_requests or (first.is_running and len(self._pending) > 1)
+        return self._end() if is_over else []
+
+    def begin(self, id: str, steered: str, steers: list[Pending], at_ns: int) -> None:
+        self.latest = id
+        if steers:
+            if self.is_idle or parsed(self._pending[0].request).get("previous_response_id") != steered:
+                self._pending.appendleft(steers.pop())
+                # The steered response ran until now.
+                self._pending[0].started_ns = at_ns
+            if steers:
+                self._pending[0].request = bundled([one.request for one in (*steers, self._pending[0])])
+        elif self.is_idle:
+            self._pending.append(Pending(b"", at_ns, losses=[_REQUEST_LOST]))
+        self._pending[0].is_running = True
+
+    def add_event(self, message: bytes, is_last: bool, at_ns: int) -> list[Exchange]:
         if not self._pending:
-            return ended
-        pending = self._pending[0]
-        if len(pending.events) + len(message) < self._limits.body_bytes:
-            # In JSON a line break can only be white space.
-            pending.events += message.replace(b"\n", b" ").replace(b"\r", b" ") + b"\n"
-        else:
-            pending.note(f"Events of the response past {self._limits.body_bytes:,} bytes were left out.")
-        pending.first_ns = pending.first_ns or at_ns
-        pending.last_ns = at_ns
-        return ended + self._end() if kind in _LAST_EVENTS else ended
+            return []
+        self._pending[0].add_event(message, at_ns, self._limits)
+        return self._end() if is_last else []
 
     def _end(self) -> list[Exchange]:
         pending = self._pending.popleft()
-        if not (pending.request or pending.events):
-            return []
-        exchange = replace(
-            self._handshake,
-            started_ns=pending.started_ns,
-            first_byte_ns=pending.first_ns,
-            ended_ns=pending.last_ns,
-            request_body=pending.request,
-            response_body=bytes(pending.events),
-            losses=(*self._handshake.losses, *pending.losses),
-            relays=pending.relays,
-        )
-        return [exchange]
-
-
-def _type_of(message: bytes) -> object:
-    try:
-        return as_dict(loads(message)).get("type")
-    except ValueError:
-        return None
+        return [pending.exchange(self._handshake)] if pending.request or pending.events else []

@@ -1,0 +1,65 @@
+"""A request on a WebSocket, with the events that have answered it so far."""
+
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
+
+from witty_insight.model.exchange import Exchange
+from witty_insight.model.json_text import Json, as_dict, dumps, loads
+from witty_insight.wire.limits import Limits
+
+EVENTS_LOST = "The capture lost events of the response."
+
+
+@dataclass
+class Pending:
+    request: bytes
+    """Empty for one that went by unseen."""
+    started_ns: int
+    relays: bool = False
+    losses: list[str] = field(default_factory=list)
+    events: bytearray = field(default_factory=bytearray)
+    first_ns: int | None = None
+    last_ns: int | None = None
+    damaged: bool = False
+    """Events were lost, and the last may be among them."""
+    is_running: bool = False
+    """The server has said that its response began."""
+
+    def note(self, loss: str) -> None:
+        if loss not in self.losses:
+            self.losses.append(loss)
+
+    def add_event(self, message: bytes, at_ns: int, limits: Limits) -> None:
+        if len(self.events) + len(message) < limits.body_bytes:
+            # In JSON a line break can only be white space.
+            self.events += message.replace(b"\n", b" ").replace(b"\r", b" ") + b"\n"
+        else:
+            self.note(f"Events of the response past {limits.body_bytes:,} bytes were left out.")
+        self.first_ns = self.first_ns or at_ns
+        self.last_ns = at_ns
+
+    def exchange(self, handshake: Exchange) -> Exchange:
+        return replace(
+            handshake,
+            started_ns=self.started_ns,
+            first_byte_ns=self.first_ns,
+            ended_ns=self.last_ns,
+            request_body=self.request,
+            response_body=bytes(self.events),
+            losses=(*handshake.losses, *self.losses),
+            relays=self.relays,
+        )
+
+
+def bundled(messages: list[bytes], follows: str | None = None) -> bytes:
+    """One body for a request that took several messages. `follows` is the id of the response before it."""
+    link = b"" if follows is None else b',"follows":' + dumps(follows).encode()
+    return b'{"socket_messages":[%b]%b}' % (b",".join(messages), link)
+
+
+def parsed(message: bytes) -> Json:
+    try:
+        return as_dict(loads(message))
+    except ValueError:
+        return {}
