@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from witty_insight import dialects
 from witty_insight.atif import walk
 from witty_insight.errors import StoreError
+from witty_insight.lineage.split_calls import whole_calls
 from witty_insight.model.call import total
 from witty_insight.model.exchange import Exchange, Exit, Miss
 from witty_insight.model.exchange_id import exchange_id
@@ -221,8 +222,9 @@ class Ingest:
         prompt = completion = None
         sessions: dict[str, int] = {}
         with self._database.reading():
-            for member in filter(None, map(derived.member, self._rows)):
-                call, place = member.call, member.placement
+            members = {member.call.id: member for member in filter(None, map(derived.member, self._rows))}
+            for call in whole_calls(member.call for member in members.values()):
+                place = members[call.id].placement
                 if place is None or place.is_copy:
                     continue
                 calls, failed, incomplete = (

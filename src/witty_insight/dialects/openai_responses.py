@@ -69,6 +69,7 @@ def read_request(path: str, fields: Json) -> Request:
         previous_response_id=as_str(fields.get("previous_response_id")),
         server_conversation=as_str(as_dict(conversation).get("id") or conversation),
         generates=fields.get("generate") is not False,
+        steers=fields.get("type") == "response.steer",
         compacts=path.endswith("/compact") or common.last_item(sent).get("type") == "compaction_trigger",
         reasoning_effort=history.reasoning_effort or effort_of(fields),
     )

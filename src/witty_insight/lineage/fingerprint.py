@@ -118,6 +118,7 @@ class Fingerprint(Struct, frozen=True, kw_only=True, array_like=True):
     answer_digest: int = 0
 
     server_conversation: int = 0
+    steers: bool = False
     piece: str = ""
     pieces: tuple[str, ...] = ()
     """The ids of the exchanges that were joined to it."""
@@ -222,6 +223,7 @@ def fingerprint(call: Call, profile: Profile) -> Fingerprint:
         answer_end=_answer_end(answer),
         answer_digest=digest(answer.strip()) if answer.strip() else 0,
         server_conversation=digest("conversation", conversation) if conversation else 0,
+        steers=request.steers,
         piece=request.piece,
     )
 

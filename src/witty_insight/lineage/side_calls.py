@@ -31,7 +31,7 @@ def find_side_calls(graph: Graph) -> None:
         elif node in planned and not node.role:
             origin, evidence = _origin(graph, node, served) if node.call.housekeeping else (None, "")
             node.role, node.origin, node.evidence = "side", origin or planned[node], evidence or "quotation"
-        elif not node.role and not call.tools and _is_dead_end(node):
+        elif not node.role and not call.tools and not call.steers and _is_dead_end(node):
             relays = bool(call.asks) and call.asks[-1].digest in answers
             if not relays:
                 _recognise(graph, node, served)

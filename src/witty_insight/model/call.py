@@ -64,6 +64,8 @@ class Request(Struct, frozen=True, kw_only=True):
     """The id of a history that the provider keeps."""
     generates: bool = True
     """False for a warm-up, which only leaves a prompt on the server for later calls to refer to."""
+    steers: bool = False
+    """The user's words while a response ran. The server answers them with that response's settings."""
     piece: Literal["", "input", "reply"] = ""
     """It is no call, but sends a later call's input ahead, or fetches an earlier one's reply."""
     compacts: bool = False
