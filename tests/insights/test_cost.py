@@ -11,6 +11,8 @@ from tests.support.commands import answer, document, refusal, witty
 from tests.support.dialogue import SECOND, Agent, Wire, stored
 from tests.support.fleet import record
 from tests.support.stories import recorded_run
+from witty_insight.cli.run_summary import _totals
+from witty_insight.ingest import Ingest
 from witty_insight.insights.cost import add_costs
 from witty_insight.insights.prices import Prices
 from witty_insight.server.metrics import exposition
@@ -215,3 +217,10 @@ def test_a_bedrock_call_is_priced_by_its_path():
     url = "https://bedrock-runtime.us-east-1.amazonaws.com/model/global.anthropic.claude-sonnet-4-6/invoke"
     with stored([replace(Wire().send(request, reply), url=url)]) as store:
         assert store.sessions()[0].cost_usd == 0.045
+
+
+def test_the_summary_of_a_run_names_the_calls_that_its_tokens_lack(tmp_path):
+    with Ingest(tmp_path / "run.db") as ingest:
+        ingest.add(partly_counted())
+        line = _totals(ingest.summary())
+    assert line.endswith("100 prompt and 10 completion tokens (without 1 call that gave no counts)")
