@@ -14,6 +14,7 @@ from witty_insight.dialects.framing import read_events
         b'data: {"a":\ndata: 1}\n\ndata: {"b":2}\n\n',
         b': waiting\n\nid:1\nevent:result\nstatus:200\ndata:{"a":1}\n\nretry: 5\ndata:\n\ndata:{"b":2}\n\n',
         b'{"a":1}\n{"b":2}\n',
+        b'x-trace: 7\ndata: {"a":\nshard: {"c":3}\ndata: 1}\n\nkeepalive\n\ndata: {"b":2}\n\n',
         b'[{\n"a": 1\n}\n,\r\n{\n"b": 2\n}\n]',
     ],
 )

@@ -106,3 +106,47 @@ def test_a_complaint_about_a_reply_that_was_thrown_away_is_no_query():
     assert sessions(wire) == [
         ["user: Q", "agent: Oops", "context: You must call a tool.", "agent: read()=A", "agent: Done"]
     ]
+
+
+def test_words_straight_after_a_result_are_the_agents():
+    wire = Wire()
+    Agent(wire).user("Q").read("a", "A").user("Think it over.").reply("Done")
+    assert sessions(wire) == [["user: Q", "agent: read()=A", "context: Think it over.", "agent: Done"]]
+
+
+@pytest.mark.parametrize(("tool", "result"), [("final_result", "ok"), ("read", "Cancelled by the user.")])
+def test_words_after_a_tool_that_ended_the_turn_are_a_query(tool, result):
+    wire = Wire()
+    Agent(wire).user("Q1").reply(None, (tool, {})).result(result).user("Q2").reply("Done")
+    assert sessions(wire) == [["user: Q1", f"agent: {tool}()={result}", "user: Q2", "agent: Done"]]
+
+
+def test_an_image_in_the_users_role_joins_the_result_that_names_it():
+    wire = Wire()
+    image = {"type": "image_url", "image_url": {"url": "data:image/png;base64,iVBORw0KGgo="}}
+    agent = Agent(wire).user("Q").reply(None, ("read", {"n": 1}), ("read", {"n": 2}))
+    agent.result("See shot-17", "Empty").user([{"type": "text", "text": "shot-17:"}, image]).reply("Done")
+    (document,) = documents(wire.exchanges)
+    first, second = document["steps"][2]["observation"]["results"]
+    assert [part.get("text", "image") for part in first["content"]] == ["See shot-17", "shot-17:", "image"]
+    assert (second["content"], len(document["steps"])) == ("Empty", 4)
+
+
+def test_a_result_that_replaces_the_models_guess_is_its_observation():
+    wire = Wire()
+    action = "Action: count\nAction Input: {}\n"
+    agent = (
+        Agent(wire, tools=()).user("Q").reply(f"{action}Observation: 1 or so\nFinal Answer: 1", keep=False)
+    )
+    agent.invent(f"{action}Observation: 14").reply("Final Answer: 14")
+    ((_, guessed, _),) = sessions(wire)
+    assert guessed.endswith("Final Answer: 1 =Observation: 14")
+
+
+def test_an_ok_that_the_agent_puts_before_a_tools_file_opens_no_trace():
+    wire = Wire()
+    file = {"type": "image_url", "image_url": {"url": "https://x.test/a.png"}}
+    Agent(wire).user("Q").read("a", "See the file").invent("OK").user([file]).reply("Done")
+    (document,) = documents(wire.exchanges, kind="trace")
+    assert [step["source"] for step in document["steps"]].count("user") == 1
+    assert document["extra"]["complete"]

@@ -11,7 +11,7 @@ from witty_insight.atif.entry import Entry, Input, InputKind
 from witty_insight.atif.pairing import Pairing
 from witty_insight.atif.prompt_change import prompt_change
 from witty_insight.lineage.placement import Placement, group_id
-from witty_insight.lineage.profile import Profile, starts
+from witty_insight.lineage.profile import Profile, holds, starts
 from witty_insight.lineage.speech import Said, appended_result, read_speech, tool_results
 from witty_insight.lineage.split_calls import whole_call
 from witty_insight.lineage.turns import Turn, client_calls, echo_digest, spoken, turns_backwards
@@ -186,7 +186,8 @@ class _Reader:
         elif echo and echo not in self._replies and self._replies.isdisjoint(_ids_in(calls, text)):
             if echo not in seen:
                 seen.add(echo)
-                invented = not calls and starts(profile.injected, text)
+                is_padding = is_tail and not entry.place.queries and starts(profile.acknowledgements, text)
+                invented = not calls and (is_padding or starts(profile.injected, text))
                 parts = [Text(text)] if text else []
                 entry.inputs.append(
                     Input("context" if invented else "earlier_reply", [*parts], tuple(calls), tuple(results))
@@ -211,14 +212,11 @@ class _Reader:
         """Some agents write a tool's result at the end of the model's message, after cutting off its guess."""
         reply, echo = spoken([parent.call.reply.message]).strip(), spoken(turn.said[-1:]).strip()
         shared = len(commonprefix([reply, echo]))  # noqa: RUF071 - these are texts, not paths
-        if not shared or shared == len(echo):
+        is_cut = shared < len(reply)
+        if not shared or shared == len(echo) or (is_cut and not holds(profile.actions, echo[:shared])):
             return
         # Where the reply was cut, the real result may begin as the model's guess did.
-        start = (
-            len(echo) - len(echo[shared:].lstrip())
-            if shared == len(reply)
-            else echo.rfind("\n", 0, shared) + 1
-        )
+        start = echo.rfind("\n", 0, shared) + 1 if is_cut else len(echo) - len(echo[shared:].lstrip())
         if result := appended_result(echo, profile, start):
             self._pairing.pair_text(entry, parent, [Text(result)])
 

@@ -140,7 +140,7 @@ class Steps:
                 for choice, message in enumerate(reply.alternatives, 1)
                 for call in message.tool_calls
             ],
-            "citations": to_builtins(list(dict.fromkeys(p for p in parts if isinstance(p, Citation)))),
+            "cited_sources": to_builtins(list(dict.fromkeys(p for p in parts if isinstance(p, Citation)))),
             "summary": text and summary,
         }
         extra |= {name: value for name, value in details.items() if value}
@@ -185,6 +185,12 @@ def _unique_tool_ids(entries: Sequence[Entry]) -> dict[tuple[Entry, int], str]:
     return ids
 
 
+def _port(url: str) -> int | None:
+    """None for 443, which is nearly every call's."""
+    host = _HOST.match(url)
+    return int(host[2]) if host and host[2] else 80 if url.startswith(("http:", "ws:")) else None
+
+
 def _call_details(entry: Entry) -> Json:
     exchange, reply, place = entry.call.exchange, entry.call.reply, entry.place
 
@@ -195,7 +201,7 @@ def _call_details(entry: Entry) -> Json:
         "call_id": entry.call.id,
         "pid": exchange.process and exchange.process.pid,
         "host": host[1].lower() if (host := _HOST.match(exchange.url)) else None,
-        "port": int(host[2]) if host and host[2] else None,
+        "port": _port(exchange.url),
         "linked_by": place.evidence,
         "origin_call_id": place.origin or None,
         "origin_tool": place.origin_tool,

@@ -8,7 +8,6 @@ from witty_insight.dialects import common
 from witty_insight.dialects.common import Dialect
 from witty_insight.dialects.framing import Events, read_events
 from witty_insight.dialects.holes import around_holes
-from witty_insight.dialects.openai_output import has_lapsed
 from witty_insight.dialects.recognition import dialect_of, is_model_traffic, may_be_call, path_of
 from witty_insight.dialects.registry import DIALECTS
 from witty_insight.model.call import Call, Reply, Request
@@ -94,5 +93,5 @@ def _with_status(reply: Reply, exchange: Exchange, events: Events, body: bytes) 
         return reply
     words = common.error_message(events.items[0]) if events.items else body.decode("utf-8", "replace").strip()
     phrase = next((status.phrase for status in HTTPStatus if status == exchange.status), "The call failed.")
-    lapsed = reply.history_lapsed or any(map(has_lapsed, events.items))
+    lapsed = reply.history_lapsed or any(map(common.has_lapsed, events.items))
     return replace(reply, error=words[:_LONGEST_ERROR] or phrase, history_lapsed=lapsed)

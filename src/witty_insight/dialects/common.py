@@ -228,6 +228,13 @@ def error_message(error: Any) -> str:
     return error if isinstance(error, str) else dumps(error)
 
 
+def has_lapsed(event: Json) -> bool:
+    """Whether an error says that the provider no longer keeps the history that a request refers to."""
+    error = as_dict(event.get("error")) or event
+    code = error.get("code") or as_dict(error.get("details")).get("error_code")
+    return code in ("previous_response_not_found", "thread_not_found")
+
+
 def signature_of(value: Any) -> tuple[str, ...]:
     """Spelled one way, since clients re-encode base64. The end is enough to tell two apart."""
     text = as_str(value).rstrip("=")[-48:]

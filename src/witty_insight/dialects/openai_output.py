@@ -166,14 +166,10 @@ def read_output(events: Events) -> Reply:
         usage=read_usage(output.usage),
         billing=_with_searches(read_billing(output.usage, response.get("service_tier")), items),
         error=None if output.error is None else common.error_message(output.error),
-        history_lapsed=has_lapsed(as_dict(output.error)),
+        history_lapsed=common.has_lapsed(as_dict(output.error)),
         finished=finished,
         problems=(_IN_BACKGROUND,) if is_queued else (),
     )
-
-
-def has_lapsed(error: Json) -> bool:
-    return (as_dict(error.get("error")) or error).get("code") == "previous_response_not_found"
 
 
 def _filtered(response: Json) -> str:

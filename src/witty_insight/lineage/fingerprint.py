@@ -8,7 +8,7 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from witty_insight.lineage.identity import identify
-from witty_insight.lineage.profile import Profile, compiled, first_value, holds
+from witty_insight.lineage.profile import Profile, compiled, first_value, holds, starts
 from witty_insight.lineage.speech import Said, has_appended_result, read_speech, tool_results
 from witty_insight.lineage.turns import Turn, client_calls, echo_digest, spoken, turns_backwards
 from witty_insight.model.call import Call, Usage
@@ -96,6 +96,8 @@ class Fingerprint(Struct, frozen=True, kw_only=True, array_like=True):
     has_results: bool = False
     was_interrupted: bool = False
     """Its last tool result says that the tool was stopped."""
+    ends_in_acknowledgement: bool = False
+    """Its last assistant turn is a bare "OK", which the agent may have written itself."""
     asks: tuple[Ask, ...] = ()
     earlier_asks: tuple[Ask, ...] = ()
     """Those before the last assistant turn."""
@@ -203,6 +205,7 @@ def fingerprint(call: Call, profile: Profile) -> Fingerprint:
         or any(said.kind == "result" for said in speech)
         or has_appended_result(turns[0], profile),
         was_interrupted=any(_is_interruption(result, profile) for result in results[-1:]),
+        ends_in_acknowledgement=starts(profile.acknowledgements, spoken(turns[0].said)),
         asks=_asks(speech),
         earlier_asks=_asks(read_speech(turns[1], profile))
         if turns[1:] and not profile.knows_injections

@@ -75,6 +75,7 @@ class Profile(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     final_answers: tuple[str, ...]
     closing_tools: str
     interruptions: tuple[str, ...]
+    acknowledgements: tuple[str, ...]
     query_headings: tuple[str, ...]
     flattened_results: tuple[str, ...]
     volatile: tuple[str, ...]
@@ -83,7 +84,9 @@ class Profile(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     def __post_init__(self) -> None:
         _check_patterns([self.context_tags, self.query_tags, *self.injected, *self.summaries, *self.actions])
         _check_patterns([*self.results, *self.query_headings, *self.flattened_results, *self.volatile])
-        _check_patterns([self.closing_tools, *self.final_answers, *self.interruptions])
+        _check_patterns(
+            [self.closing_tools, *self.final_answers, *self.interruptions, *self.acknowledgements]
+        )
         if not all(
             {"name", "result"} <= set(compiled(pattern).groupindex) for pattern in self.flattened_results
         ):

@@ -53,7 +53,12 @@ def new_queries(
 def _is_mid_turn(node: Node) -> bool:
     """Whether a call brings the results that the model is waiting for, so that the user had no turn to speak."""
     call, parent = node.call, node.parent
-    if not (parent and node.seek and call.has_results and parent.call.tool_calls) or node.seek.turn:
+    if not (parent and node.seek and parent.call.tool_calls):
+        return False
+    is_padded = (
+        node.seek.turn == 1 and call.ends_in_acknowledgement and not all(ask.excerpt for ask in call.asks)
+    )
+    if not (is_padded or (call.has_results and not node.seek.turn)):
         return False
     is_resumed = call.process != parent.call.process
     is_own_task = node.role == "subagent" and node.origin is not None

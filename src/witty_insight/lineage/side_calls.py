@@ -8,6 +8,7 @@ from witty_insight.lineage.graph import CANDIDATES, SECOND, Graph, Node, same_se
 # How far a title or a routing call can be from its query.
 ALONGSIDE_NS = 120 * SECOND
 _DISTINCT_QUERY = 8
+_TIME_TO_TYPE_NS = 5 * SECOND
 
 
 def find_side_calls(graph: Graph) -> None:
@@ -62,7 +63,15 @@ def _recognise(graph: Graph, node: Node, served: set[tuple[Node, int]]) -> None:
     """A lone call without tools, that no profile explains, is a side call if it is about another call."""
     call = node.call
     if node.parent:
-        if call.asks and node.parent.call.tools and call.system != node.parent.call.system:
+        may_be_typed = _gap(node, node.parent) > _TIME_TO_TYPE_NS and not (
+            call.housekeeping or call.has_results
+        )
+        if (
+            call.asks
+            and node.parent.call.tools
+            and call.system != node.parent.call.system
+            and not may_be_typed
+        ):
             node.role, node.origin = "side", node.parent
         return
     in_session = graph.before(node, graph.own_session(node)) + graph.after(node, graph.own_session(node))
