@@ -1,5 +1,6 @@
 """What a reply holds beside its words."""
 
+import base64
 import json
 
 import pytest
@@ -188,3 +189,55 @@ def test_counts_that_a_chat_server_gives_elsewhere(fields, expected):
 )
 def test_a_stated_cost(usage, cost):
     assert read(CHAT, REQUEST, choices({"content": "A"}, usage=usage)).reply.billing.stated_cost_usd == cost
+
+
+def test_cohere_is_priced_by_what_it_bills():
+    def metrics(**usage):
+        response = {"message": {"content": [text("A")]}, "finish_reason": "COMPLETE", "usage": usage}
+        return step("/v2/chat", response, model="command-r-plus")["metrics"]
+
+    small, large = ({"input_tokens": count, "output_tokens": 1} for count in (40, 1400))
+    billed = metrics(tokens=large, billed_units=small)
+    assert billed["prompt_tokens"] == 1400
+    assert billed["cost_usd"] == metrics(tokens=small)["cost_usd"] < metrics(tokens=large)["cost_usd"]
+
+
+@pytest.mark.parametrize(
+    ("prompt", "events"),
+    [
+        (
+            {"messages": REQUEST["messages"]},
+            [
+                {"choices": [{"delta": {"content": "A"}}]},
+                {
+                    "choices": [{"delta": {"content": "B"}, "finish_reason": "stop"}],
+                    "amazon-bedrock-invocationMetrics": {"inputTokenCount": 8, "outputTokenCount": 2},
+                },
+            ],
+        ),
+        (
+            {"prompt": "Q"},
+            [
+                {"generation": "A", "prompt_token_count": 8, "generation_token_count": 1},
+                {
+                    "generation": "B",
+                    "prompt_token_count": None,
+                    "generation_token_count": 2,
+                    "stop_reason": "stop",
+                },
+            ],
+        ),
+    ],
+)
+def test_a_models_own_body_on_bedrock(prompt, events):
+    chunks = [{"chunk": {"bytes": base64.b64encode(json.dumps(event).encode()).decode()}} for event in events]
+    call = read("/model/v.m-1:0/invoke-with-response-stream", prompt, aws_events(chunks))
+    assert (call.request.model, call.reply.message.text, call.reply.finished) == ("v.m-1:0", "AB", True)
+    assert call.reply.usage == Usage(prompt_tokens=8, completion_tokens=2)
+
+
+def test_a_completion_that_is_streamed_as_bare_values():
+    reply = read(
+        "/v1/completions", {"model": "m", "prompt": "Q"}, sse([{"value": "A"}, {"value": "B"}])
+    ).reply
+    assert (reply.message.text, reply.finished, reply.problems) == ("AB", True, ())

@@ -110,7 +110,7 @@ def test_filling_the_cache_is_a_side_call_and_no_truncation():
     wire = Wire()
     send(wire, [user("warm")], assistant(), stop="max_tokens", max_tokens=0)
     send(wire, [user("Q")], assistant("A"))
-    assert outline(only(wire)) == ["[side] user: warm", "[side] agent: ", "user: Q", "agent: A"]
+    assert outline(only(wire)) == ["user: Q", "[side] user: warm", "[side] agent: ", "agent: A"]
     assert findings(wire) == []
 
 
@@ -133,3 +133,10 @@ def test_an_unknown_block_is_kept_and_named_once_and_is_no_query():
     assert not document["extra"]["complete"]
     assert "`ebb`" in document["steps"][1]["extra"]["notes"][0]
     assert "`tide`" in document["notes"]
+
+
+def test_a_query_that_leaves_its_tools_to_the_server_is_no_side_call():
+    wire = Wire()
+    first = send(wire, [user("Q1")], assistant("A1"), system="S", tools=TOOLS, thread={"type": "create"})
+    send(wire, [user("Q2")], assistant("A2"), thread=after(first))
+    assert outline(only(wire)) == ["user: Q1", "agent: A1", "user: Q2", "agent: A2"]

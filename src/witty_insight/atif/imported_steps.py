@@ -85,6 +85,7 @@ class _OwnBilling(Struct, omit_defaults=True):
     billed_model: str = ""
     web_searches: _Count = 0
     file_searches: _Count = 0
+    billed_tokens: Usage | None = None
     advisor_passes: list[_Advisor] = []
     cost_lacks: list[str] = []
 

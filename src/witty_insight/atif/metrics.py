@@ -29,6 +29,7 @@ def _details(billing: Billing) -> Json:
     amounts = {
         "web_searches": billing.web_searches,
         "file_searches": billing.file_searches,
+        "billed_tokens": msgspec.to_builtins(billing.billed_tokens),
         "advisor_passes": [
             {"model": one.model, **msgspec.to_builtins(one.usage)} for one in billing.advisor_passes
         ],

@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 
-from msgspec import to_builtins
+from msgspec.structs import asdict
 
 from witty_insight.atif.content import Renderer
 from witty_insight.atif.entry import Entry, Input
@@ -140,7 +140,9 @@ class Steps:
                 for choice, message in enumerate(reply.alternatives, 1)
                 for call in message.tool_calls
             ],
-            "cited_sources": to_builtins(list(dict.fromkeys(p for p in parts if isinstance(p, Citation)))),
+            "cited_sources": [
+                _cited(part) for part in dict.fromkeys(p for p in parts if isinstance(p, Citation))
+            ],
             "summary": text and summary,
         }
         extra |= {name: value for name, value in details.items() if value}
@@ -183,6 +185,10 @@ def _unique_tool_ids(entries: Sequence[Entry]) -> dict[tuple[Entry, int], str]:
             )
             taken.add(call.id)
     return ids
+
+
+def _cited(source: Citation) -> Json:
+    return {name: value for name, value in asdict(source).items() if value}
 
 
 def _port(url: str) -> int | None:

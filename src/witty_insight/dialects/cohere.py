@@ -8,7 +8,7 @@ from witty_insight.dialects import common, openai_chat
 from witty_insight.dialects.framing import Events
 from witty_insight.dialects.tool_deltas import ToolDeltas
 from witty_insight.dialects.unknown_events import unknown_events
-from witty_insight.model.call import Reply, Request, Usage
+from witty_insight.model.call import Billing, Reply, Request, Usage
 from witty_insight.model.json_text import Json, as_count, as_dict, as_dicts, as_list, as_str, dumps
 from witty_insight.model.message import Citation, Message, Part, Reasoning, Text
 
@@ -100,6 +100,9 @@ def read_reply(events: Events, fields: Json) -> Reply:
         message=Message("assistant", parts),
         finish_reason=finish_reason,
         usage=_read_usage(usage),
+        billing=Billing(
+            billed_tokens=_read_usage({"tokens": billed}) if (billed := usage.get("billed_units")) else None
+        ),
         error=error,
         finished=bool(finish_reason),
     )

@@ -33,9 +33,9 @@ def is_event(event: Json) -> bool:
 
 
 def read_request(path: str, fields: Json) -> Request:
-    deployment = re.search(r"/deployments/([^/]+)", path)
+    in_path = re.search(r"/deployments/([^/]+)|/model/(.+)/invoke", path)
     return Request(
-        model=as_str(fields.get("model")) or (deployment[1] if deployment else ""),
+        model=as_str(fields.get("model")) or ((in_path[1] or in_path[2]) if in_path else ""),
         tools=read_tools(fields.get("tools")) + read_tools(fields.get("functions")),
         history=common.read_history(fields.get("messages"), read_message),
         reasoning_effort=as_str(

@@ -20,7 +20,7 @@ def is_request(fields: Json) -> bool:
 
 
 def is_event(event: Json) -> bool:
-    return any("text" in choice for choice in as_dicts(event.get("choices")))
+    return "generation_token_count" in event or any("text" in one for one in as_dicts(event.get("choices")))
 
 
 def read_request(path: str, fields: Json) -> Request:
@@ -37,10 +37,19 @@ def _prompts(prompt: Any) -> list[Text]:
 
 
 def read_reply(events: Events, fields: Json) -> Reply:
-    return openai_chat.read_reply(replace(events, items=list(map(_as_chat, events.items))), fields)
+    # Writer's stream has bare fragments, and no mark at its end.
+    is_bare = bool(events.items) and all(event.keys() == {"value"} for event in events.items)
+    items = [{"choices": [{"text": event["value"]}]} for event in events.items] if is_bare else events.items
+    as_chat = replace(events, items=list(map(_as_chat, items)), done=events.done or is_bare)
+    return openai_chat.read_reply(as_chat, fields)
 
 
 def _as_chat(event: Json) -> Json:
+    if "generation" in event:
+        # Llama's spelling, on Bedrock.
+        choice = {"delta": {"content": event["generation"]}, "finish_reason": event.get("stop_reason")}
+        counts = {"prompt_tokens": "prompt_token_count", "completion_tokens": "generation_token_count"}
+        return {"choices": [choice], "usage": {name: event.get(own) for name, own in counts.items()}}
     choices = [
         choice | {"delta": {"content": choice["text"]}} if "text" in choice else choice
         for choice in as_dicts(event.get("choices"))

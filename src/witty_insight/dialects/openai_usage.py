@@ -18,9 +18,14 @@ _TICKS_PER_USD = 10**10
 
 
 def usage_in(event: Json) -> Json:
-    """Groq has a stream's usage in a field of its own, and llama.cpp may give only its timings."""
+    """Groq and Bedrock have a stream's counts in fields of their own, and llama.cpp may give only its timings."""
     if usage := as_dict(event.get("usage") or as_dict(event.get("x_groq")).get("usage")):
         return usage
+    if metrics := as_dict(event.get("amazon-bedrock-invocationMetrics")):
+        return {
+            "prompt_tokens": metrics.get("inputTokenCount"),
+            "completion_tokens": metrics.get("outputTokenCount"),
+        }
     if not (timings := as_dict(event.get("timings"))):
         return {}
     cached = as_count(timings.get("cache_n"))

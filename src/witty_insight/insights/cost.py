@@ -47,7 +47,8 @@ def _add_cost(step: Json, prices: Prices) -> None:
     billing = replace(
         _terms(step), **{name: extra.get(name, 0) for name in ("web_searches", "file_searches")}
     )
-    own = _charge(step, prices, usage_of(step), billing)
+    usage = _usage(extra["billed_tokens"]) if "billed_tokens" in extra else usage_of(step)
+    own = _charge(step, prices, usage, billing)
     if own is None:
         return
     usd, lacks = own.usd, list(own.lacks)

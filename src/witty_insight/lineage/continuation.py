@@ -2,6 +2,8 @@
 
 from collections import defaultdict
 
+from msgspec.structs import replace
+
 from witty_insight.lineage.fingerprint import Seek, prefix_key
 from witty_insight.lineage.graph import CANDIDATES, SECOND, Graph, Node, may_share_session, same_setup
 
@@ -30,6 +32,10 @@ def find_parents(graph: Graph) -> None:
         else:
             if node.prelude:
                 node.parent, node.seek = node.prelude.parent, node.prelude.seek
+        if not node.call.system and (source := node.prelude or node.parent):
+            node.call = replace(
+                node.call, system=source.call.system, tools=node.call.tools or source.call.tools
+            )
         if node.call.is_call:
             if node.parent and node.seek:
                 node.parent.children.append(node)

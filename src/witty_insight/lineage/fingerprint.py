@@ -86,6 +86,7 @@ class Fingerprint(Struct, frozen=True, kw_only=True, array_like=True):
     knows_injections: bool = False
 
     system: int
+    """0 where the request leaves its system prompt, and perhaps its tools, to the response that it continues."""
     tools: int = 0
     history: int
     last_input: int
@@ -163,6 +164,7 @@ def fingerprint(call: Call, profile: Profile) -> Fingerprint:
     process = exchange.process
     conversation = request.server_conversation or (reply.id if request.piece == "input" else "")
     is_compaction = request.compacts or first_value(profile.compaction, call)
+    keeps_setup = request.previous_response_id and not request.system
     results = tool_results(turns[0].after)
     is_side = request.fills_cache or first_value(profile.side, call)
     return Fingerprint(
@@ -192,7 +194,9 @@ def fingerprint(call: Call, profile: Profile) -> Fingerprint:
         declared="compaction" if is_compaction else "side" if is_side else "",
         housekeeping=bool(speech and first_value(profile.housekeeping, call)),
         knows_injections=profile.knows_injections,
-        system=digest(profile.system_prompt(request.system + request.history.preamble, stable=True)),
+        system=0
+        if keeps_setup
+        else digest(profile.system_prompt(request.system + request.history.preamble, stable=True)),
         tools=digest(*sorted(tool["function"]["name"] for tool in tools)) if tools else 0,
         history=digest(request.previous_response_id, request.history.digest)
         if request.previous_response_id

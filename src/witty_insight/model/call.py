@@ -49,6 +49,8 @@ class Billing(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """Where the provider says that the model ran."""
     web_searches: int = 0
     file_searches: int = 0
+    billed_tokens: Usage | None = None
+    """Where the provider charges for other counts than those that the model read and wrote."""
     advisor_passes: tuple[AdvisorPass, ...] = ()
 
 
