@@ -17,7 +17,11 @@ _NOT_GENERATING = re.compile(
     r"|/cancel|/api/(show|pull|push|create|copy))$",
     re.IGNORECASE,
 )
-_SOCKET = re.compile(r"/(responses|realtime)$")
+_SOCKET = re.compile(r"/(responses|realtime)$|BidiGenerateContent\w*$")
+# Calls whose requests name no model, or hold no prompt: SageMaker's, and Gemini Live's.
+_ALWAYS_GENERATING = re.compile(r"/endpoints/[^/]+/invocations(-response-stream)?$|BidiGenerateContent\w*$")
+# Other servers have the paths of OpenAI's Assistants too, so the response decides.
+_STARTS_RUN = re.compile(r"/threads(/[^/]+)?/runs(/[^/]+/submit_tool_outputs)?$")
 _GENERATING = re.compile(r"chat|complet|generat|predict|invoke|infer|converse", re.IGNORECASE)
 _PROMPT_FIELDS = {"messages", "contents", "prompt", "input", "inputs", "inputText", "instances", "message"}
 # A request that already holds the answer is a report of a call, sent to a tracing service.
@@ -103,10 +107,16 @@ def _is_json(request: SplitBody) -> bool:
 
 
 def _looks_like_call(path: str, fields: Json, response: bytes) -> bool:
+    if _STARTS_RUN.search(path):
+        return b'"thread.run"' in response
+    if _ALWAYS_GENERATING.search(path):
+        return bool(fields) and not _HAS_VECTORS.search(response)
     given = {name for name, value in fields.items() if value}
     if not given & _PROMPT_FIELDS or given & _REPORT_FIELDS or as_dict(fields.get("response")):
         return False
     model = as_str(fields.get("model")) or path.partition("/model")[2]
+    # Replicate names a model by its version.
+    model = model or (as_str(fields.get("version")) if path.endswith("/predictions") else "")
     if _NOT_GENERATING_MODEL.search(model) or _HAS_VECTORS.search(response):
         return False
     return sum(map(bool, (model, _GENERATING.search(path), _COUNTS_TOKENS.search(response)))) >= 2

@@ -11,6 +11,7 @@ from witty_insight.wire.draft import PAIRING_IN_DOUBT
 from witty_insight.wire.limits import Limits
 from witty_insight.wire.websocket_pending import EVENTS_LOST, Pending, bundled, parsed
 from witty_insight.wire.websocket_realtime import RealtimeCalls
+from witty_insight.wire.websocket_turns import LiveTurns
 
 _LAST_EVENTS = ("response.completed", "response.failed", "response.incomplete", "response.done", "error")
 _FIRST_EVENT = "response.created"
@@ -21,7 +22,11 @@ _NEEDS_READING = re.compile(
 _REQUEST_LOST = "The request was lost by the capture."
 
 
-def socket_calls(handshake: Exchange, limits: Limits | None = None) -> "SocketCalls | RealtimeCalls":
+def socket_calls(
+    handshake: Exchange, limits: Limits | None = None
+) -> "SocketCalls | RealtimeCalls | LiveTurns":
+    if "BidiGenerateContent" in handshake.url:
+        return LiveTurns(handshake, limits or Limits())
     is_realtime = handshake.url.partition("?")[0].rstrip("/").endswith("/realtime")
     return (RealtimeCalls if is_realtime else SocketCalls)(handshake, limits or Limits())
 

@@ -213,6 +213,7 @@ def test_nothing_that_may_be_a_call_is_skipped(record, plain, tmp_path):
         "/v1/responses/",
         "/v1/responses/resp_1?stream=true",
         "/v1/realtime?model=m",
+        "/ws/GenerativeService.BidiGenerateContent",
         "/responses?a=/embed",
         "/v1/models",
         "/api/chat",

@@ -36,7 +36,8 @@ INLINE enum verdict judge_request(u64 from, u64 size)
     if (STARTS(word, "GET ") || STARTS(word, "HEAD ")) {
         int pipelined = head >= 0 && head + 4 < size;
         /* A socket for calls, or the fetch of a reply that was made in the background. */
-        int wanted = FIND(from, path - from, "esponses") >= 0 || FIND(from, path - from, "realtime") >= 0;
+        int wanted = FIND(from, path - from, "esponses") >= 0 || FIND(from, path - from, "realtime") >= 0 ||
+                     FIND(from, path - from, "BidiGene") >= 0;
         return pipelined || wanted ? MAY_BE_CALL : NO_CALL;
     }
     if (!STARTS(word, "POST "))
