@@ -78,7 +78,11 @@ def test_each_turn_of_gemini_live_is_kept_and_stated_as_unread():
         ("/v1/threads/t1/runs", {"assistant_id": "a1"}, {"object": "thread.run"}),
         ("/v1/threads/t1/runs/r1/submit_tool_outputs", {"tool_outputs": [{}]}, {"object": "thread.run"}),
         ("/endpoints/mine/invocations", {"inputs": "Hi"}, [{"generated_text": "Hello"}]),
-        ("/v1/predictions", {"version": "5c7d", "input": {"prompt": "Hi"}}, {"status": "starting"}),
+        (
+            "/v1/predictions",
+            {"version": "5c7d", "input": {"prompt": "Hi", "max_tokens": 9}},
+            {"status": "starting"},
+        ),
         ("/v1/conversations", {"model": "m", "inputs": "Hi"}, {"usage": {"total_tokens": 3}}),
     ],
 )
@@ -89,6 +93,7 @@ def test_a_rare_api_is_kept_and_stated_as_unread(path, sent, answer):
 
 def test_other_servers_with_those_paths_are_not_kept():
     assert not is_kept("/threads/t1/runs", {"assistant_id": "a1", "input": {}}, {"run_id": "r1"})
+    assert not is_kept("/v1/predictions", {"version": "5c7d", "input": {"prompt": "A cat"}}, {})
     assert not is_kept("/api/conversations", {"items": [{"text": "Hi"}]}, {"id": 7})
 
 

@@ -26,6 +26,7 @@ _GENERATING = re.compile(r"chat|complet|generat|predict|invoke|infer|converse", 
 _PROMPT_FIELDS = {"messages", "contents", "prompt", "input", "inputs", "inputText", "instances", "message"}
 # A request that already holds the answer is a report of a call, sent to a tracing service.
 _REPORT_FIELDS = {"usage", "output", "outputs", "completion", "choices"}
+_TEXT_SETTINGS = {"system_prompt", "max_tokens", "max_new_tokens"}
 _NOT_GENERATING_MODEL = re.compile(r"embed|rerank", re.IGNORECASE)
 _HAS_VECTORS = re.compile(rb'"embeddings?"\s*:\s*[\[{]')
 _COUNTS_TOKENS = re.compile(rb'(_tokens|Tokens|TokenCount|_token_count|eval_count)"\s*:')
@@ -115,8 +116,9 @@ def _looks_like_call(path: str, fields: Json, response: bytes) -> bool:
     if not given & _PROMPT_FIELDS or given & _REPORT_FIELDS or as_dict(fields.get("response")):
         return False
     model = as_str(fields.get("model")) or path.partition("/model")[2]
-    # Replicate names a model by its version.
-    model = model or (as_str(fields.get("version")) if path.endswith("/predictions") else "")
+    # Replicate may name a model only by its version, and then its settings show whether it writes text.
+    if fields.get("stream") or as_dict(fields.get("input")).keys() & _TEXT_SETTINGS:
+        model = model or as_str(fields.get("version"))
     if _NOT_GENERATING_MODEL.search(model) or _HAS_VECTORS.search(response):
         return False
     return sum(map(bool, (model, _GENERATING.search(path), _COUNTS_TOKENS.search(response)))) >= 2
