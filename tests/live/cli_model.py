@@ -42,7 +42,12 @@ class CliModel:
             return Reply(prompt_tokens=0, completion_tokens=0)
         for call_id, text in _results(body):
             self.results.setdefault(call_id, text)
-        if (body.get("tools") or body.get("previous_response_id")) and (turn := next(self.turns, None)):
+        continues = body.get("previous_response_id") or body.get("thread")
+        # Codex offers its newer models their tools in an input item.
+        tools = body.get("tools") or any(
+            item.get("type") == "additional_tools" for item in body.get("input", [])
+        )
+        if (tools or continues) and (turn := next(self.turns, None)):
             return turn
         count = len(self.side_replies)
         self.side_replies.append(Reply(f"Aside {count}", [], 70 + count, 3 + count))

@@ -32,16 +32,23 @@ class Cli:
         require(NODE and manifest.exists(), f"node and {self.package}: run scripts/setup with npm installed")
         return json.loads(manifest.read_text())["version"]
 
+    def command(self, *more):
+        program, *words = self.words
+        return [str(PACKAGES / ".bin" / program), *words, *more]
+
     def record(self, stage, query, model):
+        # opencode puts quotes around an argument that has spaces.
+        words = query.split() if self.name == "opencode" else [query]
+        return self.record_command(stage, self.command(*words), model)
+
+    def record_command(self, stage, command, model):
+        """Records any command that starts this CLI."""
         for name, text in self.files.items():
             (stage.home / name).parent.mkdir(parents=True, exist_ok=True)
             (stage.home / name).write_text(text)
         places = {"authority": stage.authority, "authority_folder": stage.authority.parent}
         variables = {name: value.format(**places) for name, value in self.variables.items()}
-        program, *words = self.words
-        # opencode puts quotes around an argument that has spaces.
-        words += query.split() if program == "opencode" else [query]
-        return stage.record([PACKAGES / ".bin" / program, *words], model, variables | {"SHELL": "/bin/bash"})
+        return stage.record(command, model, variables | {"SHELL": "/bin/bash"})
 
 
 def codex(transport, trust):

@@ -4,6 +4,7 @@ import pytest
 
 from tests.live.cli_model import CliModel
 from tests.live.clis import CLIS
+from tests.live.comparing import on, served, told
 from tests.live.stage import endings
 from tests.support.harbor import assert_valid_atif
 from tests.support.product import PLANTED_KEY, exported, results, steps, stored_bytes
@@ -25,21 +26,6 @@ def script(cli):
         Reply("", [orders], 2300, 17, 2048),
         Reply("12 tins of 龙井, worth 84 € 🍵", [], 2450, 23, 2176),
     ]
-
-
-def served(reply):
-    calls = [(call.name, call.arguments) for call in reply.tool_calls]
-    return reply.text, calls, reply.prompt_tokens, reply.completion_tokens, reply.cached_tokens
-
-
-def told(step):
-    calls = [(call["function_name"], call["arguments"]) for call in step.get("tool_calls", [])]
-    tokens = (step["metrics"][f"{kind}_tokens"] for kind in ("prompt", "completion", "cached"))
-    return step["message"], calls, *tokens
-
-
-def on(thread, some_steps):
-    return [step for step in some_steps if step["extra"]["thread"] == thread]
 
 
 @pytest.mark.parametrize("cli", CLIS.values(), ids=CLIS)
