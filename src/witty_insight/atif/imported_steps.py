@@ -26,9 +26,10 @@ _DETAILED_COUNTS = (
 )
 
 
-class _Error(Struct):
+class _Error(Struct, omit_defaults=True):
     status: _Count
     message: str
+    history_lapsed: bool = False
 
 
 class _Change(Struct):
@@ -52,6 +53,8 @@ class _OwnExtra(Struct, omit_defaults=True):
     model: str | None = None
     linked_by: str | None = None
     finish_reason: str | None = None
+    finish_detail: str | None = None
+    refused: bool | None = None
     compacted: bool | None = None
     pid: _Count | None = None
     duration_ms: _Count | None = None
