@@ -64,6 +64,7 @@ class _OwnExtra(Struct, omit_defaults=True):
     tools: list[str] | None = None
     failed_tool_calls: list[str] | None = None
     server_tool_calls: list[str] | None = None
+    doubts: list[str] | None = None
     notes: list[str] | None = None
 
 

@@ -209,6 +209,7 @@ def _call_details(entry: Entry) -> Json:
         "host": host[1].lower() if (host := _HOST.match(exchange.url)) else None,
         "port": _port(exchange.url),
         "linked_by": place.evidence,
+        "doubts": list(place.doubts) or None,
         "origin_call_id": place.origin or None,
         "origin_tool": place.origin_tool,
         "compacted": place.compacted or None,

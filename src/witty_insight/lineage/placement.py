@@ -18,6 +18,8 @@ class Placement(Struct, frozen=True, kw_only=True, array_like=True):
     thread: Thread
     evidence: str
     """What tied the call to an earlier one; "first" if nothing did."""
+    doubts: tuple[str, ...] = ()
+    """Where the evidence was weak, a sentence for each choice that may be wrong."""
     is_copy: bool = False
     """The call was recorded twice, and this is the other record's placement. It is not counted or shown."""
     failed: bool = False
