@@ -80,6 +80,8 @@ class Profile(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     flattened_results: tuple[str, ...]
     volatile: tuple[str, ...]
     knows_injections: bool
+    result_noise: tuple[str, ...]
+    failures: tuple[str, ...]
 
     def __post_init__(self) -> None:
         _check_patterns([self.context_tags, self.query_tags, *self.injected, *self.summaries, *self.actions])
@@ -87,6 +89,7 @@ class Profile(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
         _check_patterns(
             [self.closing_tools, *self.final_answers, *self.interruptions, *self.acknowledgements]
         )
+        _check_patterns([*self.result_noise, *self.failures])
         if not all(
             {"name", "result"} <= set(compiled(pattern).groupindex) for pattern in self.flattened_results
         ):
