@@ -144,6 +144,7 @@ def test_a_port_in_use_is_one_line(folder):
 @pytest.mark.parametrize(
     ("route", "words"),
     [
+        ("usage?by=role", ("usage", "--by", "role")),
         ("usage?by=tool", ("usage", "--by", "tool")),
         ("findings", ("findings",)),
         ("search?q=other&since=2026-05-01", ("search", "other", "--since", "2026-05-01")),

@@ -5,7 +5,7 @@ import json
 import struct
 import zlib
 
-from tests.support.dialogue import Agent, Wire, tokens
+from tests.support.dialogue import Agent, Wire, documents, tokens
 
 TASK = "Read the notes and report."
 
@@ -97,3 +97,10 @@ def harbor_job(folder):
         write(folder / "task__1/agent" / name, value)
     write(folder / "result.json", {"reward": 1})
     return files
+
+
+def doubtful_export(role, doubt):
+    """An export of ours whose one call has a role and a doubt."""
+    (document,) = documents(Agent(Wire()).user("Q").reply("A").wire.exchanges)
+    document["steps"][-1]["extra"] |= {"role": role, "doubts": [doubt]}
+    return document

@@ -15,7 +15,7 @@ from tests.support.browser import chromium
 from tests.support.dialogue import SECOND, START_NS, Agent, Wire, tokens
 from tests.support.harbor import assert_valid_atif
 from tests.support.product import WITTY_INSIGHT, serving, succeed
-from tests.support.stories import harbor_job, image_part
+from tests.support.stories import doubtful_export, harbor_job, image_part
 from witty_insight.ingest import Ingest
 from witty_insight.model.exchange import Exit, Miss
 
@@ -91,6 +91,19 @@ def page(browser):
 
 def is_ours(url):
     return re.match(r"http://127\.0\.0\.1:\d+/|file:|data:", url) and not url.endswith("/planted")
+
+
+def test_a_step_shows_its_role_and_its_doubts_as_text(page, tmp_path):
+    given = doubtful_export(MARKUP[:70], MARKUP)
+    (tmp_path / "run.json").write_text(json.dumps(given))
+    succeed([*WITTY_INSIGHT, "import", tmp_path / "run.json", "--db", tmp_path / "store.db"])
+    with site_of(tmp_path, []) as site:
+        page.goto(f"{site.url}/sessions/last")
+        expect(page.locator(".badge.role")).to_have_text(MARKUP[:70])
+        expect(page.locator(".doubt")).to_contain_text("<script>planted()</script>")
+        page.goto(f"{site.url}/usage")
+        expect(page.locator("h2:has-text('By role') + table td.lead")).to_have_text(MARKUP[:70])
+        leave(page)
 
 
 def leave(page):

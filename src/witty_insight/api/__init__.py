@@ -10,6 +10,8 @@ from msgspec.structs import replace
 from witty_insight.api.exports import Export, Version, export
 from witty_insight.api.ids import find
 from witty_insight.api.reader import Reader
+from witty_insight.atif.entry import Entry
+from witty_insight.errors import WittyError
 from witty_insight.insights import findings, search
 from witty_insight.insights.compare import Comparison, compare
 from witty_insight.insights.findings.finding import Finding
@@ -115,6 +117,17 @@ class Store:
         document = self.trajectory(kind, id)
         tokens = breakdown(document, self._prices)
         return Examined(document, tokens, findings.find(document, tokens, self._prices))
+
+    def placed_calls(self, id: str) -> tuple[list[Entry], Json]:
+        """The calls and the document of the session that holds whatever the id names."""
+        with self._reader.reading():
+            group = find(self._reader, id, None)
+            if not isinstance(self._reader, LocalReader):
+                raise WittyError(
+                    f"a fleet holds trajectories, and their calls stay on the host; ask on {group.host}"
+                )
+            session = find(self._reader, group.session_id or group.id, "session")
+            return self._reader.entries(session), self._reader.document(session)
 
     def exchange(self, call_id: str) -> Exchange | None:
         """As it was stored: redacted."""

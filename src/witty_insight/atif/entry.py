@@ -25,6 +25,7 @@ class Input(NamedTuple):
 class Entry:
     call: Call
     place: Placement
+    role: str = ""
     system: str = ""
     stable_system: str = ""
     tools: tuple[Json, ...] = ()

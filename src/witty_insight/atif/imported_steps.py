@@ -51,6 +51,7 @@ class _OwnExtra(Struct, omit_defaults=True):
     port: _Count | None = None
     response_id: str | None = None
     model: str | None = None
+    role: str | None = None
     linked_by: str | None = None
     finish_reason: str | None = None
     finish_detail: str | None = None

@@ -208,6 +208,7 @@ def _call_details(entry: Entry) -> Json:
         "pid": exchange.process and exchange.process.pid,
         "host": host[1].lower() if (host := _HOST.match(exchange.url)) else None,
         "port": _port(exchange.url),
+        "role": entry.role or None,
         "linked_by": place.evidence,
         "doubts": list(place.doubts) or None,
         "origin_call_id": place.origin or None,

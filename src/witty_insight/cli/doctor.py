@@ -25,14 +25,22 @@ class Check(Struct):
 
 
 @click.command("doctor", context_settings={"allow_interspersed_args": False})
+@click.option("--session", metavar="ID", help="Instead, say why each call of a session was placed as it was.")
 @json_option
 @db_option
 @click.argument("words", metavar="[CMD]", nargs=-1, type=click.UNPROCESSED)
-def command(as_json: bool, db: str | None, words: tuple[str, ...]) -> None:
+def command(session: str | None, as_json: bool, db: str | None, words: tuple[str, ...]) -> None:
     """Check what recording needs, and whether CMD's TLS can be read. CMD is not run.
 
-    Exits with 1 if a check fails.
+    Exits with 1 if a check fails. With --session, the output ends in a profile to start from.
     """
+    if session is not None:
+        if words:
+            raise click.UsageError("give --session or CMD, not both")
+        from witty_insight.cli.doctor_session import print_session
+
+        print_session(session, as_json, db)
+        return
     checks = [_check(name, test) for name, test in requirements.CHECKS.items()]
     if all(check.ok for check in checks):
         checks.append(_check("privilege", _load))

@@ -25,8 +25,9 @@ _LOOKS: dict[Style, dict[str, Any]] = {
     "call": {"fg": "cyan"},
     "result": {"fg": "cyan"},
     "error": {"fg": "red"},
+    "doubt": {"fg": "yellow"},
 }
-_SIGNS: dict[Style, str] = {"call": "→ ", "result": "← ", "error": "✗ "}
+_SIGNS: dict[Style, str] = {"call": "→ ", "result": "← ", "error": "✗ ", "doubt": "? "}
 
 
 @click.command("show")
@@ -68,6 +69,9 @@ def command(
             _print(items(document), full)
             for note in document.get("notes", "").splitlines():
                 click.secho(f"Incomplete. {printable(note)}", fg="yellow")
+            if any("doubts" in step["extra"] for step in document["steps"]):
+                command = f"witty-insight doctor --session {document['extra']['session_id']}"
+                click.secho(f"`{command}` shows why each call was placed as it was.", fg="yellow")
             if follow:
                 with suppress(KeyboardInterrupt):
                     _follow(store, document, version, full)

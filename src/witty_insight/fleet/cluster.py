@@ -107,7 +107,7 @@ class Cluster:
     def create(self, shards: int) -> str:
         """Makes the indexes that are missing, which another host may be doing too."""
         if identity := self.identity():
-            self._add_new_counts()
+            self._add_new_fields()
             return identity
         names: tuple[Name, ...] = ("parts", "summaries")
         for name in names:
@@ -124,14 +124,14 @@ class Cluster:
             return identity
         raise WittyError(f"the indexes at {self.address} could not be made; choose another prefix")
 
-    def _add_new_counts(self) -> None:
-        """An index that an earlier release made refuses the counts that it does not know."""
+    def _add_new_fields(self) -> None:
+        """An index that an earlier release made refuses the fields that it does not know."""
         path = f"/{self.alias('summaries')}"
         for index in self.request("GET", path).values():
-            if mappings.COUNTS.keys() - index["mappings"]["properties"]["counts"]["properties"].keys():
-                self.request(
-                    "PUT", f"{path}/_mapping", {"properties": {"counts": {"properties": mappings.COUNTS}}}
-                )
+            known, wanted = index["mappings"]["properties"], mappings.SUMMARIES
+            new_counts = wanted["counts"]["properties"].keys() - known["counts"]["properties"].keys()
+            if new_counts or wanted.keys() - known.keys():
+                self.request("PUT", f"{path}/_mapping", {"properties": wanted})
 
     def refresh(self) -> None:
         answer = self.request("POST", f"/{self.alias('parts')},{self.alias('summaries')}/_refresh")
@@ -176,7 +176,7 @@ class Cluster:
     ) -> Iterator[Json]:
         composite: Json = {
             "size": PAGE,
-            "sources": [{field: {"terms": {"field": field}}} for field in fields],
+            "sources": [{field: {"terms": {"field": field, "missing_bucket": True}}} for field in fields],
         }
         while True:
             body = {"query": query, "size": 0, "aggs": {"by": {"composite": composite, "aggs": sums}}}

@@ -11,14 +11,14 @@ LONGEST_KEYWORD = 1000
 
 _KEYWORD = {"type": "keyword"}
 _UNREAD = {"type": "keyword", "index": False, "doc_values": False}
-COUNTS = {name: {"type": "double", "index": False} for name in Counts._fields}
-_SUMMARIES = {
+_COUNTS = {name: {"type": "double", "index": False} for name in Counts._fields}
+SUMMARIES: Json = {
     **dict.fromkeys(("type", "id", "session", "names", "started", "ended", "at", "finding"), _KEYWORD),
-    **dict.fromkeys(("host", "pod", "namespace", "agent", "model", "tool"), _KEYWORD),
+    **dict.fromkeys(("host", "pod", "namespace", "agent", "role", "model", "tool"), _KEYWORD),
     **dict.fromkeys(("has_errors", "complete"), {"type": "boolean"}),  # noqa: RUF024
     **dict.fromkeys(("bucket", "position"), {"type": "long"}),  # noqa: RUF024
     **dict.fromkeys(("data", "head", "store"), _UNREAD),
-    "counts": {"properties": COUNTS},
+    "counts": {"properties": _COUNTS},
 }
 _PARTS = {
     **dict.fromkeys(("session", "file"), _KEYWORD),
@@ -36,5 +36,5 @@ def definition(name: Name, alias: str, shards: int) -> Json:
     return {
         "aliases": {alias: {}},
         "settings": {"number_of_shards": shards, "auto_expand_replicas": "0-1"},
-        "mappings": mappings | {"properties": _PARTS if name == "parts" else _SUMMARIES},
+        "mappings": mappings | {"properties": _PARTS if name == "parts" else SUMMARIES},
     }

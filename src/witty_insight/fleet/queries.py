@@ -58,6 +58,9 @@ def counts(cluster: Cluster, by: Dimension, filters: Filters) -> list[tuple[str,
     found: dict[str, list[Counts]] = defaultdict(list)
     for bucket in cluster.buckets("summaries", query, fields, _SUMS, filters.session):
         key = bucket["key"][fields[-1]]
+        if key is None:  # A host with an earlier release ships no roles.
+            found["(unknown)"].append(_counts(bucket))
+            continue
         # The cluster sums quarters of an hour, since it does not know the reader's time zone.
         found[str(datetime.fromtimestamp(key).date()) if by == "day" else key].append(_counts(bucket))
     rows = [(key, added(sums)) for key, sums in found.items()]

@@ -82,8 +82,11 @@ def _sums(indexed: Indexed) -> Iterator[tuple[str, Json]]:
     """Each has what the filters ask of its session, since the cluster cannot join."""
     session, models, has_errors = indexed.groups[0]
     of_session = {"started": session.started, "agent": _short(session.agent), "has_errors": has_errors}
-    for at, (bucket, model, tool, counts) in enumerate(sorted(indexed.tallies, key=lambda tally: tally[:3])):
-        own = {"bucket": bucket, "model": _short(model), "tool": _short(tool), "counts": counts._asdict()}
+    for at, (bucket, model, tool, role, counts) in enumerate(
+        sorted(indexed.tallies, key=lambda one: one[:4])
+    ):
+        names = {"model": _short(model), "tool": _short(tool), "role": _short(role)}
+        own = {"bucket": bucket, **names, "counts": counts._asdict()}
         yield f"tally-{at}", {"type": "tool" if tool else "calls", **of_session, **own}
     for at, finding in enumerate(indexed.findings):
         own = {"finding": finding.kind, "at": finding.timestamp, "position": at, "data": dumps(finding)}

@@ -15,6 +15,7 @@ _ROOM = {
     "user": 4.0,
     "agent": 4.0,
     "error": 2.0,
+    "doubt": 2.0,
     "call": 1.0,
     "result": 1.0,
     "reasoning": 0.5,

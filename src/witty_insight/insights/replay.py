@@ -7,7 +7,7 @@ from witty_insight.insights.findings.tools import has_failed
 from witty_insight.insights.steps import dollars, duration, is_call, text_of, tool_uses
 from witty_insight.model.json_text import Json, dumps
 
-Style = Literal["user", "agent", "context", "reasoning", "call", "result", "error"]
+Style = Literal["user", "agent", "context", "reasoning", "call", "result", "error", "doubt"]
 
 
 class Item(NamedTuple):
@@ -75,7 +75,10 @@ def _parts(step: Json) -> Iterator[tuple[str, Style, str, str]]:
             facts.append(duration(extra["duration_ms"]))
         if extra.get("compacted"):
             facts.append("after a compaction")
-        title = f"{thread}{step.get('model_name') or 'call'}" + (f" ({', '.join(facts)})" if facts else "")
+        role = f"{extra['role']}: " if "role" in extra else ""
+        title = f"{thread}{role}{step.get('model_name') or 'call'}" + (
+            f" ({', '.join(facts)})" if facts else ""
+        )
         thought = step.get("reasoning_content")
         is_failure = extra.get("kind") == "failed_call"
         yield "", "agent", title, "" if thought or is_failure else message
@@ -85,6 +88,8 @@ def _parts(step: Json) -> Iterator[tuple[str, Style, str, str]]:
                 yield "message", "agent", "", message
         if error := extra.get("error"):
             yield "error", "error", f"failed, status {error['status']}", error["message"]
+    for doubt in extra.get("doubts", ()):
+        yield f"doubt {doubt}", "doubt", "doubt", doubt
     for number, use in enumerate(tool_uses(step)):
         if use.name:
             yield f"call {number}", "call", use.name, dumps(use.arguments)

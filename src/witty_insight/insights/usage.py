@@ -13,7 +13,7 @@ from witty_insight.insights.tokens import Breakdown
 from witty_insight.model.gaps import is_uncounted, is_unpriced
 from witty_insight.model.json_text import Json
 
-Dimension = Literal["session", "agent", "model", "tool", "day", "host"]
+Dimension = Literal["session", "agent", "role", "model", "tool", "day", "host"]
 DIMENSIONS: tuple[Dimension, ...] = get_args(Dimension)
 # Every time zone's midnight is on one of these.
 BUCKET_SECONDS = 900
@@ -43,6 +43,7 @@ class Tally(NamedTuple):
     model: str
     tool: str
     """Empty for the counts of model calls."""
+    role: str
     counts: Counts
 
 
@@ -105,10 +106,11 @@ def added(counts: list[Counts]) -> Counts:
 
 
 def tallies(document: Json, tokens: Breakdown) -> list[Tally]:
-    found: dict[tuple[int, str, str], list[Counts]] = defaultdict(list)
+    found: dict[tuple[int, str, str, str], list[Counts]] = defaultdict(list)
     for step, tool, counts in _counts(document, tokens):
         bucket = int(time_of(step).timestamp()) // BUCKET_SECONDS * BUCKET_SECONDS
-        found[bucket, model_of(step), tool].append(counts)
+        role = step["extra"].get("role") or f"({step['extra']['thread']})"
+        found[bucket, model_of(step), tool, role].append(counts)
     return [Tally(*key, added(counts)) for key, counts in found.items()]
 
 

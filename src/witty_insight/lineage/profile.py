@@ -19,7 +19,7 @@ from witty_insight.model.message import Message, Text
 from witty_insight.places import settings_folder
 
 _BUILT_IN = Path(__file__).with_name("profiles")
-_SOURCE = re.compile(r"(header|body)(\.[^.]+)+|system|message|command")
+_SOURCE = re.compile(r"(header|body)(\.[^.]+)+|system|message|first_message|command")
 
 compiled = cache(re.compile)
 
@@ -37,7 +37,9 @@ class Rule(Struct, frozen=True, forbid_unknown_fields=True, rename={"source": "f
         _check_patterns([self.match])
         for source in self.sources():
             if not _SOURCE.fullmatch(source):
-                raise ValueError(f"`{source}` is not header.NAME, body.PATH, system, message or command")
+                raise ValueError(
+                    f"`{source}` is not header.NAME, body.PATH, system, message, first_message or command"
+                )
 
     def sources(self) -> tuple[str, ...]:
         return (self.source,) if isinstance(self.source, str) else self.source
@@ -66,6 +68,10 @@ class Profile(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     side: tuple[Rule, ...]
     compaction: tuple[Rule, ...]
     housekeeping: tuple[Rule, ...]
+    role: tuple[Rule, ...]
+    role_arguments: tuple[str, ...]
+    handoff_tools: str
+    general_tools: str
     context_tags: str
     query_tags: str
     injected: tuple[str, ...]
@@ -90,6 +96,7 @@ class Profile(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
             [self.closing_tools, *self.final_answers, *self.interruptions, *self.acknowledgements]
         )
         _check_patterns([*self.result_noise, *self.failures])
+        _check_patterns([self.handoff_tools, self.general_tools])
         if not all(
             {"name", "result"} <= set(compiled(pattern).groupindex) for pattern in self.flattened_results
         ):
@@ -165,6 +172,9 @@ def _read(call: Call, source: str) -> list[str]:
         values = [_field(call.fields, name.split("."))]
     elif kind == "command":
         values = [" ".join(call.exchange.process.command)] if call.exchange.process else []
+    elif kind == "first_message":
+        first = [message for _, message in call.request.history.backwards()][-1:]
+        values = [part.text for message in first for part in message.parts if isinstance(part, Text)]
     else:
         last = (message for _, message in call.request.history.backwards() if message.role != "system")
         messages = (

@@ -73,7 +73,7 @@ def usage(request: Request, store: Store) -> Response:
             return _changed(request, **{by: key})
         return _changed(request, since=key, until=str(date.fromisoformat(key) + timedelta(days=1)))
 
-    dimensions: tuple[Dimension, ...] = ("model", "agent", "host", "tool", "day")
+    dimensions: tuple[Dimension, ...] = ("model", "agent", "role", "host", "tool", "day")
     tables = {by: store.usage(by, filters) for by in dimensions if by != "host" or store.is_fleet}
     days = _every_day(tables["day"])
     columns = [

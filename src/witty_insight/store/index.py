@@ -20,7 +20,7 @@ _TABLES = {
         id TEXT PRIMARY KEY, kind TEXT, session TEXT, started TEXT, ended TEXT,
         agent TEXT, models TEXT, has_errors INTEGER, is_complete INTEGER, summary BLOB
     )""",
-    "index_usage": f"(session TEXT, bucket INTEGER, agent TEXT, model TEXT, tool TEXT, {_COUNTS})",
+    "index_usage": f"(session TEXT, bucket INTEGER, agent TEXT, model TEXT, tool TEXT, role TEXT, {_COUNTS})",
     "index_findings": "(session TEXT, kind TEXT, at TEXT, finding BLOB)",
     "index_texts": "(row INTEGER PRIMARY KEY AUTOINCREMENT, session TEXT, hash BLOB)",
     "index_running": "(session TEXT, pid INTEGER, started_ns INTEGER)",
@@ -35,6 +35,7 @@ _INDEXES = (
 _KEYS: dict[Dimension, str] = {
     "session": "session",
     "agent": "agent",
+    "role": "role",
     "model": "model",
     "tool": "tool",
     "host": "this_host()",
@@ -117,7 +118,8 @@ class Index:
             ],
         )
         self._insert(
-            "index_usage", [(session, t.bucket, agent, t.model, t.tool, *t.counts) for t in indexed.tallies]
+            "index_usage",
+            [(session, t.bucket, agent, t.model, t.tool, t.role, *t.counts) for t in indexed.tallies],
         )
         self._insert("index_findings", [(session, f.kind, f.timestamp, encode(f)) for f in indexed.findings])
         self._insert("index_running", [(session, *process) for process in indexed.running])
@@ -130,9 +132,11 @@ class Index:
             for summary, models, has_errors in self._execute(query, (session,))
         ]
         sums = self._execute(
-            f"SELECT bucket, model, tool, {_COUNTS} FROM index_usage WHERE session = ?", (session,)
+            f"SELECT bucket, model, tool, role, {_COUNTS} FROM index_usage WHERE session = ?", (session,)
         )
-        tallies = [Tally(bucket, model, tool, Counts(*counts)) for bucket, model, tool, *counts in sums]
+        tallies = [
+            Tally(bucket, model, tool, role, Counts(*counts)) for bucket, model, tool, role, *counts in sums
+        ]
         return (
             Indexed(groups, tallies, self.findings(Filters(session=session)), set(), set())
             if groups

@@ -10,7 +10,10 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from witty_insight.atif.content import image_file
+from witty_insight.atif.convert import Session
+from witty_insight.atif.entry import Entry
 from witty_insight.atif.processes import NEAR_NS
+from witty_insight.errors import WittyError
 from witty_insight.insights.findings.finding import Finding
 from witty_insight.insights.prices import Prices
 from witty_insight.insights.usage import Counts, Dimension, Totals
@@ -87,6 +90,12 @@ class LocalReader:
 
     def document(self, group: Group, first_calls: int | None = None) -> Json:
         return self._sessions.document(group, self._session(group.session_id or group.id, first_calls))
+
+    def entries(self, session: Group) -> list[Entry]:
+        read = self._session(session.id, None)
+        if not isinstance(read, Session):
+            raise WittyError(f"{session.id} was imported as ATIF, so its steps are where its file put them")
+        return read.entries
 
     def bundle(self, group: Group) -> "Bundle | None":
         return self._sessions.bundles.bundle(group.session_id or group.id)

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from witty_insight.atif.convert import Session
 from witty_insight.atif.entries import read_entries
 from witty_insight.atif.processes import add_process_facts
+from witty_insight.atif.roles import add_roles
 from witty_insight.insights.cost import add_costs
 from witty_insight.insights.prices import Prices
 from witty_insight.model.group import Group
@@ -36,11 +37,13 @@ class SessionReader:
             return bundle
         self._facts.trim()
         profiles = self._deriver.profiles
-        entries = read_entries(
+        recorded = [
             (self._deriver.call(member.row), member.placement, profiles.named(member.call.profile))
             for member in self._derived.members(id, first_calls)
             if not (member.placement and member.placement.is_copy)
-        )
+        ]
+        entries = read_entries(recorded)
+        add_roles(entries, {call.id: profile for call, _, profile in recorded})
         add_process_facts(entries, self._processes)
         return Session(entries)
 
