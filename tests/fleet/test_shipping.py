@@ -12,6 +12,7 @@ from tests.support.dialogue import SECOND, START_NS, Agent, Wire
 from tests.support.fleet import assert_same, documents_in, gateway_to, record
 from tests.support.product import WITTY_INSIGHT
 from tests.support.stories import harbor_job, png, query, recorded_run, reply, trajectory, write
+from witty_insight.fleet import mappings, shipment
 from witty_insight.model.exchange import Container
 
 HOUR = 3600 * SECOND
@@ -209,3 +210,22 @@ def test_the_traffic_stays_on_the_host(fleet):
     record(run_at(0))
     witty("ship", fleet)
     assert "stays on the host" in refusal("export", "session", "last", "--format", "har", "--db", fleet)
+
+
+def test_a_fleet_from_before_roles_keeps_its_sums_and_takes_roles(cluster, fleet, monkeypatch):
+    sums = shipment._sums
+
+    def without_roles(indexed):
+        return ((key, {name: one[name] for name in one if name != "role"}) for key, one in sums(indexed))
+
+    with monkeypatch.context() as earlier:
+        earlier.delitem(mappings.SUMMARIES, "role")
+        earlier.setattr(shipment, "_sums", without_roles)
+        record(Agent(Wire()).user("Q").reply("A").wire.exchanges, Path("old.db"))
+        witty("ship", fleet, "--db", "old.db")
+    assert [row["key"] for row in answer("usage", "--by", "role", "--db", fleet)] == ["(unknown)"]
+    record(Agent(Wire("b"), headers={"x-agent-name": "clerk"}).user("R").reply("B").wire.exchanges)
+    witty("ship", fleet)
+    rows = answer("usage", "--by", "role", "--db", fleet)
+    assert {row["key"]: row["calls"] for row in rows} == {"(unknown)": 1, "clerk": 1}
+    assert "stay on the host" in refusal("doctor", "--session", "last", "--db", fleet)

@@ -69,7 +69,8 @@ def command(
             _print(items(document), full)
             for note in document.get("notes", "").splitlines():
                 click.secho(f"Incomplete. {printable(note)}", fg="yellow")
-            if any("doubts" in step["extra"] for step in document["steps"]):
+            has_doubts = any("doubts" in step["extra"] for step in document["steps"])
+            if has_doubts and not document["extra"].get("imported"):
                 command = f"witty-insight doctor --session {document['extra']['session_id']}"
                 click.secho(f"`{command}` shows why each call was placed as it was.", fg="yellow")
             if follow:
