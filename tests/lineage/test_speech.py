@@ -1,8 +1,10 @@
 """What counts as the user's words."""
 
 import pytest
+from msgspec.structs import replace
 
-from tests.support.dialogue import Agent, Wire, documents, sessions
+from tests.support.dialogue import SECOND, Agent, Wire, documents, sessions
+from witty_insight.model.exchange import Process
 
 
 def test_tagged_context_is_peeled_from_a_query():
@@ -150,3 +152,126 @@ def test_an_ok_that_the_agent_puts_before_a_tools_file_opens_no_trace():
     (document,) = documents(wire.exchanges, kind="trace")
     assert [step["source"] for step in document["steps"]].count("user") == 1
     assert document["extra"]["complete"]
+
+
+def queries(wire):
+    return [line for lines in sessions(wire) for line in lines if line.startswith("user")]
+
+
+def doubts(wire):
+    steps = [step for document in documents(wire.exchanges) for step in document["steps"]]
+    return [doubt for step in steps for doubt in step["extra"].get("doubts", [])]
+
+
+def started_with(wire, *arguments):
+    process = Process(pid=1, started_ns=0, command=("agent", *arguments))
+    wire.exchanges = [replace(exchange, process=process) for exchange in wire.exchanges]
+
+
+@pytest.mark.parametrize("arguments", [("-p", "Fix the build"), ("run", "Fix", "the", "build")])
+def test_a_query_on_the_command_line_is_told_from_the_words_after_it(arguments):
+    wire = Wire()
+    Agent(wire).user("Fix the build").user("Work until it is done.").reply("A")
+    assert (queries(wire), len(doubts(wire))) == (["user: Work until it is done."], 1)
+    started_with(wire, *arguments)
+    assert (queries(wire), doubts(wire)) == (["user: Fix the build"], [])
+
+
+@pytest.mark.parametrize(("pause", "expected"), [(0, 1), (20, 2)])
+def test_words_too_soon_for_a_person_are_no_query_after_one_from_the_command_line(pause, expected):
+    wire = Wire()
+    agent = Agent(wire).user("Fix the build").reply("A")
+    wire.now_ns += pause * SECOND
+    agent.user("Are you sure?").reply("B")
+    started_with(wire, "Fix the build")
+    assert len(queries(wire)) == expected
+
+
+def test_words_that_recur_and_always_come_at_once_are_no_query():
+    wire = Wire()
+    Agent(wire).user("Q").reply("A").user("Keep going.").reply("B").user("Keep going.").reply("C")
+    assert queries(wire) == ["user: Q"]
+
+
+def test_a_labelled_message_after_the_query_is_context():
+    wire = Wire()
+    Agent(wire).user("Q").user("[System note] Be brief.").reply("A")
+    assert queries(wire) == ["user: Q"]
+
+
+@pytest.mark.parametrize(("pause", "expected"), [(0, "agent: Edited ={}"), (30, "user: {}")])
+def test_a_traceback_is_a_result_unless_a_person_had_time_to_paste_it(pause, expected):
+    wire = Wire()
+    agent = Agent(wire, tools=()).user("Q").reply("Edited")
+    wire.now_ns += pause * SECOND
+    agent.user(output := "It says\nTraceback (most recent call last):\nKeyError").reply("Again")
+    assert expected.format(output) in sessions(wire)[0]
+
+
+def test_words_after_a_slow_tool_are_the_agents_with_a_doubt():
+    wire = Wire()
+    agent = Agent(wire).user("Q").read("a", "A")
+    wire.now_ns += 30 * SECOND
+    agent.user("Also look at b").reply("Done")
+    assert (queries(wire), len(doubts(wire))) == (["user: Q"], 1)
+
+
+def test_a_tool_of_any_name_ends_the_turn_if_the_dialogue_ends_with_it():
+    wire = Wire()
+    agent = Agent(wire).user("Q1").read("a", "A").reply(None, ("hand_in", {"text": "One"})).result("ok")
+    agent.user("Q2").reply(None, ("hand_in", {"text": "Two"}))
+    assert queries(wire) == ["user: Q1", "user: Q2"]
+
+
+def written(name):
+    return f'<tool_call>\n{{"name": "read", "arguments": {{"path": "{name}"}}}}\n</tool_call>'
+
+
+def tagged(result):
+    return f"<tool_response>\n{result}\n</tool_response>"
+
+
+@pytest.mark.parametrize(
+    "results",
+    [
+        [("user", f"{tagged('A')}\n{tagged('B')}")],
+        [("user", tagged("A")), ("user", tagged("B"))],
+        [("system", tagged("A")), ("system", tagged("B"))],
+        [("tool", "A"), ("tool", "B")],
+    ],
+)
+def test_tool_calls_that_are_written_as_text_are_paired_with_their_results(results):
+    wire = Wire()
+    agent = Agent(wire, tools=()).user("Q").reply(f"Looking.\n{written('a')}\n{written('b')}")
+    agent.history += [{"role": role, "content": content} for role, content in results]
+    agent.reply("Done")
+    assert sessions(wire) == [["user: Q", "agent: Looking. read()=A read()=B", "agent: Done"]]
+
+
+@pytest.mark.parametrize("role", ["user", "system", "appended"])
+def test_a_written_call_has_its_result_in_any_wording(role):
+    wire = Wire()
+    call = "<tool_call>\n<function=read>\n<parameter=path>\na\n</parameter>\n</function>\n</tool_call>"
+    agent = Agent(wire, tools=()).user("Q").reply(call)
+    if role == "appended":
+        agent.history[-1]["content"] += "\nany words"
+    else:
+        agent.history.append({"role": role, "content": "any words"})
+    agent.reply("Done")
+    assert sessions(wire) == [["user: Q", "agent: read()=any words", "agent: Done"]]
+    assert documents(wire.exchanges)[0]["steps"][2]["tool_calls"][0]["arguments"] == {"path": "a"}
+
+
+@pytest.mark.parametrize("text", [f"Write:\n```\n{written('a')}\n```", "<tool_call>{broken</tool_call>"])
+def test_a_call_that_is_only_shown_or_cannot_be_read_stays_text(text):
+    wire = Wire()
+    Agent(wire, tools=()).user("Q").reply(text)
+    assert sessions(wire) == [["user: Q", f"agent: {text}"]]
+
+
+def test_other_words_that_the_agent_appends_to_a_reply_are_kept():
+    wire = Wire()
+    agent = Agent(wire).user("Q1").reply("One")
+    agent.history[-1]["content"] += "\n(checked by the agent)"
+    agent.user("Q2").reply("Two")
+    assert "context: (checked by the agent)" in sessions(wire)[0]

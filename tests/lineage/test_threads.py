@@ -1,6 +1,8 @@
 """Sub-agents, side calls, hand-offs and compaction, for agents that have no profile."""
 
-from tests.support.dialogue import Agent, Wire, documents, outline, sessions
+import pytest
+
+from tests.support.dialogue import SECOND, Agent, Wire, documents, outline, sessions
 
 QUERY = "What is the release codename?"
 TASK_A, TASK_B = "Read the notes and report.", "Read the data and report."
@@ -258,3 +260,50 @@ def test_a_short_task_starts_a_subagent_only_while_its_tool_runs():
         ["[subagent] user: tea", "[subagent] agent: cha"],
         ["user: tea", "agent: Later"],
     )
+
+
+def test_a_commit_message_is_a_side_call_and_no_summary():
+    wire = Wire()
+    edit, message = "I have changed the codename in the notes.", "docs: change the codename in the notes"
+    main = Agent(wire, tools=()).user(QUERY).reply(edit)
+    Agent(wire, system="Write a commit message.", tools=()).user(f"{QUERY}\n{edit}\n+x").reply(message)
+    main.history[:0] = [{"role": "user", "content": "Files"}, {"role": "assistant", "content": "Ok."}]
+    wire.now_ns += 20 * SECOND
+    main.user(f"Committed as: {message}").invent("Ok.").user("Q2").reply("Two")
+    (session,) = documents(wire.exchanges)
+    calls = [step["extra"] for step in session["steps"] if step["source"] == "agent"]
+    assert [(call["thread"], "compacted" in call) for call in calls] == [
+        ("main", False),
+        ("side", False),
+        ("main", False),
+    ]
+
+
+@pytest.mark.parametrize("has_history", [True, False])
+def test_a_keeper_of_notes_that_has_tools_is_a_side_call_in_any_wording(has_history):
+    wire = Wire()
+    main = Agent(wire)
+    for query, answer in ((QUERY, SUMMARY), ("And when does it ship?", "It ships on Monday.")):
+        main.user(query).reply(answer)
+        setup = {"system": "Keep the diary.", "tools": ("note",)}
+        keeper = (
+            main.fork(**setup).user("Go.") if has_history else Agent(wire, **setup).user(f"{query} {answer}")
+        )
+        keeper.reply(None, ("note", {"text": "x"})).result("Saved").reply("Noted")
+        wire.now_ns += 20 * SECOND
+    for batches in ([wire.exchanges], [[exchange] for exchange in wire.exchanges]):
+        traces = documents(*batches, kind="trace")
+        threads = [
+            [step["extra"]["thread"] for step in one["steps"] if step["source"] == "agent"] for one in traces
+        ]
+        assert threads == [["main", "side", "side"]] * 2
+
+
+def test_a_text_agents_colleague_is_a_subagent():
+    wire = Wire()
+    action = f'Action: delegate\nAction Input: {{"task": "{TASK_A}"}}'
+    main = Agent(wire, tools=()).user(QUERY).reply(action)
+    Agent(wire, system="You help.", tools=()).user(f"Job: {TASK_A}\nFor: {QUERY}").reply("From A")
+    main.history[-1]["content"] += "\nObservation: From A"
+    main.reply("Final Answer: Done")
+    assert sessions(wire)[0][-2:] == ["[subagent] agent: From A", "agent: Final Answer: Done"]

@@ -123,13 +123,20 @@ class _Reader:
         if warm_up := self._warm_ups.get(place.prelude):
             older += turns_backwards(warm_up.request.history)
         turns = [*reversed(older), *recent]
-        speeches = [read_speech(turn, profile) for turn in turns]
+        speeches = [_with_results(read_speech(turn, profile), place.results) for turn in turns]
         queries = Counter(place.queries or _standing_query(entry, speeches))
         asking = turns[-2] if place.retells_plan and turns[1:] else turns[-1]
+        # Turns after the parent's are calls that were missed, unless the agent wrote them itself.
+        has_gap = not all(self._is_invented(entry, turn, profile) for turn in recent[1:])
         for turn, speech in zip(turns, speeches, strict=True):
             is_parents = holds_parent and turn is recent[0]
             is_tail = turn is turns[-1]
-            is_new = is_tail or is_parents or turn is asking
+            is_new = (
+                is_tail
+                or is_parents
+                or turn is asking
+                or (not has_gap and any(turn is one for one in recent))
+            )
             if is_tail and turn is not asking:
                 entry.inputs.append(Input("context", [Text(spoken(turn.said))]))
                 self._replies.add(echo_digest(turn.said))
@@ -144,7 +151,7 @@ class _Reader:
             if parent and is_tail and tool_results(turn.after):
                 speech = self._without_tool_images(entry, parent, speech, wanted)
             self._add_speech(
-                entry, parent if is_parents or not place.parent_turn else None, speech, wanted, is_new
+                entry, parent if is_parents or not has_gap else None, speech, wanted, is_new, profile
             )
             dialogue.seen.update(said.digest for said in speech)
         dialogue.histories.add(request.history.digest)
@@ -152,6 +159,13 @@ class _Reader:
             self._pairing.pair_flattened(
                 entry, origin, "".join(sent.text for sent in turns[-1].after), profile
             )
+
+    def _is_invented(self, entry: Entry, turn: Turn, profile: Profile) -> bool:
+        """Whether the agent wrote an assistant turn itself: it has sent it before, or it only pads the roles."""
+        text, seen = spoken(turn.said), self._dialogues[entry.place.conversation].seen
+        is_padding = entry.place.parent and not entry.place.queries and starts(profile.acknowledgements, text)
+        is_known = echo_digest(turn.said) in seen or starts(profile.injected, text)
+        return not client_calls(turn.said) and bool(is_padding or is_known)
 
     def _dialogue(self, entry: Entry, parent: Entry | None) -> _Dialogue:
         """A fork, or a side call that carries the history, does not show that history again."""
@@ -185,9 +199,8 @@ class _Reader:
             self._replies.add(echo)
         elif echo and echo not in self._replies and self._replies.isdisjoint(_ids_in(calls, text)):
             if echo not in seen:
+                invented = self._is_invented(entry, turn, profile)
                 seen.add(echo)
-                is_padding = is_tail and not entry.place.queries and starts(profile.acknowledgements, text)
-                invented = not calls and (is_padding or starts(profile.injected, text))
                 parts = [Text(text)] if text else []
                 entry.inputs.append(
                     Input("context" if invented else "earlier_reply", [*parts], tuple(calls), tuple(results))
@@ -213,12 +226,19 @@ class _Reader:
         reply, echo = spoken([parent.call.reply.message]).strip(), spoken(turn.said[-1:]).strip()
         shared = len(commonprefix([reply, echo]))  # noqa: RUF071 - these are texts, not paths
         is_cut = shared < len(reply)
-        if not shared or shared == len(echo) or (is_cut and not holds(profile.actions, echo[:shared])):
+        has_action = holds(profile.actions, echo[:shared]) or any(
+            call.is_written for call in parent.tool_calls
+        )
+        if shared == len(echo) or not (has_action or (reply and not is_cut)):
             return
         # Where the reply was cut, the real result may begin as the model's guess did.
         start = echo.rfind("\n", 0, shared) + 1 if is_cut else len(echo) - len(echo[shared:].lstrip())
-        if result := appended_result(echo, profile, start):
-            self._pairing.pair_text(entry, parent, [Text(result)])
+        if result := appended_result(echo, profile, start) or (
+            has_action and not turn.after and echo[start:]
+        ):
+            self._pairing.pair_text(entry, parent, [Text(result)], profile)
+        elif not entry.place.repeats and entry.place.conversation == parent.place.conversation:
+            entry.inputs.append(Input("context", [Text(echo[start:])]))
 
     def _new_in_tail(self, entry: Entry, dialogue: _Dialogue, speech: list[Said]) -> list[Said]:
         place = entry.place
@@ -228,7 +248,11 @@ class _Reader:
         for said in speech:
             if sent[said.digest]:
                 sent[said.digest] -= 1
-            elif place.parent or said.digest in place.queries or said.digest not in dialogue.seen:
+            elif (
+                (place.parent and place.evidence != "hand_off")
+                or said.digest in place.queries
+                or said.digest not in dialogue.seen
+            ):
                 new.append(said)
         return new
 
@@ -247,7 +271,13 @@ class _Reader:
         return rest
 
     def _add_speech(
-        self, entry: Entry, parent: Entry | None, speech: Sequence[Said], queries: Counter[int], is_new: bool
+        self,
+        entry: Entry,
+        parent: Entry | None,
+        speech: Sequence[Said],
+        queries: Counter[int],
+        is_new: bool,
+        profile: Profile,
     ) -> None:
         # The agent answers the latest attempt, even if it dropped that reply from the history.
         attempt = self.entries.get(entry.place.repeats)
@@ -269,13 +299,17 @@ class _Reader:
             parts = [said.part for _, said in run]
             if kind is None:
                 assert target is not None
-                self._pairing.pair_text(entry, target, parts)
+                self._pairing.pair_text(entry, target, parts, profile)
             elif kind == "query" and query:
                 # Context in the middle of a query does not make it two.
                 query += parts
             else:
                 entry.inputs.append(Input(kind, parts))
                 query = parts if kind == "query" else query
+
+
+def _with_results(speech: list[Said], results: tuple[int, ...]) -> list[Said]:
+    return [said._replace(kind="result") if results and said.digest in results else said for said in speech]
 
 
 def _whole_turn(turn: Turn, parent: Entry, backwards: Iterator[Turn]) -> tuple[Turn, list[Turn]]:

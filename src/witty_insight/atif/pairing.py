@@ -49,12 +49,21 @@ class Pairing:
                 found.setdefault(slot, []).append(result)
             else:
                 unpaired.append(result)
+        if parent and not found and len(unpaired) == len(asked) == len(parent.unanswered()):
+            # The results have ids of their own, and only their order is left.
+            found = {(parent, at): [result] for (at, _), result in zip(asked, unpaired, strict=True)}
+            unpaired = []
         for slot, paired in found.items():
             self._fill(sender, slot, paired)
         return unpaired
 
-    def pair_text(self, sender: Entry, target: Entry, parts: Sequence[Content]) -> None:
-        """A result that came as a message. It may still answer a native tool call that the history flattens."""
+    def pair_text(self, sender: Entry, target: Entry, parts: Sequence[Content], profile: Profile) -> None:
+        """Results that came as a message. They may still answer native tool calls that the history flattens."""
+        written = [at for at, call in enumerate(target.tool_calls) if call.is_written]
+        if len(each := _one_by_one(parts, profile)) == len(written):
+            for at, part in zip(written, each, strict=True):
+                self._fill(sender, (target, at), [ToolResult("", (part,))])
+            return
         text = "".join(part.text for part in parts if isinstance(part, Text))
         waiting = target.unanswered()
         named = [at for at in waiting if target.tool_calls[at].id and target.tool_calls[at].id in text[:200]]
@@ -97,6 +106,18 @@ class Pairing:
         elif sender.place.thread == "side" and at not in entry.results:
             entry.results[at] = results
             self._from_side_call.add(slot)
+
+
+def _one_by_one(parts: Sequence[Content], profile: Profile) -> list[Content]:
+    """A text that is nothing but tagged results is split into those."""
+    block = compiled(profile.result_block)
+    each: list[Content] = []
+    for part in parts:
+        if isinstance(part, Text) and part.text.strip() and not block.sub("", part.text).strip():
+            each += (Text(found[found.lastindex or 0]) for found in block.finditer(part.text))
+        else:
+            each.append(part)
+    return each
 
 
 def _names(caption: str, entry: Entry, at: int) -> bool:

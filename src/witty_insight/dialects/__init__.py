@@ -10,6 +10,7 @@ from witty_insight.dialects.framing import Events, read_events
 from witty_insight.dialects.holes import around_holes
 from witty_insight.dialects.recognition import dialect_of, is_model_traffic, may_be_call, path_of
 from witty_insight.dialects.registry import DIALECTS
+from witty_insight.dialects.written_calls import with_written_calls
 from witty_insight.model.call import Call, Reply, Request
 from witty_insight.model.exchange import HOLE, Exchange
 from witty_insight.model.json_text import Json, TooDeep, as_str
@@ -72,7 +73,8 @@ def _read_call(id: str, exchange: Exchange, request: SplitBody, response_body: b
 
 
 def _read_reply(dialect: Dialect, events: Events, fields: Json) -> Reply:
-    reply = replace(dialect.read_reply(events, fields), streamed=len(events.items) > 1)
+    reply = dialect.read_reply(events, fields)
+    reply = replace(reply, message=with_written_calls(reply.message), streamed=len(events.items) > 1)
     if events.unreadable:
         problem = (
             f"Its response is cut off or malformed: {events.unreadable} part(s) of it could not be read."

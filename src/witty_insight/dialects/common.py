@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, Protocol
 
 from witty_insight.dialects.framing import Events
+from witty_insight.dialects.written_calls import with_written_calls
 from witty_insight.model.call import Reply, Request
 from witty_insight.model.json_text import Json, as_dict, as_dicts, as_str, dumps, loads
 from witty_insight.model.message import (
@@ -57,7 +58,7 @@ def read_history(items: Any, read_message: Callable[[Json], Message]) -> History
     history = History()
     if not isinstance(items, Chain):
         for item in as_dicts(items):
-            history = History(history, read_message(item))
+            history = History(history, with_written_calls(read_message(item)))
         return history
     new = []
     for link in items.backwards():
@@ -68,7 +69,7 @@ def read_history(items: Any, read_message: Callable[[Json], Message]) -> History
     for link in reversed(new):
         memo = link.piece.memo
         if read_message not in memo:
-            memo[read_message] = read_message(as_dict(loads(link.piece.data)))
+            memo[read_message] = with_written_calls(read_message(as_dict(loads(link.piece.data))))
         history = link.memo[read_message] = History(history, memo[read_message])
     return history
 

@@ -4,8 +4,16 @@ from collections import defaultdict
 
 from msgspec.structs import replace
 
-from witty_insight.lineage.fingerprint import Seek, prefix_key
-from witty_insight.lineage.graph import CANDIDATES, SECOND, Graph, Node, may_share_session, same_setup
+from witty_insight.lineage.graph import (
+    CANDIDATES,
+    SECOND,
+    Graph,
+    Node,
+    may_share_session,
+    same_client,
+    same_setup,
+)
+from witty_insight.lineage.keys import Seek, prefix_key
 
 RETRY_WITHIN_NS = 600 * SECOND
 
@@ -56,7 +64,7 @@ def _disown_other_runs(node: Node) -> None:
         has_others = any(seek.evidence in proofs and not seek.turn for seek in child.call.seeks)
         if (
             has_others
-            and child.evidence in ("history", "echo", "prefix")
+            and child.evidence in ("history", "echo", "same_tools", "prefix")
             and same_setup(node, child)
             and not child.call.declared
         ):
@@ -72,6 +80,10 @@ def _is_eligible(node: Node, other: Node, seek: Seek, opens_own_session: bool) -
         return (
             opens_own_session and seek.evidence in ("tool_call_id", "signature", "history") and not seek.turn
         )
+    if seek.evidence == "same_tools":
+        # Many runs call one tool in one way, so this must be the agent that is still waiting for its results.
+        is_waiting = not other.children and _is_soon_after(node, other) and not other.call.failed
+        return is_waiting and same_client(node, other) and same_setup(node, other)
     if seek.evidence == "prefix":
         # Another run of the same prompt has this prefix too, but then that run has its own next call.
         return not other.call.failed and not any(
@@ -86,6 +98,7 @@ def _fit(node: Node, other: Node, seek: Seek) -> tuple[int, ...]:
     return (
         (a.own_session, a.own_subagent) == (b.own_session, b.own_subagent),
         seek.before == b.history,
+        a.first_input == b.first_input,
         not b.failed,
         not b.declared,
         a.process == b.process,

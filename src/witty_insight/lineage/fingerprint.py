@@ -8,20 +8,26 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from witty_insight.lineage.identity import identify
-from witty_insight.lineage.profile import Profile, compiled, first_value, holds, starts
-from witty_insight.lineage.speech import Said, has_appended_result, read_speech, tool_results
-from witty_insight.lineage.turns import Turn, client_calls, echo_digest, spoken, turns_backwards
+from witty_insight.lineage.keys import (
+    DISTINCT_TASK,
+    DISTINCT_TEXT,
+    TURNS_SEARCHED,
+    Seek,
+    is_distinct,
+    offers,
+    seeks,
+)
+from witty_insight.lineage.profile import Profile, first_value, holds, starts
+from witty_insight.lineage.speech import Said, closes_turn, has_appended_result, read_speech, tool_results
+from witty_insight.lineage.turns import client_calls, echo_digest, spoken, turns_backwards
 from witty_insight.model.call import Call, Usage
 from witty_insight.model.exchange import header
-from witty_insight.model.message import Attachment, History, Message, Text, ToolResult, digest, part_digest
+from witty_insight.model.message import Attachment, History, Message, Text, ToolResult, digest
 
 EXCERPT_LENGTH = 200
-# A shorter text turns up in unrelated calls by chance.
-DISTINCT_TEXT = 24
-DISTINCT_TASK = 12
-DISTINCT_ID = 16
-# How many calls in a row can be missed before a history is no longer recognised.
-TURNS_SEARCHED = 4
+# Texts that an agent makes from one template open alike for about this long.
+_STEM_LENGTH = 20
+_OUTPUT_SEARCHED = 4000
 SYSTEM_TEXT, LAST_TURN_TEXT = 0, 1
 
 _CODE = re.compile(r"<code>|```|^Action", re.MULTILINE)
@@ -29,10 +35,17 @@ _STRING = re.compile(r'"""(.+?)"""|"([^"\n]+)"|(?<!\w)\'([^\'\n]+)\'', re.DOTALL
 
 
 class Ask(Struct, frozen=True, array_like=True):
+    """A part in the user's role that may be the user's."""
+
     digest: int
     excerpt: str
     message: int
     is_peer: bool = False
+    stem: int = 0
+    """The digest of its opening words, without any numbers."""
+    is_on_command_line: bool = False
+    is_output: bool = False
+    """It holds what a program prints, such as a traceback."""
 
 
 class Task(Struct, frozen=True, array_like=True):
@@ -42,17 +55,6 @@ class Task(Struct, frozen=True, array_like=True):
     """None for a call that the model wrote as text."""
     digest: int
     excerpt: str
-
-
-class Seek(Struct, frozen=True, array_like=True):
-    """A key under which an earlier call would have offered the reply that this history holds."""
-
-    key: int
-    evidence: str
-    turn: int = 0
-    """How many later turns the history has."""
-    before: int = 0
-    """The digest of the history before that reply."""
 
 
 class Fingerprint(Struct, frozen=True, kw_only=True, array_like=True):
@@ -89,7 +91,10 @@ class Fingerprint(Struct, frozen=True, kw_only=True, array_like=True):
     """0 where the request leaves its system prompt, and perhaps its tools, to the response that it continues."""
     tools: int = 0
     history: int
+    first_input: int = 0
     last_input: int
+    replies: int = 0
+    """How many assistant messages the history has."""
     shorter: tuple[int, ...] = ()
     """The digests of the history without its last few messages, back to the model's last word."""
     joins_midway: bool = False
@@ -113,6 +118,7 @@ class Fingerprint(Struct, frozen=True, kw_only=True, array_like=True):
     """Its reply holds the provider's summary of the history."""
     offers: tuple[int, ...] = ()
     tool_calls: int = 0
+    tool_names: tuple[str, ...] = ()
     closes_turn: bool = False
     """It calls a tool that hands the turn back to the user."""
     tasks: tuple[Task, ...] = ()
@@ -144,15 +150,6 @@ def excerpt(text: str) -> str:
     return squeezed(text.lstrip()[: 8 * EXCERPT_LENGTH])[:EXCERPT_LENGTH]
 
 
-def is_distinct(text: str, length: int) -> bool:
-    """Counted in bytes, since a Chinese character says as much as a short word."""
-    return len(text[:length].encode("utf-8", "replace")) >= length
-
-
-def prefix_key(history: int) -> int:
-    return digest("prefix", history)
-
-
 def fingerprint(call: Call, profile: Profile) -> Fingerprint:
     exchange, request, reply = call.exchange, call.request, call.reply
     turns = list(islice(turns_backwards(request.history), TURNS_SEARCHED))
@@ -162,6 +159,7 @@ def fingerprint(call: Call, profile: Profile) -> Fingerprint:
     agent, version = identify(call, profile)
     answer = spoken([reply.message])
     process = exchange.process
+    command = process.command if process else ()
     conversation = request.server_conversation or (reply.id if request.piece == "input" else "")
     is_compaction = request.compacts or first_value(profile.compaction, call)
     keeps_setup = request.previous_response_id and not request.system
@@ -201,6 +199,8 @@ def fingerprint(call: Call, profile: Profile) -> Fingerprint:
         history=digest(request.previous_response_id, request.history.digest)
         if request.previous_response_id
         else request.history.digest,
+        first_input=request.history.first_part,
+        replies=request.history.replies,
         last_input=request.history.last_part,
         shorter=tuple(_shorter(request.history, len(turns[0].after))),
         joins_midway=bool(request.previous_response_id or any(client_calls(turn.said) for turn in turns)),
@@ -210,21 +210,20 @@ def fingerprint(call: Call, profile: Profile) -> Fingerprint:
         or has_appended_result(turns[0], profile),
         was_interrupted=any(_is_interruption(result, profile) for result in results[-1:]),
         ends_in_acknowledgement=starts(profile.acknowledgements, spoken(turns[0].said)),
-        asks=_asks(speech),
-        earlier_asks=_asks(read_speech(turns[1], profile))
+        asks=_asks(speech, command, profile),
+        earlier_asks=_asks(read_speech(turns[1], profile), command, profile)
         if turns[1:] and not profile.knows_injections
         else (),
         ends_with_ask=bool(speech) and speech[-1].kind == "ask",
         lead=() if turns[-1].said else tuple(said.digest for said in opening[:3]),
-        seeks=tuple(_seeks(call, turns)),
+        seeks=tuple(seeks(call, turns)),
         response_id=digest(reply.id) if reply.id else 0,
         reply=echo_digest([reply.message]),
         summarises=bool(reply.message.summaries),
-        offers=tuple(_offers(call)),
+        offers=tuple(offers(call)),
         tool_calls=len(client_calls([reply.message])),
-        closes_turn=any(
-            compiled(profile.closing_tools).fullmatch(tool.name) for tool in reply.message.tool_calls
-        ),
+        tool_names=tuple(tool.name for tool in client_calls([reply.message])),
+        closes_turn=closes_turn(reply.message.tool_calls, profile),
         tasks=tuple(_tasks(reply.message)),
         answer=excerpt(answer),
         answer_end=_answer_end(answer),
@@ -255,17 +254,30 @@ def _is_interruption(result: ToolResult, profile: Profile) -> bool:
     )
 
 
-def _asks(speech: list[Said]) -> tuple[Ask, ...]:
-    return tuple(
-        Ask(
-            said.digest,
-            excerpt(said.part.text) if isinstance(said.part, Text) else "",
-            said.message,
-            said.kind == "peer",
-        )
-        for said in speech
-        if said.kind in ("ask", "peer")
-    )
+def _asks(speech: list[Said], command: Sequence[str], profile: Profile) -> tuple[Ask, ...]:
+    asks = []
+    for said in speech:
+        if said.kind in ("ask", "peer"):
+            text = said.part.text if isinstance(said.part, Text) else ""
+            start = excerpt(text)
+            asks.append(
+                Ask(
+                    said.digest,
+                    start,
+                    said.message,
+                    is_peer=said.kind == "peer",
+                    stem=digest(re.sub(r"\d+", "0", start)[:_STEM_LENGTH]) if start else said.digest,
+                    is_on_command_line=bool(start) and _is_on_command_line(text, command),
+                    is_output=holds(profile.outputs, text[:_OUTPUT_SEARCHED]),
+                )
+            )
+    return tuple(asks)
+
+
+def _is_on_command_line(text: str, command: Sequence[str]) -> bool:
+    """Either the text is some of the arguments, or it holds one that is a phrase."""
+    phrases = (word.strip() for word in command[1:] if " " in word.strip() or not word.isascii())
+    return f" {text.strip()} " in f" {' '.join(command[1:])} " or any(phrase in text for phrase in phrases)
 
 
 def _answer_end(answer: str) -> str:
@@ -280,67 +292,6 @@ def _shorter(history: History, messages: int) -> Iterator[int]:
     for node, _ in islice(history.backwards(), 1, min(messages, 6)):
         if node.digest != history.digest:
             yield node.digest
-
-
-def _reply_keys(before: History, said: Sequence[Message]) -> Iterator[tuple[int, str]]:
-    """The keys of a reply, strongest first. Its call offers them, and a history that holds it seeks them."""
-    echo = echo_digest(said)
-    ids = [call.id for call in client_calls(said) if call.id]
-    signatures = [signature for message in said for signature in message.signatures]
-    if ids:
-        yield digest("ids", echo, *ids), "tool_call_id"
-    if signatures:
-        yield digest("signature", echo, signatures[0]), "signature"
-    if echo:
-        yield digest("history", before.digest, echo), "history"
-    if ids and len(ids[-1]) >= DISTINCT_ID and not ids[-1].startswith("functions."):
-        yield digest("id", ids[-1]), "tool_call_id"
-    if echo and before.last_part:
-        yield digest("after", before.last_part, echo), "echo"
-    if echo and is_distinct(spoken(said).strip(), DISTINCT_TEXT):
-        yield digest("echo", echo), "echo"
-    if before.digest:
-        yield prefix_key(before.digest), "prefix"
-
-
-def _offers(call: Call) -> Iterator[int]:
-    if call.reply.id:
-        yield digest("response", call.reply.id)
-    if call.request.server_conversation and call.reply.error is None:
-        yield digest("conversation", call.request.server_conversation)
-    yield from map(part_digest, call.reply.message.summaries)
-    if call.request.generates or call.request.piece == "reply":
-        for message in (call.reply.message, *call.reply.alternatives):
-            yield from (key for key, _ in _reply_keys(call.request.history, [message]))
-
-
-def _seeks(call: Call, turns: list[Turn]) -> Iterator[Seek]:
-    if call.request.previous_response_id:
-        yield Seek(digest("response", call.request.previous_response_id), "response_id")
-    if call.request.server_conversation:
-        yield Seek(digest("conversation", call.request.server_conversation), "response_id")
-    last, *earlier = turns
-    # A run of assistant messages is usually one reply, but some agents append one reply to another.
-    offsets = sorted({0, *range(len(last.said))[-3:]}) if last.said else []
-    found = [
-        Seek(key, evidence, 0, last.starts[offset].digest)
-        for offset in offsets
-        for key, evidence in _reply_keys(last.starts[offset], last.said[offset:])
-        if offset == 0 or evidence in ("history", "prefix") or (evidence == "echo" and offset == offsets[-1])
-    ]
-    yield from (seek for seek in found if seek.evidence != "prefix")
-    for message in (*last.said, *last.after):
-        yield from (Seek(part_digest(summary), "summary") for summary in message.summaries)
-    yield from (seek for seek in reversed(found) if seek.evidence == "prefix")
-    for depth, turn in enumerate(earlier, 1):
-        if turn.said:
-            keys = _reply_keys(turn.starts[0], turn.said)
-            strong = (
-                (key, evidence) for key, evidence in keys if evidence in ("tool_call_id", "history", "prefix")
-            )
-            yield from (
-                Seek(key, evidence, depth, turn.starts[0].digest) for key, evidence in islice(strong, 2)
-            )
 
 
 def _tasks(reply: Message) -> Iterator[Task]:

@@ -6,9 +6,14 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Literal
 
-from witty_insight.lineage.fingerprint import LAST_TURN_TEXT, SYSTEM_TEXT, Ask, Fingerprint, Seek
+from witty_insight.lineage.fingerprint import LAST_TURN_TEXT, SYSTEM_TEXT, Ask, Fingerprint
+from witty_insight.lineage.keys import Seek
 
 SECOND = 10**9
+# No person answers sooner than the first of these, and few sooner than the second.
+AT_ONCE_NS, TIME_TO_TYPE_NS = SECOND, 5 * SECOND
+# How far a title, a routing call or a hand-off can be from its query.
+ALONGSIDE_NS = 120 * SECOND
 # Evidence that has no key, such as a quotation, is looked for in this many calls on each side, this far away.
 NEIGHBOURS = 32
 NEIGHBOURHOOD_NS = 3600 * SECOND
@@ -35,6 +40,10 @@ class Node:
 
     plan: "Node | None" = None
     """A call of another kind, whose reply the agent retold as the last assistant turn of this one."""
+    teller: "Node | None" = None
+    """Another agent's call, whose reply this one was told of in the user's role."""
+    retold: set[int] = field(default_factory=set)
+    """The digests of the parts that tell of it, or that came before those."""
 
     role: Literal["", "subagent", "side"] = ""
     origin: "Node | None" = None
@@ -43,6 +52,12 @@ class Node:
     summary: "Node | None" = None
     """The side call whose summary replaced this one's history."""
     evidence: str = ""
+    doubts: list[str] = field(default_factory=list)
+    root: "Node" = field(init=False)
+    """The first call of its line of parents and attempts."""
+
+    def __post_init__(self) -> None:
+        self.root = self
 
     @property
     def extends_parent(self) -> bool:
@@ -76,6 +91,15 @@ def same_setup(one: Node, other: Node) -> bool:
     """Whether two calls look like the same agent's. A system prompt may hold the time, so tools count too."""
     a, b = one.call, other.call
     return a.tools == b.tools and (a.system == b.system or a.tools != 0)
+
+
+def same_client(one: Node, other: Node) -> bool:
+    return (one.call.client, one.call.process) == (other.call.client, other.call.process)
+
+
+def gap_ns(one: Node, other: Node) -> int:
+    """The time from the end of the earlier call to the start of the later one."""
+    return max(one.call.started_ns - other.call.ended_ns, other.call.started_ns - one.call.ended_ns, 0)
 
 
 def same_own_thread(one: Node, other: Node) -> bool:

@@ -5,10 +5,12 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
+from witty_insight.lineage.agent_texts import find_habits
 from witty_insight.lineage.continuation import find_parents
 from witty_insight.lineage.copies import find_copies
 from witty_insight.lineage.fingerprint import Ask, Fingerprint
 from witty_insight.lineage.graph import (
+    ALONGSIDE_NS,
     Graph,
     Node,
     PromptReader,
@@ -17,14 +19,19 @@ from witty_insight.lineage.graph import (
     same_setup,
 )
 from witty_insight.lineage.placement import Placement, group_id
-from witty_insight.lineage.queries import new_queries
+from witty_insight.lineage.queries import new_queries, outputs_sent_back
 from witty_insight.lineage.relays import Relays
-from witty_insight.lineage.retellings import find_retellings
+from witty_insight.lineage.retellings import find_hand_offs, find_retellings
 from witty_insight.lineage.sessions import Sessions
-from witty_insight.lineage.side_calls import ALONGSIDE_NS, find_side_calls, quotes_query
+from witty_insight.lineage.side_calls import find_side_calls, quotes_query
 from witty_insight.lineage.split_calls import whole_calls
 from witty_insight.lineage.subagents import find_subagents
 from witty_insight.model.call import Thread
+
+_WEAK_LINKS = {
+    "same_tools": "It was linked only because it sends back the tool calls that an earlier call was waiting on.",
+    "time": "It was given to the call that is nearest in time, since nothing else ties it to one.",
+}
 
 
 def link(calls: Sequence[Fingerprint], read_prompt: PromptReader) -> dict[str, Placement]:
@@ -34,6 +41,7 @@ def link(calls: Sequence[Fingerprint], read_prompt: PromptReader) -> dict[str, P
     graph = Graph((call for call in calls if call.id not in originals), read_prompt)
     find_parents(graph)
     find_retellings(graph)
+    find_hand_offs(graph)
     find_subagents(graph)
     find_side_calls(graph)
     placer = _Placer(graph)
@@ -81,6 +89,7 @@ class _Placer:
         self._own_threads: dict[tuple[str, str], _Conversation] = {}
         self._latest_in_process: dict[int, Node] = {}
         self._relays = Relays(self._sessions)
+        self._habits = find_habits(graph)
 
     def place(self, node: Node) -> None:
         call = node.call
@@ -99,7 +108,13 @@ class _Placer:
             self._sessions.join(node, self._find_source(node, speaker))
         self._sessions.join(node, speaker)
         queries = new_queries(
-            self._graph, node, previous=previous, repeats=repeats, asked=conversation.asked, relayed=relayed
+            self._graph,
+            node,
+            self._habits[node.root],
+            previous=previous,
+            repeats=repeats,
+            asked=conversation.asked,
+            relayed=relayed,
         )
         continued = None if queries else speaker or previous
         cause = continued if conversation.thread == "main" else node.origin or previous
@@ -146,7 +161,9 @@ class _Placer:
             conversation=group_id("conversation", place.conversation.first.call.id),
             thread=place.conversation.thread,
             evidence=node.evidence or "first",
+            doubts=(*filter(None, [_WEAK_LINKS.get(node.evidence)]), *node.doubts),
             failed=node.failed,
+            results=tuple(ask.digest for ask in outputs_sent_back(node)),
             queries=tuple(ask.digest for ask in place.queries),
             query=" ".join(ask.excerpt for ask in place.queries).strip(),
             parent=_id(node.parent),

@@ -27,6 +27,8 @@ class Placement(Struct, frozen=True, kw_only=True, array_like=True):
     """The digests of the parts that are a new query."""
     query: str = ""
     """The start of that query."""
+    results: tuple[int, ...] = ()
+    """The digests of the parts that look like the user's, but are a result of the parent's reply."""
     parent: str = ""
     parent_turn: int = 0
     """How many turns of the history come after the parent's reply: calls that were not recorded."""

@@ -1,16 +1,22 @@
 """Decides which of a call's asks are new words of the user's."""
 
 from collections import Counter
+from collections.abc import Callable
 
+from witty_insight.lineage.agent_texts import Habits, is_mid_turn
 from witty_insight.lineage.fingerprint import Ask
-from witty_insight.lineage.graph import SECOND, Graph, Node
+from witty_insight.lineage.graph import AT_ONCE_NS, TIME_TO_TYPE_NS, Graph, Node, gap_ns
 
-_TOO_QUICK_FOR_A_PERSON_NS = SECOND
+_MAY_BE_STEERING = (
+    "Words that came with a tool's result were taken for the agent's, but the user may have typed them."
+)
+_LAST_OF_SEVERAL = "Several messages could be the query, and the last was taken."
 
 
 def new_queries(
     graph: Graph,
     node: Node,
+    habits: Habits,
     *,
     previous: Node | None,
     repeats: Node | None,
@@ -22,7 +28,8 @@ def new_queries(
     `asked` holds what the conversation was asked before, and `relayed` what other agents were asked or said.
     """
     call = node.call
-    asks = [ask for ask in node.asks if ask.digest not in relayed and (node.role or not ask.is_peer)]
+    told = relayed | node.retold
+    asks = [ask for ask in node.asks if ask.digest not in told and (node.role or not ask.is_peer)]
     if repeats:
         asks = _without(asks, Counter(ask.digest for ask in repeats.asks))
     if repeats and _is_feedback(node, repeats):
@@ -37,38 +44,66 @@ def new_queries(
         asks = [ask for ask in asks if ask.digest not in asked or ask is said_again]
         if node.summary and previous.call.tool_calls and not call.knows_injections:
             return []
-    if not call.knows_injections:
-        if _is_mid_turn(node):
-            return []
-        # Some agents add the same nudge to every call.
-        nudges = {ask.digest for child in node.children if child.call.has_results for ask in child.call.asks}
-        if call.has_results:
-            nudges |= asked
-        asks = [ask for ask in asks if ask.digest not in nudges] or ([] if call.has_results else asks[:1])
+    if asks and not call.knows_injections:
+        asks = _users_words(node, habits, asks, asked)
+        if len({ask.message for ask in asks}) > 1:
+            node.doubts.append(_LAST_OF_SEVERAL)
     if asks and not (call.knows_injections and previous):
         return [ask for ask in asks if ask.message == asks[-1].message]
     return asks
 
 
-def _is_mid_turn(node: Node) -> bool:
-    """Whether a call brings the results that the model is waiting for, so that the user had no turn to speak."""
+def outputs_sent_back(node: Node) -> list[Ask]:
+    """What a program printed, sent sooner than a person could run it and paste it: a result of the reply before."""
     call, parent = node.call, node.parent
-    if not (parent and node.seek and parent.call.tool_calls):
-        return False
-    is_padded = (
-        node.seek.turn == 1 and call.ends_in_acknowledgement and not all(ask.excerpt for ask in call.asks)
-    )
-    if not (is_padded or (call.has_results and not node.seek.turn)):
-        return False
-    is_resumed = call.process != parent.call.process
-    is_own_task = node.role == "subagent" and node.origin is not None
-    return not (parent.call.closes_turn or call.was_interrupted or is_resumed or is_own_task)
+    if parent is None or call.knows_injections or call.has_results or call.process != parent.call.process:
+        return []
+    is_quick = gap_ns(node, parent) < TIME_TO_TYPE_NS and node.role != "side" and not node.origin
+    return [ask for ask in node.asks if ask.is_output and ask.digest not in node.retold] if is_quick else []
+
+
+def _users_words(node: Node, habits: Habits, asks: list[Ask], asked: set[int]) -> list[Ask]:
+    """For an agent whose own texts no profile lists."""
+    call, parent = node.call, node.parent
+    gap = gap_ns(node, node.teller or parent or node)
+    if is_mid_turn(node, habits):
+        is_unexplained = all(ask.excerpt for ask in asks) and asks[-1].digest not in habits.recurring
+        if is_unexplained and gap > TIME_TO_TYPE_NS and not habits.ends_with_own_text:
+            node.doubts.append(_MAY_BE_STEERING)
+        return []
+    if outputs_sent_back(node):
+        return []
+    if parent is None or parent.call.process != call.process:
+        asks = _preferring(asks, lambda ask: ask.is_on_command_line)
+    elif gap < AT_ONCE_NS and not node.origin:
+        # Only a script asks so soon, and a script's queries neither recur nor follow one from the command line.
+        first = node.root
+        is_commanded = first.call.process == call.process and any(
+            ask.is_on_command_line for ask in first.asks
+        )
+        own = habits.texts | habits.instant
+        asks = [ask for ask in asks if ask.digest not in own and (ask.is_on_command_line or not is_commanded)]
+    if call.has_results and parent and not parent.call.tool_calls:
+        asks = [ask for ask in asks if ask.digest not in asked and ask.digest not in habits.recurring]
+    asks = _preferring(asks, lambda ask: ask.digest not in habits.texts)
+    asks = _preferring(asks, lambda ask: ask.stem not in habits.stems)
+    asks = _preferring(asks, lambda ask: ask.digest not in habits.recurring)
+    return _preferring(asks, lambda ask: not (habits.ends_with_own_text and ask == node.asks[-1]))
+
+
+def _preferring(asks: list[Ask], is_likelier: Callable[[Ask], bool]) -> list[Ask]:
+    """Narrows the choice only where words are left. An image or a file stays with the words of its message."""
+    chosen = [ask for ask in asks if ask.excerpt and is_likelier(ask)]
+    if all(ask in chosen for ask in asks if ask.excerpt):
+        return asks
+    messages = {ask.message for ask in chosen}
+    return [ask for ask in asks if ask in chosen or (not ask.excerpt and ask.message in messages)] or asks
 
 
 def _is_feedback(node: Node, attempt: Node) -> bool:
     """The agent threw a reply away and at once asked again, saying what was wrong with it."""
     call = node.call
-    at_once = call.started_ns - attempt.call.ended_ns < _TOO_QUICK_FOR_A_PERSON_NS
+    at_once = call.started_ns - attempt.call.ended_ns < AT_ONCE_NS
     return (
         at_once and attempt.call.history in call.shorter and not attempt.failed and not call.knows_injections
     )

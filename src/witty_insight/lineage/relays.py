@@ -2,9 +2,8 @@
 
 from collections import defaultdict
 
-from witty_insight.lineage.graph import CANDIDATES, Node, may_share_session
+from witty_insight.lineage.graph import ALONGSIDE_NS, CANDIDATES, Node, may_share_session
 from witty_insight.lineage.sessions import Sessions
-from witty_insight.lineage.side_calls import ALONGSIDE_NS
 
 
 class Relays:

@@ -2,17 +2,27 @@
 
 from collections import defaultdict
 
-from witty_insight.lineage.fingerprint import DISTINCT_TEXT, is_distinct
-from witty_insight.lineage.graph import CANDIDATES, SECOND, Graph, Node, same_setup
+from witty_insight.lineage.graph import (
+    ALONGSIDE_NS,
+    CANDIDATES,
+    TIME_TO_TYPE_NS,
+    Graph,
+    Node,
+    gap_ns,
+    same_client,
+    same_setup,
+)
+from witty_insight.lineage.keys import DISTINCT_TEXT, is_distinct
 
-# How far a title or a routing call can be from its query.
-ALONGSIDE_NS = 120 * SECOND
 _DISTINCT_QUERY = 8
-_TIME_TO_TYPE_NS = 5 * SECOND
+
+_Keeper = tuple[Node, int, int, int]
+"""A kind of side call that one dialogue has had: its first call, and the side call's setup and last words."""
 
 
 def find_side_calls(graph: Graph) -> None:
     served: set[tuple[Node, int]] = set()
+    keepers: set[_Keeper] = set()
     answers = {node.call.answer_digest for node in graph.nodes}
     planned = {node.plan: node for node in graph.nodes if node.plan}
     for node in graph.nodes:
@@ -32,10 +42,14 @@ def find_side_calls(graph: Graph) -> None:
         elif node in planned and not node.role:
             origin, evidence = _origin(graph, node, served) if node.call.housekeeping else (None, "")
             node.role, node.origin, node.evidence = "side", origin or planned[node], evidence or "quotation"
-        elif not node.role and not call.tools and not call.steers and _is_dead_end(node):
-            relays = bool(call.asks) and call.asks[-1].digest in answers
-            if not relays:
+        elif not (node.role or node.teller or call.steers or (call.asks and call.asks[-1].digest in answers)):
+            if not call.tools and _is_dead_end(node):
                 _recognise(graph, node, served)
+            if not node.role and call.asks and (origin := _kept_books_for(graph, node, keepers)):
+                node.role, node.origin = "side", origin
+                node.evidence = node.evidence or "quotation"
+        if node.role == "side" and node.origin:
+            keepers.add(_keeper(node, node.origin))
     _find_restarts(graph)
 
 
@@ -63,7 +77,7 @@ def _recognise(graph: Graph, node: Node, served: set[tuple[Node, int]]) -> None:
     """A lone call without tools, that no profile explains, is a side call if it is about another call."""
     call = node.call
     if node.parent:
-        may_be_typed = _gap(node, node.parent) > _TIME_TO_TYPE_NS and not (
+        may_be_typed = gap_ns(node, node.parent) > TIME_TO_TYPE_NS and not (
             call.housekeeping or call.has_results
         )
         if (
@@ -86,6 +100,51 @@ def _recognise(graph: Graph, node: Node, served: set[tuple[Node, int]]) -> None:
         node.role, node.origin, node.evidence = "side", quoted, "quotation"
 
 
+def _keeper(node: Node, origin: Node) -> _Keeper:
+    call = node.call
+    words = call.asks[-1].digest if call.asks and _same_prompt(node, origin) else 0
+    return origin.root, call.system, call.tools, words
+
+
+def _kept_books_for(graph: Graph, node: Node, keepers: set[_Keeper]) -> Node | None:
+    """The finished turn that a call goes over again, to note something of it that the dialogue never hears of."""
+    call = node.call
+    if call.knows_injections or (call.has_results and node.parent):
+        return None
+    for other in [node.parent] if node.parent else graph.before(node):
+        is_finished = not other.call.tool_calls or other.call.closes_turn
+        if not (is_finished and _is_working(other) and same_client(node, other)):
+            continue
+        if gap_ns(node, other) > TIME_TO_TYPE_NS or other.call.ended_ns > call.started_ns:
+            continue
+        is_apart = not same_setup(node, other)
+        if not node.parent and not (is_apart and _goes_over(graph, node, other)):
+            continue
+        sequels = [child for child in other.children if child.position > node.position and child.call.asks]
+        is_unheard = any(same_setup(child, other) and not _hears(graph, child, node) for child in sequels)
+        sounds_so = call.housekeeping and not other.root.call.housekeeping
+        # No sign is enough alone: a dialogue that is taken back a turn leaves a branch too, for example.
+        if is_apart + is_unheard + sounds_so >= 2 or _keeper(node, other) in keepers:
+            return other
+    return None
+
+
+def _goes_over(graph: Graph, node: Node, other: Node) -> bool:
+    """Whether a prompt quotes both the query and the answer of a turn."""
+    asking: Node | None = other
+    while asking and (not asking.call.asks or (asking.call.has_results and asking.parent)):
+        asking = asking.parent
+    if asking is None or not quotes_query(graph, node, asking):
+        return False
+    return bool(other.call.answer) and graph.quotes(node, other.call.answer)
+
+
+def _hears(graph: Graph, listener: Node, speaker: Node) -> bool:
+    while speaker.children:
+        speaker = speaker.children[-1]
+    return bool(speaker.call.answer_end) and graph.quotes(listener, speaker.call.answer_end, in_system=True)
+
+
 def _origin(graph: Graph, node: Node, served: set[tuple[Node, int]]) -> tuple[Node | None, str]:
     call = node.call
     if node.parent:
@@ -104,13 +163,9 @@ def _origin(graph: Graph, node: Node, served: set[tuple[Node, int]]) -> tuple[No
         other
         for other in graph.before(node, pool) + graph.after(node, pool)
         if _is_working(other)
-        and (pool or (other.call.client == call.client and _gap(node, other) <= ALONGSIDE_NS))
+        and (pool or (other.call.client == call.client and gap_ns(node, other) <= ALONGSIDE_NS))
     ]
-    return min(near, key=lambda other: _gap(node, other), default=None), "process" if pool else "time"
-
-
-def _gap(node: Node, other: Node) -> int:
-    return max(node.call.started_ns - other.call.ended_ns, other.call.started_ns - node.call.ended_ns, 0)
+    return min(near, key=lambda other: gap_ns(node, other), default=None), "process" if pool else "time"
 
 
 def _quoted(graph: Graph, node: Node, served: set[tuple[Node, int]]) -> Node | None:
@@ -122,7 +177,7 @@ def _quoted(graph: Graph, node: Node, served: set[tuple[Node, int]]) -> Node | N
             continue
         if call.process != other.call.process or (not call.process and call.client != other.call.client):
             continue
-        if _gap(node, other) > ALONGSIDE_NS and not (call.housekeeping and other.position < node.position):
+        if gap_ns(node, other) > ALONGSIDE_NS and not (call.housekeeping and other.position < node.position):
             continue
         is_agent = other.call.tools or other.parent or other.children
         if not (is_agent or call.declared or (call.housekeeping and not other.call.housekeeping)):
@@ -131,7 +186,7 @@ def _quoted(graph: Graph, node: Node, served: set[tuple[Node, int]]) -> Node | N
             matches.append(other)
     if not matches:
         return None
-    best = min(matches, key=lambda other: ((other, call.system) in served, _gap(node, other)))
+    best = min(matches, key=lambda other: ((other, call.system) in served, gap_ns(node, other)))
     served.add((best, call.system))
     return best
 
@@ -171,11 +226,15 @@ def _summarised_for(graph: Graph, summary: Node, node: Node) -> bool:
         return False
     if not call.has_distinct_answer:
         # A summary that is too short to be recognised still shows by its place in the history.
-        same_client = (call.client, call.process) == (node.call.client, node.call.process)
-        follows = node.call.has_summary and same_client and _gap(node, summary) <= ALONGSIDE_NS
+        follows = (
+            node.call.has_summary and same_client(node, summary) and gap_ns(node, summary) <= ALONGSIDE_NS
+        )
         return call.declared == "compaction" and follows
     if call.declared != "compaction":
         asks_for_one = call.asks and (call.housekeeping or not same_setup(summary, origin))
+        if node.parent and node.call.replies > node.parent.call.replies + 1:
+            # The history only grew, so it merely mentions that reply.
+            return False
         if not (asks_for_one and _is_dead_end(summary) and same_setup(node, origin)):
             return False
     return _holds(graph, node, summary)

@@ -39,17 +39,11 @@ class Said(NamedTuple):
 
 def read_speech(turn: Turn, profile: Profile) -> list[Said]:
     """What follows the model's words in a turn, tool results aside."""
-    answers_action = not client_calls(turn.said) and _has_action(spoken(turn.said), profile)
-    answers_action = answers_action and not has_appended_result(turn, profile)
     speech = [Said("summary", summary_content(found), -1) for said in turn.said for found in said.summaries]
     for index, message in enumerate(turn.after):
-        may_be_result = bool(turn.said or index)
-        found = list(_read_message(message, index, profile, may_be_result))
-        if answers_action and index == 0:
-            found = [
-                said._replace(kind="result") if said.kind in ("ask", "tagged") else said for said in found
-            ]
-        speech += found
+        speech += _read_message(message, index, profile, may_be_result=bool(turn.said or index))
+    if _awaits_text(turn, profile) and not any(said.kind == "result" for said in speech):
+        speech = _with_first_words_as_result(speech, turn)
     # An unknown tag, or a bare image, is the user's only if nothing else explains the call.
     explained = bool(tool_results(turn.after)) or any(said.kind == "result" for said in speech)
     worded = {said.message for said in speech if said.kind == "ask" and isinstance(said.part, Text)}
@@ -77,6 +71,27 @@ def _has_action(text: str, profile: Profile) -> bool:
     return holds(profile.actions, text) and not holds(profile.final_answers, text)
 
 
+def _awaits_text(turn: Turn, profile: Profile) -> bool:
+    """Whether the result of the turn's action can only be among the messages after it."""
+    if tool_results(turn.after) or has_appended_result(turn, profile):
+        return False
+    if calls := client_calls(turn.said):
+        return all(call.is_written for call in calls) and not closes_turn(calls, profile)
+    return _has_action(spoken(turn.said), profile)
+
+
+def _with_first_words_as_result(speech: list[Said], turn: Turn) -> list[Said]:
+    """Those in the system's role count only if there are no others."""
+    words = [said for said in speech if said.kind in ("ask", "tagged")]
+    words = words or [said for said in speech if said.message == 0 and turn.after[0].role == "system"]
+    first = [said for said in words if said.message == words[0].message]
+    return [said._replace(kind="result") if said in first else said for said in speech]
+
+
+def closes_turn(calls: Sequence[ToolCall], profile: Profile) -> bool:
+    return any(compiled(profile.closing_tools).fullmatch(call.name) for call in calls)
+
+
 def appended_result(text: str, profile: Profile, start: int = 0) -> str:
     """The end of an assistant message, from the first line at or after `start` that opens like a tool's result."""
     line_starts = (start, *(found.end() for found in _LINE_BREAK.finditer(text, start)))
@@ -88,7 +103,8 @@ def appended_result(text: str, profile: Profile, start: int = 0) -> str:
 
 def has_appended_result(turn: Turn, profile: Profile) -> bool:
     text = spoken(turn.said[-1:])
-    return _has_action(text, profile) and bool(appended_result(text, profile))
+    has_action = _has_action(text, profile) or any(call.is_written for call in client_calls(turn.said[-1:]))
+    return has_action and (not turn.after or bool(appended_result(text, profile)))
 
 
 def _read_message(message: Message, index: int, profile: Profile, may_be_result: bool) -> Iterator[Said]:
@@ -100,6 +116,13 @@ def _read_message(message: Message, index: int, profile: Profile, may_be_result:
             continue
         if isinstance(part, Summary):
             yield Said("summary", summary_content(part), index)
+        elif (
+            message.role == "system"
+            and may_be_result
+            and isinstance(part, Text)
+            and starts(profile.results, part.text)
+        ):
+            yield Said("result", part, index)
         elif message.role != "user":
             yield Said("peer" if message.role == "peer" else "context", part, index)
         elif not isinstance(part, Text):
@@ -155,6 +178,8 @@ def _read_text(text: str, profile: Profile) -> list[tuple[Kind, str]]:
 def _kind_of(text: str, profile: Profile) -> Kind:
     if starts(profile.injected, text):
         return "context"
+    if starts(profile.labels, text):
+        return "tagged"
     tag = _OPENING_TAG.match(text)
     if (
         tag

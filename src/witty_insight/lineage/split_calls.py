@@ -11,7 +11,16 @@ from witty_insight.model.message import History
 
 _OF_THE_REPLY = (
     *("ended_ns", "model", "usage", "failed", "cut_short", "partial", "reply"),
-    *("tool_calls", "closes_turn", "summarises", "tasks", "answer", "answer_end", "answer_digest"),
+    *(
+        "tool_calls",
+        "tool_names",
+        "closes_turn",
+        "summarises",
+        "tasks",
+        "answer",
+        "answer_end",
+        "answer_digest",
+    ),
 )
 
 

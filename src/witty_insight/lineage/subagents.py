@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 
-from witty_insight.lineage.fingerprint import DISTINCT_TASK, Task, is_distinct
+from witty_insight.lineage.fingerprint import Task
 from witty_insight.lineage.graph import (
     CANDIDATES,
     NEIGHBOURHOOD_NS,
@@ -12,6 +12,7 @@ from witty_insight.lineage.graph import (
     same_own_thread,
     same_setup,
 )
+from witty_insight.lineage.keys import DISTINCT_TASK, is_distinct
 
 
 def find_subagents(graph: Graph) -> None:

@@ -40,6 +40,8 @@ class ToolCall(Struct, frozen=True, tag="tool_call", omit_defaults=True):
     arguments: Json
     on_server: bool = False
     """The provider ran the tool, so no later request brings its result."""
+    is_written: bool = False
+    """The model wrote it into its text, so its result comes back as a message."""
 
 
 class ToolResult(Struct, frozen=True, tag="tool_result", omit_defaults=True):
@@ -159,12 +161,14 @@ class History:
 
     __slots__ = (
         "digest",
+        "first_part",
         "images",
         "last_part",
         "message",
         "preamble",
         "previous",
         "reasoning_effort",
+        "replies",
         "tools",
         "unknown",
     )
@@ -173,6 +177,8 @@ class History:
         self.previous = previous
         self.message = message
         self.digest: int = previous.digest if previous else 0
+        self.first_part: int = previous.first_part if previous else 0
+        self.replies: int = previous.replies if previous else 0
         self.last_part: int = previous.last_part if previous else 0
         self.preamble: tuple[Message, ...] = previous.preamble if previous else ()
         """The system messages that come before any other."""
@@ -184,6 +190,7 @@ class History:
             return
         self.reasoning_effort = message.reasoning_effort or self.reasoning_effort
         self.tools += message.tools
+        self.replies += message.role == "assistant"
         self.images += tuple(images_in(message.parts))
         self.unknown += tuple(part for part in message.parts if isinstance(part, Unknown))
         if message.role == "system":
@@ -193,7 +200,7 @@ class History:
         for part, part_hash in zip(message.parts, message.digests, strict=True):
             if not isinstance(part, Aside):
                 self.digest = digest(self.digest, message.role, part_hash)
-                self.last_part = part_hash
+                self.first_part, self.last_part = self.first_part or part_hash, part_hash
 
     def followed_by(self, later: "History") -> "History":
         if self.message is None:

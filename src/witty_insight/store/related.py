@@ -2,8 +2,9 @@
 
 from enum import IntEnum
 
-from witty_insight.lineage.fingerprint import Fingerprint, prefix_key
+from witty_insight.lineage.fingerprint import Fingerprint
 from witty_insight.lineage.graph import CANDIDATES, NEIGHBOURHOOD_NS, NEIGHBOURS
+from witty_insight.lineage.keys import prefix_key
 from witty_insight.model.message import digest
 from witty_insight.store.database import Database
 
@@ -39,9 +40,9 @@ class Related:
         is_exact = False
         for seek in call.seeks:
             parents |= (found := self._with_key(seek.key, _Role.OFFERED, time_ns, CANDIDATES, later=False))
-            is_exact = bool(found) and seek.evidence != "prefix" and not seek.turn
+            is_exact = bool(found) and seek.evidence not in ("prefix", "same_tools") and not seek.turn
             # A reference may lead only to a warm-up, so the history is sought as well.
-            if found and seek.evidence != "response_id":
+            if found and seek.evidence not in ("response_id", "same_tools"):
                 break
         sessions = parents | self._neighbours(time_ns, later=True)
         # A result in text shows that an earlier reply called a tool, which may have been a sub-agent.
