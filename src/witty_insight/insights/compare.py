@@ -8,7 +8,7 @@ from typing import Literal
 import msgspec
 from msgspec import Struct
 
-from witty_insight.insights.findings.tools import without_noise
+from witty_insight.insights.findings.results import profile_of, without_noise
 from witty_insight.insights.steps import call_text, is_call, model_of, pause_ms, shortened, text_of, tool_uses
 from witty_insight.model.json_text import Json
 
@@ -74,7 +74,11 @@ def compare(a: Json, b: Json) -> Comparison:
 def _actions(document: Json) -> list[Json]:
     """Side calls come and go between runs, and say nothing of what the agent did."""
     steps = [step for step in document["steps"] if step["source"] == "user" or is_call(step)]
-    return [step for step in steps if step["extra"]["thread"] != "side"] or steps
+    profile = profile_of(document)
+    return [
+        step | {"bare_results": [without_noise(use, profile) for use in tool_uses(step)]}
+        for step in [step for step in steps if step["extra"]["thread"] != "side"] or steps
+    ]
 
 
 def _aspects(step: Json) -> dict[Difference, object]:
@@ -82,7 +86,7 @@ def _aspects(step: Json) -> dict[Difference, object]:
     return {
         "tools": (step["source"], *(use.name for use in uses)),
         "arguments": msgspec.json.encode([use.arguments for use in uses], order="sorted"),
-        "results": [without_noise(text_of(use.content)) for use in uses],
+        "results": step["bare_results"],
         "message": step["message"],
     }
 

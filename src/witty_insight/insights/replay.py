@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
-from witty_insight.insights.findings.tools import has_failed
+from witty_insight.insights.findings.results import has_failed, profile_of
 from witty_insight.insights.steps import dollars, duration, is_call, text_of, tool_uses
+from witty_insight.lineage.profile import Profile
 from witty_insight.model.json_text import Json, dumps
 
 Style = Literal["user", "agent", "context", "reasoning", "call", "result", "error", "doubt"]
@@ -48,7 +49,7 @@ def conversation_depths(document: Json) -> dict[str, int]:
 
 
 def items(document: Json) -> Iterator[Item]:
-    depths = conversation_depths(document)
+    depths, profile = conversation_depths(document), profile_of(document)
     for step in document["steps"]:
         extra = step["extra"]
         where = extra.get("call_id") or (
@@ -57,12 +58,12 @@ def items(document: Json) -> Iterator[Item]:
             step["timestamp"],
             text_of(step["message"]),
         )
-        for number, (part, style, title, text) in enumerate(_parts(step)):
+        for number, (part, style, title, text) in enumerate(_parts(step, profile)):
             step_id = None if number else step["step_id"]
             yield Item((where, part), step_id, depths[extra["conversation_id"]], style, title, text)
 
 
-def _parts(step: Json) -> Iterator[tuple[str, Style, str, str]]:
+def _parts(step: Json, profile: Profile) -> Iterator[tuple[str, Style, str, str]]:
     extra, message = step["extra"], text_of(step["message"])
     thread = "" if extra["thread"] == "main" else f"{extra['thread']} "
     if step["source"] == "user":
@@ -94,7 +95,7 @@ def _parts(step: Json) -> Iterator[tuple[str, Style, str, str]]:
         if use.name:
             yield f"call {number}", "call", use.name, dumps(use.arguments)
         if use.content is not None:
-            failed = has_failed(use)
+            failed = has_failed(use, profile)
             title = f"{use.name} {'error' if failed else 'result'}".strip()
             yield f"result {number}", "error" if failed else "result", title, text_of(use.content)
 

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple, get_args
 from msgspec import Struct
 
 from witty_insight.insights.charge import DIGITS
-from witty_insight.insights.findings.tools import has_failed
+from witty_insight.insights.findings.results import has_failed, profile_of
 from witty_insight.insights.steps import conversations, is_call, model_of, pause_ms, time_of, tool_uses
 from witty_insight.insights.tokens import Breakdown
 from witty_insight.model.gaps import is_uncounted, is_unpriced
@@ -115,6 +115,7 @@ def tallies(document: Json, tokens: Breakdown) -> list[Tally]:
 
 
 def _counts(document: Json, tokens: Breakdown) -> Iterator[tuple[Json, str, Counts]]:
+    profile = profile_of(document)
     shares = {
         (part.step_id, part.tool_call_id): part for part in tokens.parts if part.category == "tool_result"
     }
@@ -133,9 +134,8 @@ def _counts(document: Json, tokens: Breakdown) -> Iterator[tuple[Json, str, Coun
                 share = shares.pop((step["step_id"], use.id), None)
                 sent, cost = (share.tokens, share.cost_usd) if share else (None, None)
                 unpriced, timed = int(bool(sent) and cost is None), int(ran_ms is not None)
-                counts = Counts(
-                    1, int(has_failed(use)), sent, None, None, None, cost, unpriced, ran_ms, timed, None, 0
-                )
+                failed = int(has_failed(use, profile))
+                counts = Counts(1, failed, sent, None, None, None, cost, unpriced, ran_ms, timed, None, 0)
                 yield step, use.name or "(in text)", counts._replace(uncounted_calls=lacks_counts)
 
 

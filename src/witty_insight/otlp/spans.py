@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Any
 
-from witty_insight.insights.findings.tools import has_failed
+from witty_insight.insights.findings.results import has_failed, profile_of
 from witty_insight.insights.steps import (
     ToolUse,
     conversations,
@@ -17,6 +17,7 @@ from witty_insight.insights.steps import (
     time_of,
     tool_uses,
 )
+from witty_insight.lineage.profile import Profile
 from witty_insight.model.json_text import Json, dumps
 
 _HTTPS_PORT = 443
@@ -59,6 +60,7 @@ def number_for(key: str, size: int) -> int:
 def spans_of(document: Json) -> list[Span]:
     """Parents first. Only model spans have token counts, so that no sum counts them twice."""
     common = {"gen_ai.conversation.id": document["session_id"], "session.id": document["session_id"]}
+    profile = profile_of(document)
     next_call = {
         step["step_id"]: following
         for steps in conversations(document).values()
@@ -79,7 +81,7 @@ def spans_of(document: Json) -> list[Span]:
                     agents[trace, home] = spans[-1]
             agent = agents[trace, home]
             model = [_model(step, agent, inputs.pop(conversation, []))] * (extra.get("llm_call_count") != 0)
-            tools = list(_tools(step, agent, next_call.get(step["step_id"])))
+            tools = list(_tools(step, agent, next_call.get(step["step_id"]), profile))
             of_call[extra["call_id"]] = tools
             spans += model + tools
             if extra["thread"] != "side" and (answer := text_of(step["message"])):
@@ -179,18 +181,18 @@ def _model(step: Json, agent: Span, inputs: list[Json]) -> Span:
     )
 
 
-def _tools(step: Json, agent: Span, following: Json | None) -> Iterator[Span]:
+def _tools(step: Json, agent: Span, following: Json | None, profile: Profile) -> Iterator[Span]:
     """The wire shows only that a tool ran between two calls."""
     start_ns = end_ns = _times(step)[1]
     if following and following["extra"]["trace_id"] == agent.trace:
         end_ns = max(start_ns, _times(following)[0])
     for at, use in enumerate(tool_uses(step)):
         if use.name:
-            yield _tool(use, f"{step['extra']['call_id']} {at}", agent, start_ns, end_ns)
+            yield _tool(use, f"{step['extra']['call_id']} {at}", agent, start_ns, end_ns, profile)
 
 
-def _tool(use: ToolUse, key: str, agent: Span, start_ns: int, end_ns: int) -> Span:
-    failed, answered = has_failed(use), use.content is not None
+def _tool(use: ToolUse, key: str, agent: Span, start_ns: int, end_ns: int, profile: Profile) -> Span:
+    failed, answered = has_failed(use, profile), use.content is not None
     attributes = {
         "gen_ai.operation.name": "execute_tool",
         "gen_ai.tool.name": use.name,

@@ -9,7 +9,7 @@ from markupsafe import Markup
 
 from witty_insight.atif.content import media_type_of
 from witty_insight.insights.findings.finding import Finding
-from witty_insight.insights.findings.tools import has_failed
+from witty_insight.insights.findings.results import has_failed, profile_of
 from witty_insight.insights.replay import conversation_depths
 from witty_insight.insights.search import texts
 from witty_insight.insights.steps import is_call, text_of, tool_uses
@@ -51,6 +51,7 @@ class StepViews:
         """With `images`, everything is in the page; without, images and long texts come from the server."""
         self._document = document
         self._images = images
+        self._profile = profile_of(document)
         self._depths = conversation_depths(document)
         self._findings: dict[int, list[Finding]] = defaultdict(list)
         for one in findings:
@@ -74,7 +75,7 @@ class StepViews:
                 use.name,
                 self._arguments(step, 2 + 2 * at, use.arguments),
                 None if use.content is None else self._content(step, 3 + 2 * at, use.content, verbatim),
-                has_failed(use),
+                has_failed(use, self._profile),
                 use.id in extra.get("server_tool_calls", ()),
             )
             for at, use in enumerate(tool_uses(step))

@@ -8,8 +8,10 @@ import msgspec
 
 from witty_insight.insights.cost import total_cost
 from witty_insight.insights.findings.finding import Finding, finding, tokens_of
+from witty_insight.insights.findings.results import has_failed, without_noise
 from witty_insight.insights.steps import ToolUse, call_text, shortened, text_of, tool_uses
 from witty_insight.insights.tokens import Breakdown
+from witty_insight.lineage.profile import Profile
 from witty_insight.model.json_text import Json
 
 LOOP_REPEATS = 3
@@ -17,58 +19,21 @@ LOOP_REPEATS = 3
 LOOP_SPAN = 3
 OVERSIZED_TOKENS = 10_000
 
-_EDGE = 300
-_STATUS = re.compile(
-    r"^(?:exit ?code:? |(?:process|command) exited with (?:code|status) |<returncode>"
-    r'|\{?\s*"(?:return|exit)_?code": ?)(-?\d+)',
-    re.IGNORECASE | re.MULTILINE,
-)
-_OPENS_WITH_ERROR = re.compile(
-    r"\s*(?:(?:Call id: \S+\s+)?Observation:\s*|Call id: \S+\s+)?"
-    r"(?:\w*(?:Error|Exception)(?::| executing| occurred)|ERROR:|An error occurred|<tool_use_error>"
-    r'|Traceback \(most recent call last\)|Script failed|\{\s*"error": ?(?:"[^"]|\{\s*"|true)'
-    r"|[\w./-]+: (?:[^\n]*: )?(?:No such file or directory|command not found|Permission denied)\s*\Z)"
-)
-# What differs between two runs of a command that did the same thing.
-_NOISE = re.compile(
-    r"<system-reminder>.*?</system-reminder>|^(?:Chunk ID|Wall time|Process Group PGID)\b[^\n]*",
-    re.DOTALL | re.MULTILINE,
-)
 _WAITS = re.compile(r"(?i)wait|sleep|poll")
 
 
-def without_noise(result: str) -> str:
-    return _NOISE.sub("", result).strip()
-
-
-def has_failed(use: ToolUse) -> bool:
-    if use.id in use.step["extra"].get("failed_tool_calls", ()):
-        return True
-    text = text_of(use.content)
-    if len(text) > 2 * _EDGE:
-        # Only the edges are the agent's own words; what lies between may be a log that merely holds errors.
-        text = text[:_EDGE] + "…" + text[-_EDGE:]
-    if status := _STATUS.search(text):
-        return int(status[1]) != 0
-    return bool(
-        _OPENS_WITH_ERROR.match(
-            text.partition("\nOutput:\n")[2] if text.startswith("Script completed") else text
-        )
-    )
-
-
-def errors(calls: list[Json]) -> Iterator[Finding]:
-    for use in (use for step in calls for use in tool_uses(step) if has_failed(use)):
+def errors(calls: list[Json], profile: Profile) -> Iterator[Finding]:
+    for use in (use for step in calls for use in tool_uses(step) if has_failed(use, profile)):
         yield finding(
             "tool_error",
             use.step,
             f"{shortened(call_text(use), 100)} failed",
-            shortened(without_noise(text_of(use.content)), 300),
+            shortened(without_noise(use, profile), 300),
             "If the model could have known better, say so in the tool's description or the prompt; else mend the tool.",
         )
 
 
-def loops(calls: list[Json]) -> Iterator[Finding]:
+def loops(calls: list[Json], profile: Profile) -> Iterator[Finding]:
     """The same call with the same result, again and again within one trace."""
     runs: dict[tuple[str, bytes, str], list[list[tuple[int, ToolUse]]]] = defaultdict(list)
     for position, step in enumerate(calls):
@@ -78,7 +43,7 @@ def loops(calls: list[Json]) -> Iterator[Finding]:
             asked = msgspec.json.encode(
                 [use.name, use.arguments] if use.name else step["message"], order="sorted"
             )
-            same = runs[step["extra"]["trace_id"], asked, without_noise(text_of(use.content))]
+            same = runs[step["extra"]["trace_id"], asked, without_noise(use, profile)]
             if not same or position - same[-1][-1][0] > LOOP_SPAN:
                 same.append([])
             same[-1].append((position, use))
