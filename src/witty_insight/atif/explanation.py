@@ -11,7 +11,7 @@ from witty_insight.model.message import Text
 
 _EXCERPT = 80
 _THREADS = {"main": "a turn of the main dialogue", "subagent": "a sub-agent's call", "side": "a side call"}
-EVIDENCE = {
+_EVIDENCE = {
     "first": "nothing ties it to an earlier call",
     "response_id": "it refers to an earlier response, or to a history that the provider keeps",
     "tool_call_id": "it sends back the ids of an earlier reply's tool calls",
@@ -19,6 +19,8 @@ EVIDENCE = {
     "history": "it holds an earlier call's history, and then that call's reply",
     "echo": "it holds an earlier reply, though the history before that has changed",
     "prefix": "it holds an earlier call's history, with an edited reply",
+    "same_tools": "it holds an earlier reply's tool calls, though their ids and the history have changed",
+    "hand_off": "it retells an earlier dialogue, which another agent handed over",
     "retry": "it sends an earlier request again",
     "task": "its prompt holds an argument of an earlier tool call",
     "summary": "it holds a summary in place of the history",
@@ -78,7 +80,7 @@ def _reasons(entry: Entry, names: dict[str, str]) -> Iterator[str]:
         yield f"It sends the input of {name(place.repeats)} again."
     if place.origin:
         yield f"It {'serves' if place.thread == 'side' else 'was started by'} {name(place.origin)}."
-    yield f"It is placed so because {EVIDENCE.get(place.evidence, f'of the evidence `{place.evidence}`')}."
+    yield f"It is placed so because {_EVIDENCE.get(place.evidence, f'of the evidence `{place.evidence}`')}."
     if place.compacted:
         yield "Its history had just been replaced by a summary."
     for new in entry.inputs:
