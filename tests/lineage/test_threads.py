@@ -307,3 +307,54 @@ def test_a_text_agents_colleague_is_a_subagent():
     main.history[-1]["content"] += "\nObservation: From A"
     main.reply("Final Answer: Done")
     assert sessions(wire)[0][-2:] == ["[subagent] agent: From A", "agent: Final Answer: Done"]
+
+
+def threads(wire):
+    """Of each call of the one session, however the calls were stored."""
+    (session,) = documents(wire.exchanges)
+    assert [session] == documents(*([exchange] for exchange in wire.exchanges))
+    return [step["extra"]["thread"] for step in session["steps"] if step["source"] == "agent"]
+
+
+def test_a_subagent_may_have_its_parents_tools_and_a_wrapped_task():
+    wire = Wire()
+    main = Agent(wire).user(QUERY).reply(None, ("task", {"prompt": TASK_A}))
+    Agent(wire, system="You help.").user(f"It is noon.\n{TASK_A}").reply("From A")
+    main.result("From A").reply("Done")
+    assert threads(wire) == ["main", "subagent", "main"]
+
+
+def test_a_title_for_a_subagents_task_is_a_side_call():
+    wire = Wire()
+    main = Agent(wire).user(QUERY).reply(None, ("task", {"prompt": TASK_A}))
+    Agent(wire, system="Name it.", tools=()).user(f"A title for: {TASK_A}").reply("Notes")
+    worker(wire).user(TASK_A).reply("From A")
+    main.result("From A").reply("Done")
+    assert sorted(threads(wire)) == ["main", "main", "side", "subagent"]
+
+
+def test_a_background_subagents_report_in_any_wording_is_no_query():
+    wire = Wire()
+    main = (
+        Agent(wire).user(QUERY).reply(None, ("task", {"prompt": TASK_A})).result("Started").reply("Running")
+    )
+    worker(wire).user(TASK_A).reply(SUMMARY)
+    main.user(f"Just in: {SUMMARY} Pass it on.").reply("Done")
+    assert len(documents(wire.exchanges, kind="trace")) == 1
+
+
+def test_a_memory_keeper_beside_the_query_and_a_summary_after_it_are_side_calls():
+    wire = Wire()
+    keeper = Agent(wire, system="You manage memories.", tools=("add",)).user(QUERY).reply(None, ("add", {}))
+    Agent(wire).user(QUERY).reply("One")
+    keeper.result("Saved").reply("Noted")
+    Agent(wire, system=f"Summarise this.\nUser: {QUERY}\nAssistant: One", tools=()).user("Go.").reply("Short")
+    assert threads(wire) == ["side", "main", "side", "side"]
+
+
+def test_a_system_message_that_alone_answers_a_piece_of_code_is_its_result():
+    wire = Wire()
+    agent = Agent(wire).user(QUERY).reply("```shell\nls\n```")
+    agent.history.append({"role": "system", "content": "notes.txt"})
+    agent.reply("Done")
+    assert sessions(wire)[0][1] == "agent: ```shell\nls\n``` =notes.txt"

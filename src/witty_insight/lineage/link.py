@@ -21,7 +21,7 @@ from witty_insight.lineage.graph import (
 from witty_insight.lineage.placement import Placement, group_id
 from witty_insight.lineage.queries import new_queries, outputs_sent_back
 from witty_insight.lineage.relays import Relays
-from witty_insight.lineage.retellings import find_hand_offs, find_retellings
+from witty_insight.lineage.retellings import find_hand_offs, find_reports, find_retellings
 from witty_insight.lineage.sessions import Sessions
 from witty_insight.lineage.side_calls import find_side_calls, quotes_query
 from witty_insight.lineage.split_calls import whole_calls
@@ -43,6 +43,7 @@ def link(calls: Sequence[Fingerprint], read_prompt: PromptReader) -> dict[str, P
     find_retellings(graph)
     find_hand_offs(graph)
     find_subagents(graph)
+    find_reports(graph)
     find_side_calls(graph)
     placer = _Placer(graph)
     # A side call can come before the call that it serves.

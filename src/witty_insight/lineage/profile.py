@@ -81,6 +81,7 @@ class Profile(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     final_answers: tuple[str, ...]
     closing_tools: str
     interruptions: tuple[str, ...]
+    possible_actions: tuple[str, ...]
     labels: tuple[str, ...]
     outputs: tuple[str, ...]
     result_block: str
@@ -100,7 +101,7 @@ class Profile(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
         )
         _check_patterns([*self.result_noise, *self.failures])
         _check_patterns([self.handoff_tools, self.general_tools])
-        _check_patterns([*self.labels, *self.outputs, self.result_block])
+        _check_patterns([*self.labels, *self.possible_actions, *self.outputs, self.result_block])
         if not all(
             {"name", "result"} <= set(compiled(pattern).groupindex) for pattern in self.flattened_results
         ):

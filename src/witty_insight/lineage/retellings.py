@@ -40,6 +40,23 @@ def find_hand_offs(graph: Graph) -> None:
             node.root = earlier.root
 
 
+def find_reports(graph: Graph) -> None:
+    """A sub-agent that works in the background has its answer delivered in the user's role."""
+    for node in graph.nodes:
+        if node.parent and node.call.asks and not node.call.knows_injections:
+            for other in graph.before(node):
+                is_answer = other.role == "subagent" and not other.children and other.call.has_distinct_answer
+                starter = other.root.origin
+                if (
+                    is_answer
+                    and starter
+                    and starter.root is node.root
+                    and other.call.ended_ns > node.parent.call.started_ns
+                ):
+                    texts = graph.prompt(node)
+                    node.retold.update(key for key, text in texts.items() if other.call.answer in text)
+
+
 def _may_hand_off(other: Node, node: Node) -> bool:
     if other.call.declared or other.call.failed or same_setup(node, other) or not same_client(node, other):
         return False

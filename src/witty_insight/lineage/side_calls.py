@@ -4,6 +4,7 @@ from collections import defaultdict
 
 from witty_insight.lineage.graph import (
     ALONGSIDE_NS,
+    AT_ONCE_NS,
     CANDIDATES,
     TIME_TO_TYPE_NS,
     Graph,
@@ -45,7 +46,11 @@ def find_side_calls(graph: Graph) -> None:
         elif not (node.role or node.teller or call.steers or (call.asks and call.asks[-1].digest in answers)):
             if not call.tools and _is_dead_end(node):
                 _recognise(graph, node, served)
-            if not node.role and call.asks and (origin := _kept_books_for(graph, node, keepers)):
+            if (
+                not node.role
+                and call.asks
+                and (origin := _kept_books_for(graph, node, keepers) or _runs_beside(graph, node))
+            ):
                 node.role, node.origin = "side", origin
                 node.evidence = node.evidence or "quotation"
         if node.role == "side" and node.origin:
@@ -55,8 +60,13 @@ def find_side_calls(graph: Graph) -> None:
 
 def quotes_query(graph: Graph, node: Node, other: Node) -> bool:
     asked = {ask.digest for ask in node.call.asks}
+    # An agent's own system prompt may recall an earlier query, so only a lone piece of housekeeping counts there.
+    in_system = node.call.housekeeping and not node.call.tools
     return any(
-        ask.digest in asked or (is_distinct(ask.excerpt, _DISTINCT_QUERY) and graph.quotes(node, ask.excerpt))
+        ask.digest in asked
+        or (
+            is_distinct(ask.excerpt, _DISTINCT_QUERY) and graph.quotes(node, ask.excerpt, in_system=in_system)
+        )
         for ask in other.call.asks
     )
 
@@ -125,6 +135,21 @@ def _kept_books_for(graph: Graph, node: Node, keepers: set[_Keeper]) -> Node | N
         sounds_so = call.housekeeping and not other.root.call.housekeeping
         # No sign is enough alone: a dialogue that is taken back a turn leaves a branch too, for example.
         if is_apart + is_unheard + sounds_so >= 2 or _keeper(node, other) in keepers:
+            return other
+    return None
+
+
+def _runs_beside(graph: Graph, node: Node) -> Node | None:
+    """The agent's own call for a query, which a keeper with a few tools of its own is given at the same time."""
+    call = node.call
+    if node.parent or not (call.tools and call.housekeeping) or call.knows_injections:
+        return None
+    for other in graph.before(node) + graph.after(node):
+        is_agent = _is_working(other) and other.call.tools and not other.root.call.housekeeping
+        is_beside = (
+            same_client(node, other) and gap_ns(node, other) < AT_ONCE_NS and not same_setup(node, other)
+        )
+        if is_agent and is_beside and quotes_query(graph, node, other):
             return other
     return None
 

@@ -77,7 +77,9 @@ def _awaits_text(turn: Turn, profile: Profile) -> bool:
         return False
     if calls := client_calls(turn.said):
         return all(call.is_written for call in calls) and not closes_turn(calls, profile)
-    return _has_action(spoken(turn.said), profile)
+    text = spoken(turn.said)
+    is_answered_by_agent = bool(profile.actions) and all(message.role == "system" for message in turn.after)
+    return _has_action(text, profile) or (is_answered_by_agent and holds(profile.possible_actions, text))
 
 
 def _with_first_words_as_result(speech: list[Said], turn: Turn) -> list[Said]:

@@ -9,6 +9,7 @@ from witty_insight.lineage.graph import (
     Graph,
     Node,
     may_share_session,
+    same_client,
     same_own_thread,
     same_setup,
 )
@@ -130,7 +131,11 @@ class _Finder:
         if not is_distinct(task.excerpt, DISTINCT_TASK):
             return False
         if not named:
-            if not other.waits_at(node.call.started_ns) or same_setup(node, other):
+            if not other.waits_at(node.call.started_ns) or self._is_about_a_subagent(node, other, task):
+                return False
+            has_own_prompt = node.call.system != other.call.system and not self._quotes_query(node, other)
+            if same_setup(node, other) and not has_own_prompt:
+                # It is another run, or the same dialogue after a compaction.
                 return False
             # A path or a name turns up in many prompts, and a summary quotes the whole dialogue.
             is_words = " " in task.excerpt or not task.excerpt.isascii()
@@ -141,6 +146,25 @@ class _Finder:
         return self._graph.quotes(node, task.excerpt) and not (
             node.parent and other.position < node.parent.position
         )
+
+    def _is_about_a_subagent(self, node: Node, starter: Node, task: Task) -> bool:
+        """A lone call, such as one for a title, that quotes a task on which another call with tools goes to work."""
+        if node.call.tools or node.children or not node.call.housekeeping:
+            return False
+        return any(
+            rival.call.tools
+            and rival.position > starter.position
+            and not rival.parent
+            and same_client(node, rival)
+            and self._graph.quotes(rival, task.excerpt)
+            for rival in self._graph.before(node) + self._graph.after(node)
+        )
+
+    def _encloses(self, outer: Node, node: Node) -> bool:
+        """Whether all calls of a dialogue fall between a reply and the request that brings its results."""
+        answers = [child.call.started_ns for child in outer.children if child.extends_parent]
+        starts_after = outer.call.ended_ns <= node.call.started_ns
+        return starts_after and bool(answers) and self._last_end[node] <= min(answers)
 
     def _quotes_query(self, node: Node, other: Node) -> bool:
         return any(query and self._graph.quotes(node, query) for query in self._query[other])
@@ -172,11 +196,7 @@ class _Finder:
         if not call.tools and not node.children:
             return False
         for other in graph.before(node, graph.own_session(node) or graph.process(node)):
-            answers = [child.call.started_ns for child in other.children if child.extends_parent]
-            encloses = (
-                answers and other.call.ended_ns <= call.started_ns and self._last_end[node] <= min(answers)
-            )
-            if encloses and other.uses_tools and not same_setup(node, other):
+            if self._encloses(other, node) and other.uses_tools and not same_setup(node, other):
                 node.origin, node.origin_tool = other, 0 if other.call.tool_calls == 1 else None
                 node.evidence = "agent_session_id" if call.own_session else "process"
                 return True
