@@ -136,3 +136,24 @@ def test_an_export_says_how_its_process_ended_and_what_was_missed_of_it(tmp_path
             "signal": 9,
         }
     ]
+
+
+@pytest.mark.parametrize("kept_bytes", [0, 90, 400])
+@pytest.mark.parametrize("has_replies", [True, False])
+def test_calls_that_were_cut_or_lost_stay_in_their_processs_conversation(kept_bytes, has_replies):
+    wire = Wire()
+    agent = Agent(wire, pid=1).user("Find the release codename, please.")
+    for number in range(14):
+        agent.read(f"file {number}", "A")
+    agent.reply("Done")
+    for at in (3, 4, 5):
+        whole = wire.exchanges[at]
+        reply = whole.response_body if has_replies else b""
+        wire.exchanges[at] = replace(
+            whole, request_body=whole.request_body[:kept_bytes], response_body=reply, losses=("Lost.",)
+        )
+    del wire.exchanges[6:13]
+    for kind in ("session", "trace", "conversation"):
+        (document,) = documents(wire.exchanges, kind=kind)
+        assert [step["source"] for step in document["steps"]].count("user") == 1
+        assert not document["extra"]["complete"]

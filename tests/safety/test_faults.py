@@ -2,10 +2,15 @@
 
 import pytest
 
+import witty_insight
+from tests.support.commands import witty
 from tests.support.dialogue import SECOND, Agent, Wire, documents, outline, stored
 from tests.wire.script import IN, OUT, events, everything, feed, ok, post
-from witty_insight import dialects, redact
+from witty_insight import dialects, errors, redact
 from witty_insight.dialects import openai_chat
+from witty_insight.errors import WittyError
+from witty_insight.ingest import Ingest
+from witty_insight.insights import findings
 from witty_insight.store import deriving, indexing
 from witty_insight.wire.http1 import Http1
 from witty_insight.wire.traffic import Traffic
@@ -56,3 +61,20 @@ def test_a_connection_goes_on_after_its_reader_has_raised(monkeypatch):
     broken, whole = feed(traffic, events(script))
     assert (bool(broken.losses), whole.losses, whole.response_body) == (True, (), b"fine")
     assert "ZeroDivisionError" in traffic.take_misses()[0].note
+
+
+def test_a_check_that_could_not_run_fails_and_says_where_on_request(monkeypatch, tmp_path):
+    failing_on_poison(monkeypatch, findings.calls, "truncations")
+    db = tmp_path / "store.db"
+    with Ingest(db) as ingest:
+        ingest.add(three_calls())
+    quiet = witty("findings", "--fail-on", "any", "--db", db, status=1).stderr
+    assert ("1 session(s) could not be examined" in quiet, "Traceback" in quiet) == (True, False)
+    assert "could not be examined" in witty("usage", "--db", db).stderr
+    with witty_insight.open_store(db) as store, pytest.raises(WittyError):
+        store.findings()
+    witty("findings", "last", "--fail-on", "any", "--db", db)
+    monkeypatch.setattr(errors, "_switches", set())
+    told = witty("--debug", "findings", "--db", db, status=1).stderr
+    assert "in failing\n" in told
+    assert "ZeroDivisionError" in told

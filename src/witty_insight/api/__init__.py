@@ -11,7 +11,7 @@ from witty_insight.api.exports import Export, Version, export
 from witty_insight.api.ids import find
 from witty_insight.api.reader import Reader
 from witty_insight.atif.entry import Entry
-from witty_insight.errors import WittyError
+from witty_insight.errors import WittyError, fault, is_debugging
 from witty_insight.insights import findings, search
 from witty_insight.insights.compare import Comparison, compare
 from witty_insight.insights.findings.finding import Finding
@@ -35,6 +35,18 @@ class Examined(NamedTuple):
     tokens: Breakdown
     findings: list[Finding]
     """With the step numbers of this document."""
+
+
+class Unchecked(WittyError):
+    """A fault of ours kept some sessions from being examined, so an answer about them would be a guess."""
+
+    def __init__(self, sessions: list[str], found: list[Finding]) -> None:
+        self.found = found
+        """The findings of the other sessions."""
+        super().__init__(
+            f"{len(sessions):,} session(s) could not be examined, and the answer lacks them; this is a fault in "
+            f"witty-insight, and `witty-insight --debug findings {sessions[0]}` shows where"
+        )
 
 
 class Store:
@@ -149,12 +161,29 @@ class Store:
         return breakdown(self.trajectory(None, id), self._prices)
 
     def findings(self, id: str | None = None, filters: Filters = EVERYTHING) -> list[Finding]:
+        """Raises Unchecked rather than pass over a session whose rules could not run."""
         with self._reader.reading(indexed=True):
-            if id is None:
-                return self._reader.findings(self._resolved(filters))
-            group = find(self._reader, id, None)
-            found = self._reader.findings(replace(filters, session=group.session_id or group.id))
-        return [one for one in found if group.id in (one.session_id, one.trace_id, one.conversation_id)]
+            group = None if id is None else find(self._reader, id, None)
+            filters = (
+                replace(filters, session=group.session_id or group.id) if group else self._resolved(filters)
+            )
+            found = self._reader.findings(filters)
+        if group:
+            found = [one for one in found if group.id in (one.session_id, one.trace_id, one.conversation_id)]
+        if unchecked := self.unchecked(filters):
+            raise Unchecked(unchecked, found)
+        return found
+
+    def unchecked(self, filters: Filters = EVERYTHING) -> list[str]:
+        """The sessions that are missing from sums, findings and searches because of a fault of ours."""
+        failed = self.groups("session", replace(filters, errors=True))
+        sessions = [group.id for group in failed if group.findings is None]
+        for session in sessions if is_debugging() else ():
+            try:
+                self.examine(session)
+            except Exception as error:
+                fault(error)
+        return sessions
 
     def search(self, text: str, filters: Filters = EVERYTHING, limit: int | None = None) -> list[search.Hit]:
         """Newest session first."""
@@ -182,4 +211,4 @@ def open_store(place: Place) -> Store:
         from witty_insight.fleet.reader import FleetReader
 
         return Store(FleetReader(place, prices), prices)
-    return Store(LocalReader(place, prices), prices)
+    return Store(LocalReader(place, prices, may_copy=True), prices)

@@ -7,7 +7,7 @@ import click
 
 from witty_insight import __version__
 from witty_insight.cli.common import say
-from witty_insight.errors import WittyError
+from witty_insight.errors import DEBUG_VARIABLE, WittyError, fault, start_debugging
 
 COMMANDS = {
     "run": "run",
@@ -48,6 +48,7 @@ class Commands(click.Group):
         try:
             return super().invoke(ctx)
         except WittyError as error:
+            fault(error.__cause__ or error)
             say(str(error))
             ctx.exit(1)
 
@@ -55,8 +56,11 @@ class Commands(click.Group):
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__, prog_name="witty-insight")
 @click.option("--db", metavar="PATH", help="The store; each command takes this option too.")
-def cli(db: str | None) -> None:
+@click.option("--debug", is_flag=True, help=f"Print a traceback for each fault, as {DEBUG_VARIABLE}=1 does.")
+def cli(db: str | None, debug: bool) -> None:
     """Record the LLM calls of an unmodified agent, and export them as ATIF trajectories."""
+    if debug:
+        start_debugging()
 
 
 def main() -> None:

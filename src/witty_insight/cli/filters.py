@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from witty_insight.api import Store
+from witty_insight.api import Store, Unchecked
 from witty_insight.api.ids import HOW_TO_RECORD
 from witty_insight.cli.common import say
 from witty_insight.model.filters import Filters, parse_time
@@ -44,6 +44,11 @@ def filter_options(function: Callable[..., None]) -> Callable[..., None]:
     for option in reversed(_OPTIONS):
         option(command)
     return command
+
+
+def say_unchecked(store: Store, filters: Filters) -> None:
+    if sessions := store.unchecked(filters):
+        say(str(Unchecked(sessions, [])))
 
 
 def say_none(store: Store, message: str) -> None:

@@ -4,7 +4,7 @@ from itertools import groupby
 
 import click
 
-from witty_insight.api import open_store
+from witty_insight.api import Unchecked, open_store
 from witty_insight.cli.common import counted, db_option, explaining_a_wait, say, store_place
 from witty_insight.cli.filters import filter_options, say_none
 from witty_insight.cli.output import json_option, local_time, print_json
@@ -37,12 +37,17 @@ def command(
 ) -> None:
     """Point out errors and waste, in one session or in all."""
     with explaining_a_wait(), open_store(store_place(db)) as store:
-        everything = store.findings(id, filters)
+        try:
+            everything, unchecked = store.findings(id, filters), None
+        except Unchecked as error:
+            everything, unchecked = error.found, error
         found = [one for one in everything if not kinds or one.kind in kinds]
         if as_json:
             print_json(found)
         else:
             _print(found)
+        if unchecked:
+            raise unchecked
         if not found:
             say_none(store, "no findings")
         # A check of a store that recorded nothing has checked nothing.

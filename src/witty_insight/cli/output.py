@@ -1,6 +1,7 @@
 """Tables, JSON and CSV on stdout."""
 
 import csv
+import io
 import shutil
 import sys
 from collections.abc import Collection, Sequence
@@ -50,9 +51,12 @@ def _fitted(cell: str, width: int, to_left: bool) -> str:
 
 
 def print_csv(names: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
-    writer = csv.writer(sys.stdout, lineterminator="\n")
+    """In UTF-8 whatever the locale, as JSON is."""
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
     writer.writerow(names)
     writer.writerows([_inert(cell) if isinstance(cell, str) else cell for cell in row] for row in rows)
+    click.echo(text.getvalue().encode(), nl=False)
 
 
 def _inert(cell: str) -> str:

@@ -2,6 +2,8 @@
 
 from contextlib import closing
 from datetime import datetime
+from pathlib import Path
+from typing import NamedTuple
 
 import click
 
@@ -9,9 +11,10 @@ from witty_insight.api.ids import find
 from witty_insight.cli.common import counted, db_option, say, store_path
 from witty_insight.cli.filters import time_option
 from witty_insight.cli.retention import size_option
-from witty_insight.errors import StoreError, WittyError
+from witty_insight.errors import DiskFull, StoreError, WittyError
 from witty_insight.insights.prices import Prices
 from witty_insight.model.group import timestamp_of
+from witty_insight.store.copies import shrinking_copy
 from witty_insight.store.database import Database
 from witty_insight.store.pruning import Candidate, Pruner
 from witty_insight.store.reader import LocalReader
@@ -19,6 +22,15 @@ from witty_insight.store.shipped import unshipped
 
 # Writers wait during a rewrite, and a recorder can wait only a few seconds without loss.
 _REWRITTEN_BESIDE_A_RECORDER = 256 << 20
+
+
+class _Choice(NamedTuple):
+    older_than: datetime | None
+    max_size: int | None
+    named: tuple[str, ...]
+    dry_run: bool
+    force: bool
+    for_watch: bool
 
 
 @click.command("prune")
@@ -48,9 +60,32 @@ def command(
     path = store_path(db)
     if not path.exists():
         raise WittyError(f"the store {path} does not exist; name another with --db")
-    with closing(LocalReader(path, Prices())) as reader:
-        database, pruner = reader.database, Pruner(reader.database)
+    choice = _Choice(older_than, max_size, named, dry_run, force, for_watch)
+    try:
+        _prune(path, choice)
+    except DiskFull:
+        with shrinking_copy(path) as copy:
+            say(
+                f"the disk is full, so a copy is pruned and written back; if that is cut short, restore {copy}"
+            )
+            _prune(copy, choice._replace(named=_still_there(copy, named)))
+
+
+def _still_there(path: Path, named: tuple[str, ...]) -> tuple[str, ...]:
+    """The first try may have deleted some before it ran out of room."""
+    with closing(LocalReader(path, Prices())) as reader, reader.reading():
+        return tuple(
+            id
+            for id in named
+            if id == "last" or reader.exact(id, "session") or reader.starting_with(id, "session", 1)
+        )
+
+
+def _prune(path: Path, choice: _Choice) -> None:
+    older_than, max_size, named, dry_run, force, for_watch = choice
+    with closing(LocalReader(path, Prices(), may_copy=dry_run)) as reader:
         with reader.reading(indexed=True):
+            database, pruner = reader.database, Pruner(reader.database)
             ids = {find(reader, id, "session").id for id in named}
             protected, before = set() if force else unshipped(database), database.used_bytes()
         candidates, horizon = pruner.candidates(), timestamp_of(older_than) if older_than else ""

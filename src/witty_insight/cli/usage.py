@@ -5,7 +5,7 @@ from msgspec.structs import astuple, replace
 
 from witty_insight.api import open_store
 from witty_insight.cli.common import counted, db_option, explaining_a_wait, say, store_place
-from witty_insight.cli.filters import filter_options, say_none
+from witty_insight.cli.filters import filter_options, say_none, say_unchecked
 from witty_insight.cli.output import cost, json_option, number, print_csv, print_json, print_table
 from witty_insight.insights.prices import entry_to_fill, users_file
 from witty_insight.insights.steps import duration, shortened
@@ -45,6 +45,7 @@ def command(
         counts = store.counts(by, filters)
         is_priced = by == "tool" or not any(found.unpriced_calls for _, found in counts)
         models = [] if is_priced else counts if by == "model" else store.counts("model", filters)
+        say_unchecked(store, filters)
         if not counts:
             say_none(store, "no calls match")
     rows = [usage_row(key, found, estimated=by == "tool") for key, found in counts]

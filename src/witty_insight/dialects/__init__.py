@@ -11,6 +11,7 @@ from witty_insight.dialects.holes import around_holes
 from witty_insight.dialects.recognition import dialect_of, is_model_traffic, may_be_call, path_of
 from witty_insight.dialects.registry import DIALECTS
 from witty_insight.dialects.written_calls import with_written_calls
+from witty_insight.errors import fault
 from witty_insight.model.call import Call, Reply, Request
 from witty_insight.model.exchange import HOLE, Exchange
 from witty_insight.model.json_text import Json, TooDeep, as_str
@@ -30,7 +31,7 @@ def read_call(id: str, exchange: Exchange, request: SplitBody, response_body: by
 
 
 def unread_call(id: str, exchange: Exchange, cause: Exception) -> Call:
-    why = f"its JSON {cause}" if isinstance(cause, TooDeep) else type(cause).__name__
+    why = f"its JSON {cause}" if isinstance(cause, TooDeep) else fault(cause)
     problem = f"It could not be read ({why}); it is stored, for a later release to read."
     reply = _with_status(Reply(finished=True, problems=(problem,)), exchange, Events(), b"")
     return Call(id=id, exchange=exchange, dialect="", fields={}, request=Request(), reply=reply)
@@ -38,9 +39,17 @@ def unread_call(id: str, exchange: Exchange, cause: Exception) -> Call:
 
 def recall(id: str, exchange: Exchange, request: SplitBody, dialect: str, reply: Reply) -> Call:
     """The call that `read_call` gave, without reading its response again."""
-    fields, _ = request.fields() if dialect else ({}, True)
+    fields, whole = request.fields() if dialect else ({}, True)
     parsed = DIALECTS[dialect].read_request(path_of(exchange.url), fields) if dialect else Request()
-    return Call(id=id, exchange=exchange, dialect=dialect, fields=fields, request=parsed, reply=reply)
+    return Call(
+        id=id,
+        exchange=exchange,
+        dialect=dialect,
+        fields=fields,
+        request=parsed,
+        is_cut=not whole and not parsed.piece,
+        reply=reply,
+    )
 
 
 def _read_call(id: str, exchange: Exchange, request: SplitBody, response_body: bytes) -> Call:
@@ -59,6 +68,8 @@ def _read_call(id: str, exchange: Exchange, request: SplitBody, response_body: b
         if HOLE in response_body and not refused:
             stretches = (dialect.read_reply(read_events(part), fields) for part in response_body.split(HOLE))
             reply = replace(reply, message=around_holes(reply.message, [part.message for part in stretches]))
+        if response_body == HOLE and not exchange.losses:
+            reply = Reply(finished=True, problems=("Its response is damaged in the store.",))
         if not whole and not exchange.losses and not parsed.piece:
             problem = "Its request is missing, cut off or not JSON, so some of its input is unknown."
             reply = replace(reply, problems=(problem, *reply.problems))
@@ -68,6 +79,7 @@ def _read_call(id: str, exchange: Exchange, request: SplitBody, response_body: b
         dialect=dialect.NAME if dialect else "",
         fields=fields,
         request=parsed,
+        is_cut=not whole and not parsed.piece,
         reply=_with_status(reply, exchange, events, response_body),
     )
 

@@ -79,6 +79,7 @@ class Fingerprint(Struct, frozen=True, kw_only=True, array_like=True):
     cut_short: bool = False
     """The response stopped early, and not for any loss of ours."""
     partial: bool = False
+    is_cut: bool = False
 
     own_session: str = ""
     own_parent_session: str = ""
@@ -186,6 +187,7 @@ def fingerprint(call: Call, profile: Profile) -> Fingerprint:
         failed=reply.error is not None,
         cut_short=not reply.finished and not exchange.losses and reply.error is None,
         partial=bool(exchange.losses or reply.problems),
+        is_cut=call.is_cut,
         own_session=first_value(profile.session, call),
         own_parent_session=first_value(profile.parent_session, call),
         own_subagent=first_value(profile.subagent, call),

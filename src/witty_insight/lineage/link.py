@@ -215,6 +215,9 @@ class _Placer:
         if latest and call.has_summary and not node.role and may_share_session(node, latest):
             node.evidence = "process"
             return self._places[latest].conversation, True
+        if latest and not node.role and may_share_session(node, latest) and _follows_a_loss(node, latest):
+            node.evidence = "process"
+            return self._places[latest].conversation, False
         return None, False
 
     def _find_source(self, node: Node, speaker: Node | None) -> Node | None:
@@ -235,7 +238,7 @@ class _Placer:
             at_rest = latest.call.ended_ns <= call.started_ns and not (
                 latest.call.tool_calls and latest.children
             )
-            if at_rest and not self._sessions.began_with(latest, node.asks):
+            if call.is_cut or (at_rest and not self._sessions.began_with(latest, node.asks)):
                 node.evidence = "process"
                 return latest
         return None
@@ -270,6 +273,17 @@ class _Placer:
             if other.role == "side" and other in self._places and other.call.history == node.call.history:
                 return other if other.failed else None
         return None
+
+
+def _follows_a_loss(node: Node, latest: Node) -> bool:
+    """Whether a call goes on from its process's latest one, though the reply that would prove it was lost."""
+    call, earlier = node.call, latest.call
+    if not (call.is_cut or call.joins_midway) or (latest.children and not call.is_cut):
+        return False
+    if call.is_cut and not call.replies:
+        # Too little is left of it to tell.
+        return call.first_input in (0, earlier.first_input) or call.system == earlier.system
+    return earlier.is_cut or call.first_input == earlier.first_input
 
 
 def _id(node: Node | None) -> str:

@@ -121,7 +121,7 @@ class Profiles:
         self.default = msgspec.convert(defaults, Profile)
         self._by_name: dict[str, Profile] = {}
         for folder in filter(None, (user_folder, _BUILT_IN)):
-            for path in sorted(set(folder.glob("*.toml")) - {_BUILT_IN / "default.toml"}):
+            for path in sorted(set(profile_files(folder)) - {_BUILT_IN / "default.toml"}):
                 try:
                     profile = msgspec.convert({**defaults, **_read_file(path)}, Profile)
                     if not profile.name or not profile.recognise:
@@ -137,6 +137,10 @@ class Profiles:
 
     def named(self, name: str) -> Profile:
         return self._by_name.get(name, self.default)
+
+
+def profile_files(folder: Path) -> list[Path]:
+    return list(folder.glob("*.[tT][oO][mM][lL]"))
 
 
 def user_profile_folder() -> Path:

@@ -32,7 +32,10 @@ def new_queries(
     asks = [ask for ask in node.asks if ask.digest not in told and (node.role or not ask.is_peer)]
     if repeats:
         asks = _without(asks, Counter(ask.digest for ask in repeats.asks))
-    if repeats and _is_feedback(node, repeats):
+    if (repeats and _is_feedback(node, repeats)) or (
+        call.is_cut and (repeats or (previous and not node.parent))
+    ):
+        # What is left of a cut request ends somewhere in its old history.
         return []
     if node.summary and node.summary.call.answer_end and not call.knows_injections:
         holders = {key for key, text in graph.prompt(node).items() if node.summary.call.answer_end in text}

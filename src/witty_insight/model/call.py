@@ -109,6 +109,8 @@ class Call(Struct, frozen=True, kw_only=True):
     fields: Json
     """The request's JSON, for profiles to look into."""
     request: Request
+    is_cut: bool = False
+    """Only the start of the request is known, or nothing of it."""
     reply: Reply
 
 

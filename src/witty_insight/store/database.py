@@ -4,11 +4,11 @@ import os
 import sqlite3
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from witty_insight.errors import StoreError, WittyError
+from witty_insight.errors import DiskFull, StoreError, Unwritable, WittyError
 from witty_insight.places import this_host
 from witty_insight.store.migrations import MIGRATIONS
 
@@ -22,6 +22,13 @@ _REMEDIES = {
     sqlite3.SQLITE_BUSY: "another process holds it; try again",
     sqlite3.SQLITE_NOTADB: "name a Witty-Insight store or a new file with --db",
     sqlite3.SQLITE_CORRUPT: "restore it from a backup, or name another store with --db",
+}
+# SQLite gives an I/O error where it has no room for the index of its WAL.
+_ERRORS = {
+    sqlite3.SQLITE_FULL: DiskFull,
+    sqlite3.SQLITE_IOERR: DiskFull,
+    sqlite3.SQLITE_READONLY: Unwritable,
+    sqlite3.SQLITE_CANTOPEN: Unwritable,
 }
 _CHECK_ACCESS = "check the permissions of it and its folder, or name another store with --db"
 
@@ -69,6 +76,10 @@ class Database:
     def reading(self) -> Iterator[None]:
         with self._transaction("BEGIN"):
             yield
+
+    def copy_to(self, path: Path) -> None:
+        with self._explained(), closing(sqlite3.connect(path)) as copy:
+            self._connection.backup(copy)
 
     def check_writable(self) -> None:
         with self.writing():
@@ -128,8 +139,9 @@ class Database:
         try:
             yield
         except sqlite3.DatabaseError as error:
-            remedy = _REMEDIES.get(getattr(error, "sqlite_errorcode", 0) & 0xFF, _CHECK_ACCESS)
-            raise StoreError(f"cannot use the store {self.path}: {error}; {remedy}") from error
+            code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+            message = f"cannot use the store {self.path}: {error}; {_REMEDIES.get(code, _CHECK_ACCESS)}"
+            raise _ERRORS.get(code, StoreError)(message) from error
 
     def _migrate(self) -> None:
         with self.reading():

@@ -4,12 +4,12 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import msgspec
-import zstandard
 
 from witty_insight.lineage.fingerprint import Fingerprint
 from witty_insight.lineage.placement import Placement
 from witty_insight.model.call import Kind, Reply
 from witty_insight.model.group import Group
+from witty_insight.store.blobs import Blobs, checked
 from witty_insight.store.database import Database
 
 _SCHEMA = (
@@ -51,11 +51,11 @@ _SCHEMA = (
 )
 
 _encode = msgspec.msgpack.encode
-_read_fingerprint = msgspec.msgpack.Decoder(Fingerprint).decode
-_read_placement = msgspec.msgpack.Decoder(Placement).decode
-_read_group = msgspec.msgpack.Decoder(Group).decode
+_read_fingerprint = checked(msgspec.msgpack.Decoder(Fingerprint).decode)
+_read_placement = checked(msgspec.msgpack.Decoder(Placement).decode)
+_read_group = checked(msgspec.msgpack.Decoder(Group).decode)
 # Not MessagePack, which cannot hold every integer that a tool's arguments can.
-_read_reply = msgspec.json.Decoder(Reply).decode
+_read_reply = checked(msgspec.json.Decoder(Reply).decode)
 
 
 class Member(NamedTuple):
@@ -72,8 +72,8 @@ class Derived:
     def __init__(self, database: Database) -> None:
         self._database = database
         self._execute = database.execute
-        self._compress = zstandard.ZstdCompressor().compress
-        self._decompress = zstandard.ZstdDecompressor().decompress
+        blobs = Blobs()
+        self._compress, self._decompress = blobs.pack, blobs.unpack
 
     def stamp(self) -> str | None:
         """Names the code that made the tables."""

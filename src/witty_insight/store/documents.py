@@ -4,11 +4,11 @@ import hashlib
 from collections.abc import Iterable
 
 import msgspec
-import zstandard
 
 from witty_insight.atif.imported_steps import time_of
 from witty_insight.model.imported import Imported
 from witty_insight.model.json_text import Json, as_dict
+from witty_insight.store.blobs import Blobs, Damaged, checked
 from witty_insight.store.database import Database
 
 
@@ -35,6 +35,22 @@ def _results(document: Json) -> list[object]:
         [result.get("content") for result in results if isinstance(result.get("content"), str)]
         for results in observations
     ]
+
+
+def _document(stored: bytes) -> Json:
+    try:
+        document: Json = checked(msgspec.json.decode)(Blobs().unpack(stored))
+    except Damaged:
+        note = "This imported file is damaged in the store; import it again."
+        return {
+            "schema_version": "ATIF-v1.6",
+            "session_id": "",
+            "agent": {"name": "unknown", "version": "unknown"},
+            "steps": [{"step_id": 1, "source": "system", "message": note}],
+            "notes": note,
+            "extra": {"complete": False},
+        }
+    return document
 
 
 class Documents:
@@ -72,7 +88,7 @@ class Documents:
                 id = _digest([id, document])
         if calls and not any(self._is_new_call(call, id) for call in calls):
             return None, False
-        data = zstandard.compress(msgspec.json.encode(document))
+        data = Blobs().pack(msgspec.json.encode(document))
         self._execute(
             "INSERT OR REPLACE INTO documents VALUES (NULL, ?, ?, ?, ?)", (id, opening, at_ns, data)
         )
@@ -101,7 +117,7 @@ class Documents:
         )
         return Imported(
             id=id,
-            document=msgspec.json.decode(zstandard.decompress(data)),
+            document=_document(data),
             at_ns=at_ns,
             links=dict(self._execute("SELECT path, target FROM document_links WHERE document = ?", (id,))),
             repeated_calls={call for (call,) in self._execute(repeated, (id,))},

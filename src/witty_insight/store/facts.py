@@ -5,12 +5,12 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import msgspec
-import zstandard
 from msgspec import Struct
 from msgspec.structs import replace
 
-from witty_insight.model.exchange import Exchange
+from witty_insight.model.exchange import HOLE, Exchange
 from witty_insight.model.pieces import Chain, Hole, Piece, SplitBody
+from witty_insight.store.blobs import Blobs, Damaged, checked
 from witty_insight.store.database import Database
 from witty_insight.store.split import Splitter
 
@@ -18,6 +18,8 @@ from witty_insight.store.split import Splitter
 CACHE_BYTES = 32 << 20
 # Or after this many, added or read. Ended dialogues are small objects, whose memory Python seldom gives back.
 CACHE_CALLS = 4000
+_DAMAGED_PIECE = "A part of its request is damaged in the store, and is left out."
+_DAMAGED_HEAD = "Its request is damaged in the store, so only its response is known."
 
 
 class _StoredHole(Struct, array_like=True):
@@ -41,7 +43,7 @@ class Fact(NamedTuple):
     request: SplitBody
 
 
-_read_head = msgspec.msgpack.Decoder(_Head).decode
+_read_head = checked(msgspec.msgpack.Decoder(_Head).decode)
 
 
 class Facts:
@@ -51,8 +53,8 @@ class Facts:
         self._database = database
         self._new_splitter = new_splitter
         self._sweeps = 0
-        self._compress = zstandard.ZstdCompressor().compress
-        self._decompress = zstandard.ZstdDecompressor().decompress
+        blobs = Blobs()
+        self._compress, self._decompress = blobs.pack, blobs.unpack
         self.forget()
 
     def forget(self) -> None:
@@ -60,6 +62,7 @@ class Facts:
         self._splitter = self._new_splitter()
         self._pieces: dict[int, Piece] = {}
         self._chains: dict[int, Chain] = {}
+        self._damaged: set[Piece | Chain | None] = set()
         self._loaded_size = self._calls = 0
 
     def forget_if_swept(self) -> bool:
@@ -124,8 +127,7 @@ class Facts:
 
     def fact(self, row: int) -> Fact:
         self._calls += 1
-        id, stored = self._database.execute("SELECT id, head FROM exchanges WHERE row = ?", (row,)).fetchone()
-        head = _read_head(self._decompress(stored))
+        id, head = self._head(row)
         holes = tuple(
             Hole(
                 hole.offset,
@@ -135,19 +137,42 @@ class Facts:
             )
             for hole in head.holes
         )
-        return Fact(id, head.exchange, SplitBody(head.skeleton, holes))
+        exchange = head.exchange
+        if any(hole.content in self._damaged for hole in holes):
+            exchange = replace(exchange, losses=(*exchange.losses, _DAMAGED_PIECE))
+        return Fact(id, exchange, SplitBody(head.skeleton, holes))
 
     def head(self, row: int) -> Exchange:
-        (stored,) = self._database.execute("SELECT head FROM exchanges WHERE row = ?", (row,)).fetchone()
-        return _read_head(self._decompress(stored)).exchange
+        return self._head(row)[1].exchange
 
     def roots(self, stored_head: bytes) -> list[tuple[bool, int]]:
         """The links (True) and pieces that a head refers to."""
-        return [(hole.is_chain, hole.row) for hole in _read_head(self._decompress(stored_head)).holes]
+        return [(hole.is_chain, hole.row) for hole in self._decoded(stored_head, 0).holes]
 
     def response_body(self, row: int) -> bytes:
         (stored,) = self._database.execute("SELECT response FROM exchanges WHERE row = ?", (row,)).fetchone()
-        return self._decompress(stored)
+        data = self._sound(stored)
+        return HOLE if data is None else data
+
+    def _head(self, row: int) -> tuple[str, _Head]:
+        query = "SELECT id, started_ns, head FROM exchanges WHERE row = ?"
+        id, started_ns, stored = self._database.execute(query, (row,)).fetchone()
+        return id, self._decoded(stored, started_ns)
+
+    def _decoded(self, stored_head: bytes, started_ns: int) -> _Head:
+        try:
+            return _read_head(self._decompress(stored_head))
+        except Damaged:
+            # The response is kept apart, and still gives the reply and its tokens.
+            bare = Exchange(started_ns=started_ns, method="POST", url="", status=200, losses=(_DAMAGED_HEAD,))
+            return _Head(bare, b"", [])
+
+    def _sound(self, stored: bytes) -> bytes | None:
+        """None for a damaged value, which the caller must report."""
+        try:
+            return self._decompress(stored)
+        except Damaged:
+            return None
 
     def _insert(self, statement: str, *values: object) -> int:
         row = self._database.execute(statement, values).lastrowid
@@ -158,10 +183,13 @@ class Facts:
         if piece.row is None:
             content_hash = hashlib.sha256(piece.data).digest()[:16]
             found = self._database.execute(
-                "SELECT row FROM pieces WHERE hash = ?", (content_hash,)
+                "SELECT row, data FROM pieces WHERE hash = ?", (content_hash,)
             ).fetchone()
             insert = "INSERT INTO pieces (hash, data) VALUES (?, ?)"
             piece.row = found[0] if found else self._insert(insert, content_hash, self._compress(piece.data))
+            if found and self._sound(found[1]) != piece.data:
+                mend = "UPDATE pieces SET data = ? WHERE row = ?"
+                self._database.execute(mend, (self._compress(piece.data), piece.row))
             self._pieces[piece.row] = piece
             self._loaded_size += len(piece.data)
         return piece.row
@@ -183,8 +211,11 @@ class Facts:
 
     def _piece(self, row: int) -> Piece:
         if row not in self._pieces:
-            (stored,) = self._database.execute("SELECT data FROM pieces WHERE row = ?", (row,)).fetchone()
-            self._pieces[row] = Piece(self._decompress(stored), row)
+            found = self._database.execute("SELECT data FROM pieces WHERE row = ?", (row,)).fetchone()
+            data = self._sound(found[0]) if found else None
+            self._pieces[row] = Piece(b"{}" if data is None else data, row)
+            if data is None:
+                self._damaged.add(self._pieces[row])
             self._loaded_size += len(self._pieces[row].data) + 500
         return self._pieces[row]
 
@@ -192,12 +223,14 @@ class Facts:
         missing = []
         at: int | None = row
         while at is not None and at not in self._chains:
-            previous, piece = self._database.execute(
-                "SELECT previous, piece FROM links WHERE row = ?", (at,)
-            ).fetchone()
+            # A link always follows the one before it, so any other row is damaged, and has no piece.
+            query = "SELECT previous, piece FROM links WHERE row = ? AND coalesce(previous, 0) < row"
+            previous, piece = self._database.execute(query, (at,)).fetchone() or (None, 0)
             missing.append((at, previous, piece))
             at = previous
         for link, previous, piece in reversed(missing):
             self._chains[link] = Chain(self._chains[previous] if previous else None, self._piece(piece), link)
+            if self._damaged & {self._chains[link].previous, self._chains[link].piece}:
+                self._damaged.add(self._chains[link])
             self._loaded_size += 500
         return self._chains[row]

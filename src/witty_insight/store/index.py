@@ -11,6 +11,7 @@ from witty_insight.model.call import Kind
 from witty_insight.model.filters import Filters
 from witty_insight.model.group import Group, timestamp_of
 from witty_insight.store import words
+from witty_insight.store.blobs import checked
 from witty_insight.store.database import Database
 
 _COUNTS = ", ".join(Counts._fields)
@@ -43,8 +44,8 @@ _KEYS: dict[Dimension, str] = {
 }
 _MOST_WORDS = 16
 
-_read_group = msgspec.msgpack.Decoder(Group).decode
-_read_finding = msgspec.msgpack.Decoder(Finding).decode
+_read_group = checked(msgspec.msgpack.Decoder(Group).decode)
+_read_finding = checked(msgspec.msgpack.Decoder(Finding).decode)
 
 
 class Listed(NamedTuple):

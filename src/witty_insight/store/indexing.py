@@ -6,7 +6,7 @@ from collections import Counter
 from msgspec.structs import replace
 
 from witty_insight.atif.convert import Session
-from witty_insight.errors import WittyError
+from witty_insight.errors import WittyError, fault
 from witty_insight.insights.cost import total_cost
 from witty_insight.insights.findings import find
 from witty_insight.insights.findings.finding import ERROR_KINDS
@@ -88,7 +88,9 @@ class Indexer:
             return self._read_groups(id, groups)
         except (WittyError, sqlite3.Error):
             raise
-        except Exception:  # A fault of ours on one session must not take every list with it.
+        except Exception as error:
+            # A fault of ours on one session must not take every list with it. Its count of findings stays unknown.
+            fault(error)
             listed = [Listed(replace(group, complete=False), {group.model}, True) for group in groups]
             return Indexed(listed, [], [], set(), set())
 

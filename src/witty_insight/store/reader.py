@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -13,7 +13,7 @@ from witty_insight.atif.content import image_file
 from witty_insight.atif.convert import Session
 from witty_insight.atif.entry import Entry
 from witty_insight.atif.processes import NEAR_NS
-from witty_insight.errors import WittyError
+from witty_insight.errors import Unwritable, WittyError
 from witty_insight.insights.findings.finding import Finding
 from witty_insight.insights.prices import Prices
 from witty_insight.insights.usage import Counts, Dimension, Totals
@@ -25,6 +25,7 @@ from witty_insight.model.group import Group
 from witty_insight.model.json_text import Json
 from witty_insight.model.message import images_in
 from witty_insight.model.recording import Recording
+from witty_insight.store.copies import private_copy
 from witty_insight.store.database import Database
 from witty_insight.store.derived import Derived
 from witty_insight.store.deriving import Deriver
@@ -40,26 +41,49 @@ if TYPE_CHECKING:
 
 
 class LocalReader:
-    def __init__(self, path: Path, prices: Prices) -> None:
-        self.database = Database(path, create=False)
+    def __init__(self, path: Path, prices: Prices, *, may_copy: bool = False) -> None:
+        """Reading may have to derive first. With `may_copy`, a store that cannot be written is read from a copy."""
+        self._path, self._prices, self._may_copy = path, prices, may_copy
+        self._opened = ExitStack()
+        try:
+            self._open(path)
+        except Unwritable as error:
+            self._open_copy(error)
+
+    def _open_copy(self, cause: Unwritable) -> None:
+        if not self._may_copy:
+            raise cause
+        self._may_copy = False
+        self._opened.close()
+        self._open(self._opened.enter_context(private_copy(self._path)))
+
+    def _open(self, path: Path) -> None:
+        self.database = self._opened.enter_context(closing(Database(path, create=False)))
         self._facts = Facts(self.database)
         self._derived = Derived(self.database)
         self._deriver = Deriver(self.database, self._facts)
-        self._sessions = SessionReader(self.database, self._facts, self._deriver, prices)
+        self._sessions = SessionReader(self.database, self._facts, self._deriver, self._prices)
         self._session = lru_cache(maxsize=8)(self._sessions.session)
         self._index = Index(self.database)
 
     @contextmanager
     def reading(self, *, indexed: bool = False) -> Iterator[None]:
-        self._deriver.catch_up()
-        if indexed:
-            Indexer(self.database, self._sessions).catch_up()
+        try:
+            self._catch_up(indexed)
+        except Unwritable as error:
+            self._open_copy(error)
+            self._catch_up(indexed)
         self._session.cache_clear()
         with self.database.reading():
             yield
 
+    def _catch_up(self, indexed: bool) -> None:
+        self._deriver.catch_up()
+        if indexed:
+            Indexer(self.database, self._sessions).catch_up()
+
     def close(self) -> None:
-        self.database.close()
+        self._opened.close()
 
     def version(self) -> object:
         with self.database.reading():

@@ -36,12 +36,13 @@ class Marks:
     def _keep_chain(self, row: int | None) -> int:
         size = 0
         while row and _mark(self.links, row):
-            row, piece = self._execute("SELECT previous, piece FROM links WHERE row = ?", (row,)).fetchone()
+            found = self._execute("SELECT previous, piece FROM links WHERE row = ?", (row,)).fetchone()
+            row, piece = found or (None, 0)
             size += _LINK_BYTES + self._keep_piece(piece)
         return size
 
     def _keep_piece(self, row: int) -> int:
-        query = "SELECT length(data) FROM pieces WHERE row = ?"
+        query = "SELECT total(length(data)) FROM pieces WHERE row = ?"
         return int(self._execute(query, (row,)).fetchone()[0]) if _mark(self.pieces, row) else 0
 
 

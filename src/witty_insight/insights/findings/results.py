@@ -6,14 +6,21 @@ from pathlib import Path
 from witty_insight.insights.findings.outcome import outcome_of
 from witty_insight.insights.findings.quoting import quotes_a_file
 from witty_insight.insights.steps import ToolUse, text_of
-from witty_insight.lineage.profile import Profile, Profiles, compiled, holds, user_profile_folder
+from witty_insight.lineage.profile import (
+    Profile,
+    Profiles,
+    compiled,
+    holds,
+    profile_files,
+    user_profile_folder,
+)
 from witty_insight.model.json_text import Json
 
 
 def profile_of(document: Json) -> Profile:
     """By the agent's name, which is all that an imported file or a fleet's document has to go by."""
     folder = user_profile_folder()
-    edits = frozenset((path, path.stat().st_mtime_ns) for path in folder.glob("*.toml") if path.exists())
+    edits = frozenset((path, path.stat().st_mtime_ns) for path in profile_files(folder) if path.exists())
     return _profiles(folder, edits).named(document["agent"]["name"])
 
 
