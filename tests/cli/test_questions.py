@@ -137,6 +137,13 @@ def test_recorded_text_is_no_formula_in_csv(ingest):
     assert {(row["calls"], row["cost_usd"]) for row in rows} == {("1", "")}
 
 
+def test_csv_is_utf8_in_an_ascii_locale(ingest):
+    ingest.add(Agent(Wire()).user("Q").reply(None, ("读", {})).wire.exchanges)
+    ascii_only = os.environ | {"LC_ALL": "C", "PYTHONCOERCECLOCALE": "0", "PYTHONUTF8": "0"}
+    command = [WITTY_INSIGHT, "usage", "--by", "tool", "--csv"]
+    assert "读," in subprocess.run(command, env=ascii_only, capture_output=True, check=True).stdout.decode()
+
+
 def test_a_search_for_what_looks_like_an_option(ingest):
     ingest.add(Agent(Wire()).user("git push --force").reply("No").wire.exchanges)
     assert [hit["step_id"] for hit in json.loads(witty("search", "--force", "--json").stdout)] == [2]

@@ -38,7 +38,7 @@ def test_a_users_profile_applies_to_stored_calls_after_a_rebuild(profiles):
     with open_store(path) as store:
         old_ids = [session.id for session in store.sessions()]
     assert len(old_ids) == 2
-    (profiles / "helpdesk.toml").write_text("\ufeff" + IN_HOUSE.replace("\n", "\r\n"))
+    (profiles / "HELPDESK.TOML").write_text("\ufeff" + IN_HOUSE.replace("\n", "\r\n"))
     with Ingest(path) as ingest:
         ingest.rebuild()
     with open_store(path) as store:
