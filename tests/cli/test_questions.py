@@ -140,7 +140,7 @@ def test_recorded_text_is_no_formula_in_csv(ingest):
 def test_csv_is_utf8_in_an_ascii_locale(ingest):
     ingest.add(Agent(Wire()).user("Q").reply(None, ("读", {})).wire.exchanges)
     ascii_only = os.environ | {"LC_ALL": "C", "PYTHONCOERCECLOCALE": "0", "PYTHONUTF8": "0"}
-    command = [WITTY_INSIGHT, "usage", "--by", "tool", "--csv"]
+    command = [*WITTY_INSIGHT, "usage", "--by", "tool", "--csv"]
     assert "读," in subprocess.run(command, env=ascii_only, capture_output=True, check=True).stdout.decode()
 
 
