@@ -2,7 +2,7 @@
 
 from array import array
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -57,11 +57,16 @@ class Summary(NamedTuple):
 class Ingest:
     """For one thread at a time. Leaving it as a context manager derives what is pending."""
 
-    def __init__(self, path: Path, *, summarise: bool = True) -> None:
-        """Without `summarise`, memory does not grow with the calls, and `summary` knows of none."""
+    def __init__(
+        self, path: Path, *, summarise: bool = True, environment: Mapping[str, str] | None = None
+    ) -> None:
+        """Without `summarise`, memory does not grow with the calls, and `summary` knows of none.
+
+        The secrets in `environment` are redacted wherever they appear.
+        """
         self._summarise = summarise
         self.added = 0
-        self._redactor = redactor = Redactor()
+        self._redactor = redactor = Redactor(environment)
         self._database = Database(path, create=True)
         self._facts = Facts(self._database, lambda: Splitter(redactor.json, redactor.body))
         self._deriver = Deriver(self._database, self._facts)

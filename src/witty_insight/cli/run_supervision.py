@@ -1,5 +1,6 @@
 """`run`, from its command's start. This is apart so that it can be imported while the loader starts."""
 
+import os
 from concurrent.futures import ThreadPoolExecutor
 from typing import NoReturn
 
@@ -18,7 +19,7 @@ _FAILED = 1 << 8
 
 
 def record_and_end(means: str, source: Source, child: Child, db: str | None) -> NoReturn:
-    with Ingest(store_path(db)) as ingest, ThreadPoolExecutor(1) as supervisor:
+    with Ingest(store_path(db), environment=os.environ) as ingest, ThreadPoolExecutor(1) as supervisor:
         missed = WireMisses()
         recorder = Recorder(source, ingest, missed.add, lambda _: None)
         child.start()

@@ -1,5 +1,7 @@
 """Takes credentials and other secrets out of whatever is about to be stored."""
 
+import os
+from collections.abc import Mapping
 from typing import Any
 
 import msgspec
@@ -7,14 +9,16 @@ from msgspec.structs import replace
 
 from witty_insight.model.exchange import Exchange, Headers
 from witty_insight.redact import heads
+from witty_insight.redact.environment import secrets_in
 from witty_insight.redact.json_strings import hide_in_body, hide_in_json
 from witty_insight.redact.secrets import Finder, placeholder, users_patterns
-from witty_insight.redact.streams import hide_in_response
+from witty_insight.redact.streams import hide_in_response, in_fragments
 
 
 class Redactor:
-    def __init__(self) -> None:
-        self._finder = Finder(users_patterns())
+    def __init__(self, environment: Mapping[str, str] | None = None) -> None:
+        """The secrets in `environment` are taken out wherever they appear."""
+        self._finder = Finder(users_patterns(), secrets_in(environment or {}))
 
     def exchange(self, exchange: Exchange) -> Exchange:
         """Of the request's body, only the call's own keys go. The rest is for `json`, which sees each piece once.
@@ -28,7 +32,7 @@ class Redactor:
             for headers in (exchange.request_headers, exchange.response_headers)
         )
         own = [key.encode() for key in sorted(keys, key=lambda key: (-len(key), key))]
-        finder = Finder(self._finder.patterns, own)
+        finder = Finder(self._finder.patterns, [*self._finder.literals, *own])
 
         def in_text(text: str) -> str:
             return _hide(text, finder)
@@ -51,7 +55,7 @@ class Redactor:
             response_body=hide_in_response(exchange.response_body, finder),
             losses=tuple(map(in_text, exchange.losses)),
             process=process
-            and replace(process, command=tuple(map(in_text, heads.redact_command(process.command)))),
+            and replace(process, command=_in_command(process.command, finder), cwd=in_text(process.cwd)),
         )
 
     def json(self, data: bytes) -> bytes:
@@ -72,8 +76,17 @@ class Redactor:
 
 def redact_note(note: str) -> str:
     """For a log."""
-    return Redactor().note(note)
+    return Redactor(os.environ).note(note)
 
 
 def _hide(text: str, finder: Finder) -> str:
     return finder.hide(text.encode("utf-8", "replace")).decode("utf-8", "replace")
+
+
+def _in_command(command: tuple[str, ...], finder: Finder) -> tuple[str, ...]:
+    """Also as one line, since a word may name the next."""
+    words = [finder.hide(word.encode("utf-8", "replace")) for word in heads.redact_command(command)]
+    line = [part for word in words for part in (word, b" ")]
+    for at, hidden in list(in_fragments(line, finder)):
+        line[at] = hidden
+    return tuple(word.decode("utf-8", "replace") for word in line[::2])

@@ -40,7 +40,7 @@ def hide_in_json(data: bytes, finder: Finder) -> bytes:
     done: dict[bytes, bytes] = {}
     if finder.patterns or _MAY_HIDE_SECRET.search(data) or b"PRIVATE KEY" in data:
         data = _STRING.sub(in_string, data)
-    # Only here does a value show with its name. Known secrets hold no quote, so the JSON stays whole.
+    # Only here does a value show with its name. No known secret holds a string's end, so the JSON stays whole.
     return Finder(literals=finder.literals).hide(data)
 
 

@@ -9,7 +9,8 @@ from itertools import accumulate, pairwise
 
 from witty_insight.dialects.aws_frames import Frame, is_framed, read_frames, write_frame
 from witty_insight.redact.json_strings import CONTENT, content_of, hide_in_body, text_of
-from witty_insight.redact.secrets import Finder, Span, placeholder, replaced
+from witty_insight.redact.patterns import Span
+from witty_insight.redact.secrets import Finder, placeholder, replaced
 
 _FIELD = re.compile(rb'"(\w++)": ?"' + CONTENT)
 _INDEX = re.compile(rb'ndex": ?(\d{1,9})')
@@ -34,7 +35,7 @@ def hide_across_events(body: bytes, finder: Finder) -> bytes:
     for places in _channels(body):
         texts = [text_of(body[start:end]) for start, end in places]
         is_cumulative = all(later.startswith(text) for text, later in pairwise(texts))
-        for at, text in (_in_growing if is_cumulative else _in_fragments)(texts, finder):
+        for at, text in (_in_growing if is_cumulative else in_fragments)(texts, finder):
             changes.append((*places[at], content_of(text)))
     return replaced(body, sorted(changes))
 
@@ -63,7 +64,7 @@ def _channels(body: bytes) -> list[list[Span]]:
     return [places for places in channels.values() if places[1:]]
 
 
-def _in_fragments(texts: list[bytes], finder: Finder) -> Iterator[tuple[int, bytes]]:
+def in_fragments(texts: list[bytes], finder: Finder) -> Iterator[tuple[int, bytes]]:
     joined, starts = b"".join(texts), [0, *accumulate(map(len, texts))]
     changes = defaultdict(list)
     for start, end in finder.spans(joined):
