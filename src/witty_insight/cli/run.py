@@ -46,7 +46,7 @@ def _prepare(capture: str, words: tuple[str, ...]) -> tuple[str, Source, Child]:
 
     privilege.give_up()
     proxy, child = ProxyRecording(), Child(words)
-    proxy.start(child.pid)
+    proxy.start(child.pid, words)
     child.variables |= proxy.variables
     return "the proxy", proxy, child
 

@@ -19,7 +19,9 @@ import pytest
 from tests.support.product import bare_environment, eventually
 from witty_insight.capture.proxy import tap
 from witty_insight.capture.proxy.recording import ProxyRecording
+from witty_insight.capture.proxy.streams import reset_on_close
 from witty_insight.capture.proxy.upstream import Address, Routes
+from witty_insight.capture.proxy.variables import proxy_variables
 from witty_insight.demo.loopback import Response, serve_https
 from witty_insight.errors import WittyError
 from witty_insight.model.stream import Chunk, Gap
@@ -80,7 +82,7 @@ def fetch(tmp_path, *urls, code=FETCH):
 @pytest.fixture
 def server(monkeypatch):
     with serve_https(echo) as endpoint:
-        monkeypatch.setenv("REQUESTS_CA_BUNDLE", str(endpoint.authority_file))
+        monkeypatch.setenv("SSL_CERT_FILE", str(endpoint.authority_file))
         yield endpoint
 
 
@@ -141,17 +143,34 @@ def test_each_piece_of_a_stream_arrives_before_the_next_is_sent(tmp_path, monkey
             assert finish(client, recording)[0] == ["second"]
 
 
-def test_a_server_that_the_user_does_not_trust_is_refused(tmp_path):
+def test_a_server_that_the_user_does_not_trust_is_refused_by_the_client(tmp_path):
     asked = []
     with serve_https(asked.append) as stranger:
-        (output,), exchanges, (miss,) = fetch(tmp_path, stranger.url)
-    assert (output.startswith("failed"), exchanges, asked) == (True, [], [])
-    assert f"refused the certificate of 127.0.0.1:{stranger.port}" in miss.note
+        (output,), exchanges, facts = fetch(tmp_path, stranger.url)
+    assert ("CERTIFICATE_VERIFY_FAILED" in output, exchanges, asked, facts) == (True, [], [], [])
 
 
-def test_a_certificate_for_another_name_is_refused(tmp_path, server):
-    (output,), _, (miss,) = fetch(tmp_path, server.url.replace("127.0.0.1", "localhost"))
-    assert (output.startswith("failed"), "mismatch" in miss.note) == (True, True)
+def test_a_certificate_for_another_name_is_refused_by_the_client(tmp_path, server):
+    (output,), _, facts = fetch(tmp_path, server.url.replace("127.0.0.1", "localhost"))
+    assert ("mismatch" in output, facts) == (True, [])
+
+
+def test_a_server_that_only_the_client_trusts_is_one_miss(tmp_path):
+    with serve_https(echo) as private:
+        trusting = f"import os; os.environ['SSL_CERT_FILE'] = {str(private.authority_file)!r}\n"
+        output, exchanges, (miss,) = fetch(tmp_path, private.url, private.url, code=trusting + FETCH)
+    assert (output, exchanges, miss.process.command[0]) == (["pong ping"] * 2, [], sys.executable)
+    assert f"127.0.0.1:{private.port} unread" in miss.note
+
+
+@pytest.mark.parametrize("variable", ["REQUESTS_CA_BUNDLE", "NODE_EXTRA_CA_CERTS"])
+def test_an_authority_counts_only_for_the_variable_that_named_it(tmp_path, monkeypatch, variable):
+    then = f"os.environ['SSL_CERT_FILE'] = os.environ[{variable!r}]\n"
+    with serve_https(echo) as private:
+        monkeypatch.setenv(variable, str(private.authority_file))
+        (refused,), _, _ = fetch(tmp_path, private.url)
+        output, exchanges, _ = fetch(tmp_path, private.url, code=then + FETCH)
+    assert ("CERTIFICATE_VERIFY_FAILED" in refused, output, len(exchanges)) == (True, ["pong ping"], 1)
 
 
 def test_a_client_that_pins_its_authority_is_reported_and_then_left_alone(tmp_path, server):
@@ -162,7 +181,8 @@ def test_a_client_that_pins_its_authority_is_reported_and_then_left_alone(tmp_pa
     assert "--capture ebpf" in miss.note
 
 
-def test_plain_requests_on_one_client_connection_each_reach_their_own_host(tmp_path):
+def test_plain_requests_on_one_client_connection_each_reach_their_own_host(tmp_path, monkeypatch):
+    monkeypatch.setenv("http_proxy", "")
     seen = []
     with plain_server(seen) as one, plain_server(seen) as two:
         curl = "import subprocess, sys; subprocess.run(['curl', '-sw', '\\n', '-d', 'ping', *sys.argv[1:]])"
@@ -170,6 +190,84 @@ def test_plain_requests_on_one_client_connection_each_reach_their_own_host(tmp_p
     assert output == [one.partition(":")[2], two.partition(":")[2]]
     assert seen == [("/a?b", None), ("/", None)]
     assert [exchange.url for exchange in exchanges] == [f"http://{one}/a?b", f"http://{two}/"]
+
+
+RAW = """
+import base64, os, socket, sys, urllib.parse
+proxy = urllib.parse.urlsplit(os.environ["HTTP_PROXY"])
+ours = b"Proxy-Authorization: Basic " + base64.b64encode(f"{proxy.username}:{proxy.password}".encode())
+with socket.create_connection((proxy.hostname, proxy.port), 30) as peer:
+    for message in sys.argv[1:]:
+        peer.sendall(message.encode().replace(b"OURS", ours))
+        print(peer.recv(4096))
+"""
+ODD_ANSWER = b"HTTP/1.1 200 Fine\r\nkeep-ALIVE:  timeout=5\r\nContent-Length: 0\r\n\r\n"
+SWITCH = b"HTTP/1.1 101 Switching\r\nUpgrade: chat\r\n\r\n"
+GET = "GET {}/a?b HTTP/1.1\r\nhOsT:  x\r\n{}\r\n"
+CHUNKED = "POST {} HTTP/1.1\r\nHost: x\r\n{}Transfer-Encoding: chunked\r\n\r\n4\r\n\r\n\r\n\r\n0\r\n\r\n"
+UPGRADE = "GET {}/ HTTP/1.1\r\nHost: x\r\nUpgrade: chat\r\n{}\r\n"
+
+
+@pytest.mark.parametrize(
+    "dialogue",
+    [
+        [(GET, ODD_ANSWER), (CHUNKED.replace("{} ", "{}/ "), ODD_ANSWER), (GET, ODD_ANSWER)],
+        [(UPGRADE, SWITCH), ("no HTTP", b"nor this")],
+        [(UPGRADE, ODD_ANSWER), (GET, ODD_ANSWER)],
+        [("GET {}/\u00fc HTTP/1.1\r\nBad Name: 1\r\n{}\r\n", b"ICY 200 OK\r\n\r\n")],
+    ],
+    ids=["kept alive", "switched", "not switched", "malformed"],
+)
+def test_plain_bytes_go_both_ways_unchanged_on_one_connection(tmp_path, dialogue):
+    wanted, seen = [asked.format("", "").encode() for asked, _ in dialogue], []
+
+    def serve():
+        with listener.accept()[0] as peer:
+            for request, (_, answer) in zip(wanted, dialogue, strict=True):
+                seen.append(peer.recv(len(request), socket.MSG_WAITALL))
+                peer.sendall(answer)
+
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        threading.Thread(target=serve, daemon=True).start()
+        origin = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        output, _, _ = fetch(tmp_path, *(asked.format(origin, "OURS\r\n") for asked, _ in dialogue), code=RAW)
+    assert (seen, output) == (wanted, [repr(answer) for _, answer in dialogue])
+
+
+def test_a_reset_is_not_turned_into_a_clean_end(tmp_path):
+    def serve():
+        with listener.accept()[0] as peer:
+            peer.recv(4096)
+            peer.sendall(b"HTTP/1.0 200 OK\r\n\r\nhalf")
+            reset_on_close(peer)
+
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        threading.Thread(target=serve, daemon=True).start()
+        (output,), _, _ = fetch(tmp_path, f"http://127.0.0.1:{listener.getsockname()[1]}")
+    assert "reset" in output
+
+
+def test_a_refusal_by_the_users_own_proxy_reaches_the_client(tmp_path, monkeypatch):
+    with ThreadingHTTPServer(("127.0.0.1", 0), BaseHTTPRequestHandler) as theirs:
+        threading.Thread(target=theirs.handle_request, daemon=True).start()
+        monkeypatch.setenv("HTTPS_PROXY", f"127.0.0.1:{theirs.server_port}")
+        (output,), _, _ = fetch(tmp_path, "https://far.test")
+    assert "501 Unsupported method" in output
+
+
+@pytest.mark.parametrize(
+    ("word", "environment", "is_proxied"),
+    [
+        ("http://localhost:3000/health", {}, False),
+        ("https://api.test/v1/messages", {"HTTPS_PROXY": "http://corp.test:3128"}, False),
+        ("http://localhost:8000/v1/chat/completions", {}, True),
+        ("curl http://box:11434/api/chat -d @ask", {}, True),
+        ("./ask.sh", {"OPENAI_BASE_URL": "http://localhost:8000"}, True),
+        ("./ask.sh", {"http_proxy": ""}, True),
+    ],
+)
+def test_curl_sends_plain_http_through_us_only_where_a_model_may_be(word, environment, is_proxied):
+    assert ("http_proxy" in proxy_variables("ours", [word], environment)) == is_proxied
 
 
 def test_the_users_own_proxy_comes_after_ours(tmp_path, server, monkeypatch):
@@ -186,11 +284,12 @@ def test_the_users_own_proxy_comes_after_ours(tmp_path, server, monkeypatch):
     assert len(exchanges) == 3
 
 
-def test_a_server_that_is_down_is_a_502(tmp_path):
+@pytest.mark.parametrize("scheme", ["http", "https"])
+def test_a_closed_port_gives_no_answer(tmp_path, scheme):
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
-        (output,), _, _ = fetch(tmp_path, f"https://127.0.0.1:{unused.getsockname()[1]}")
-    assert "502" in output
+        (output,), _, _ = fetch(tmp_path, f"{scheme}://127.0.0.1:{unused.getsockname()[1]}")
+    assert "Connection reset" in output
 
 
 def test_only_the_command_can_use_the_proxy(tmp_path, server):

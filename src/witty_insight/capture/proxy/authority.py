@@ -1,10 +1,10 @@
-"""The certificate authority of one run. Its key is only ever in this process's memory."""
+"""A certificate authority for one run. Its key is only ever in this process's memory."""
 
 import secrets
 import ssl
 import tempfile
 from contextlib import suppress
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 import trustme
@@ -25,18 +25,6 @@ class Authority:
         self.certificate = self._authority.cert_pem.bytes()
         self.context = lru_cache(maxsize=256)(self._make_context)
 
-    def read_hello(self, record: bytes) -> Hello:
-        """Lets OpenSSL read a copy of the ClientHello, in a handshake that goes nowhere."""
-        names: list[str | None] = [None]
-        context = self.context("hello.invalid", ("h2", "http/1.1"))
-        context.sni_callback = lambda _socket, name, _context: names.append(name)
-        incoming = ssl.MemoryBIO()
-        incoming.write(record)
-        trial = context.wrap_bio(incoming, ssl.MemoryBIO(), server_side=True)
-        with suppress(ssl.SSLError):
-            trial.do_handshake()
-        return Hello(names[-1], trial.selected_alpn_protocol())
-
     def _make_context(self, name: str, protocols: tuple[str, ...]) -> ssl.SSLContext:
         leaf = self._authority.issue_cert(name)
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
@@ -54,3 +42,24 @@ class Authority:
         if protocols:
             context.set_alpn_protocols(protocols)
         return context
+
+
+def read_hello(record: bytes) -> Hello | None:
+    """Lets OpenSSL read a copy of the ClientHello, in a handshake that goes nowhere. None if it would refuse."""
+    names: list[str | None] = [None]
+    context = _trial_context()
+    context.sni_callback = lambda _socket, name, _context: names.append(name)
+    incoming = ssl.MemoryBIO()
+    incoming.write(record)
+    trial = context.wrap_bio(incoming, ssl.MemoryBIO(), server_side=True)
+    try:
+        with suppress(ssl.SSLWantReadError):
+            trial.do_handshake()
+    except ssl.SSLError:
+        return None
+    return Hello(names[-1], trial.selected_alpn_protocol())
+
+
+@cache
+def _trial_context() -> ssl.SSLContext:
+    return Authority().context("hello.invalid", ("h2", "http/1.1"))

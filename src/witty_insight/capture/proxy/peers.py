@@ -1,26 +1,29 @@
 """Which of the command's processes a connection comes from."""
 
 from contextlib import suppress
+from itertools import chain
 
 import psutil
 
 from witty_insight.capture.containers import container_of
+from witty_insight.capture.proxy.heirs import Heirs
 from witty_insight.model.exchange import Process
 
 
 class Peers:
-    def __init__(self, root_pid: int) -> None:
+    def __init__(self, root_pid: int, heirs: Heirs) -> None:
+        self._heirs = heirs
         self._root_pid = root_pid
         self._latest: psutil.Process | None = None
 
     def process_at(self, port: int) -> Process | None:
-        """None for one that has left the command's tree, or that we may not look into."""
+        """None for one that we may not look into."""
         with suppress(psutil.Error):
             # Most connections come from the same process as the one before.
             if self._latest and _has_port(self._latest, port):
                 return self._describe(self._latest)
             root = psutil.Process(self._root_pid)
-            for process in [root, *reversed(root.children(recursive=True))]:
+            for process in chain([root], reversed(root.children(recursive=True)), self._heirs):
                 if _has_port(process, port):
                     self._latest = process
                     return self._describe(process)

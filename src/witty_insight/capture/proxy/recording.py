@@ -7,13 +7,14 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Generator
+from collections.abc import Generator, Sequence
 from contextlib import suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
 
-from witty_insight.capture.proxy.trust import child_variables, trusted_certificates
+from witty_insight.capture.proxy.heirs import Heirs
 from witty_insight.capture.proxy.upstream import Routes
+from witty_insight.capture.proxy.variables import proxy_variables
 from witty_insight.capture.source import Batch
 from witty_insight.errors import WittyError
 from witty_insight.model.exchange import Exit, Miss, Process
@@ -35,14 +36,14 @@ class ProxyRecording:
         self._command: Process | None = None
         self._status: int | None = None
 
-    def start(self, pid: int) -> None:
+    def start(self, pid: int, words: Sequence[str] = ()) -> None:
         """`pid` is the command's, which must not have started yet. Raises WittyError."""
         Routes()
         self._pid = pid
         password = secrets.token_hex(16)
+        self._heirs = Heirs(pid, password)
         try:
-            bundle = Path(tempfile.mkdtemp(prefix="witty-insight-")) / "ca.pem"
-            bundle.write_bytes(trusted_certificates(os.environ))
+            folder = Path(tempfile.mkdtemp(prefix="witty-insight-"))
             self._socket, proxys_end = socket.socketpair()
             with proxys_end, socket.create_server(("127.0.0.1", 0), backlog=1024) as listener:
                 port, passed = listener.getsockname()[1], (listener.fileno(), proxys_end.fileno())
@@ -56,15 +57,16 @@ class ProxyRecording:
                     start_new_session=True,
                 )
             self._line = Connection(os.dup(self._socket.fileno()))
-            self._line.send((bundle, f"{_USER}:{password}", pid))
-            self._line.recv()
+            self._line.send((folder, f"{_USER}:{password}", pid))
+            trust = self._line.recv()
         except EOFError:
             raise WittyError("the proxy did not start: reinstall witty-insight, and try again") from None
         except OSError as error:
             raise WittyError(
                 f"the proxy did not start ({error.strerror}): it needs loopback and a temporary folder"
             ) from None
-        self.variables = child_variables(f"http://{_USER}:{password}@127.0.0.1:{port}", bundle)
+        url = f"http://{_USER}:{password}@127.0.0.1:{port}"
+        self.variables = proxy_variables(url, words, os.environ) | trust
 
     def batches(self, idle_seconds: float) -> Generator[Batch, None, None]:
         try:
@@ -84,6 +86,8 @@ class ProxyRecording:
         finally:
             self._line.close()
             self._socket.close()
+        if self._status is not None and (left := len(list(self._heirs))):
+            self._remarks[f"{left:,} of the command's processes outlived it; recording ended with it"] = None
         if self._command and self._status is not None:
             yield Batch([], [_exit(self._command, self._status)], [])
 
@@ -93,7 +97,10 @@ class ProxyRecording:
     def why_no_calls(self) -> str | None:
         if self._has_seen_traffic:
             return None
-        return "nothing came through it; the command made no call, or ignores HTTPS_PROXY and needs eBPF"
+        why = "nothing came through it; the command made no call, or ignores HTTPS_PROXY and needs eBPF"
+        if "http_proxy" in self.variables:
+            return why
+        return f"{why}; for calls by curl or wget to an http:// URL, put `http_proxy=` before witty-insight"
 
     def stop(self, status: int | None = None) -> None:
         self._status = status

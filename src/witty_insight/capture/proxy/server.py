@@ -1,6 +1,9 @@
-"""The proxy's own process. The command's network depends on it, so it outlives a recorder that is killed."""
+"""The proxy's own process. The command's network depends on it, so it stays, however the recorder ends,
+for as long as any process has its address.
+"""
 
 import asyncio
+import os
 import resource
 import shutil
 import signal
@@ -10,18 +13,18 @@ import threading
 from contextlib import suppress
 from multiprocessing.connection import Connection
 
-import psutil
-
-from witty_insight.capture.proxy.authority import Authority
+from witty_insight.capture.proxy.heirs import Heirs
 from witty_insight.capture.proxy.peers import Peers
 from witty_insight.capture.proxy.relay import Relay
 from witty_insight.capture.proxy.tap import Tap
+from witty_insight.capture.proxy.trust import Trust
 from witty_insight.capture.proxy.upstream import Routes
+from witty_insight.process_name import set_process_name
 
 _POLL_SECONDS = 0.5
 
 
-async def _serve(listener: socket.socket, recorder: Connection, relay: Relay, tap: Tap, pid: int) -> None:
+async def _serve(listener: socket.socket, recorder: Connection, relay: Relay, tap: Tap, heirs: Heirs) -> None:
     loop = asyncio.get_running_loop()
     sender = threading.Thread(target=tap.send_until_ended)
     sender.start()
@@ -43,21 +46,21 @@ async def _serve(listener: socket.socket, recorder: Connection, relay: Relay, ta
     await told_to_stop.wait()
     loop.remove_reader(recorder.fileno())
     tap.end()
-    while clients or _is_running(pid):
+    # One look can miss a daemon that forks and exits meanwhile.
+    empty_looks = 0
+    while empty_looks < 2:
         await asyncio.sleep(_POLL_SECONDS)
+        empty_looks = 0 if await asyncio.to_thread(heirs.may_remain) or clients else empty_looks + 1
     accepting.cancel()
     await asyncio.to_thread(sender.join)
 
 
-def _is_running(pid: int) -> bool:
-    try:
-        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
-    except psutil.Error:
-        return False
-
-
 def main() -> None:
     """Takes two descriptors: the listening socket, and a line to the recorder."""
+    set_process_name("witty-proxy")
+    # Whoever ends everything ends the command too, which may need its network to stop well.
+    for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.SIG_IGN)
     signal.pthread_sigmask(signal.SIG_SETMASK, [])
     listener, recorder = socket.socket(fileno=int(sys.argv[1])), Connection(int(sys.argv[2]))
     listener.setblocking(False)
@@ -65,14 +68,13 @@ def main() -> None:
     with suppress(ValueError):
         hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
         resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard, 65536) if hard > 0 else 10240, hard))
-    bundle, credentials, pid = recorder.recv()
+    folder, credentials, pid = recorder.recv()
     try:
-        authority = Authority()
-        with bundle.open("ab") as file:
-            file.write(b"\n" + authority.certificate)
-        recorder.send("ready")
+        trust, heirs = Trust(os.environ, folder), Heirs(pid, credentials.partition(":")[2])
+        os.chdir("/")  # So that it keeps no disk mounted.
+        recorder.send(trust.variables)
         tap = Tap(recorder)
-        relay = Relay(tap, authority, Routes(), Peers(pid), bundle, credentials)
-        asyncio.run(_serve(listener, recorder, relay, tap, pid))
+        relay = Relay(tap, trust, Routes(), Peers(pid, heirs), credentials)
+        asyncio.run(_serve(listener, recorder, relay, tap, heirs))
     finally:
-        shutil.rmtree(bundle.parent, ignore_errors=True)
+        shutil.rmtree(folder, ignore_errors=True)

@@ -3,6 +3,9 @@
 import itertools
 import threading
 import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
 from multiprocessing.connection import Connection
 
 from witty_insight.model.exchange import Miss, Process
@@ -24,6 +27,18 @@ class Tap:
         self._is_ending = False
         self.is_over = False
         """The recorder has had everything, or has gone."""
+
+    @property
+    def is_recording(self) -> bool:
+        return not (self._is_ending or self.is_over)
+
+    @contextmanager
+    def watching(self, process: Process | None, *, tls: bool) -> Iterator[Callable[[bool, bytes], None]]:
+        connection = self.open(process, tls=tls)
+        try:
+            yield partial(self.chunk, connection)
+        finally:
+            self.close(connection)
 
     def open(self, process: Process | None, *, tls: bool) -> int:
         number = next(self._numbers)

@@ -5,14 +5,13 @@ import base64
 import urllib.request
 from collections.abc import Mapping
 from ipaddress import ip_address, ip_network
-from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import SplitResult, unquote, urlsplit
 
-from witty_insight.capture.proxy.trust import upstream_context
+from witty_insight.capture.proxy.heads import status_of
+from witty_insight.capture.proxy.streams import Stream
+from witty_insight.capture.proxy.trust import Trust
 from witty_insight.errors import WittyError
-
-Stream = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 
 _DEFAULT_PORTS = {"http": 80, "https": 443}
 
@@ -78,27 +77,31 @@ def credentials_line(proxy: SplitResult) -> bytes:
     return b"Proxy-Authorization: Basic " + base64.b64encode(secret) + b"\r\n"
 
 
-async def open_proxy(proxy: SplitResult, bundle: Path) -> Stream:
-    context = upstream_context(bundle, ()) if proxy.scheme == "https" else None
-    return await asyncio.open_connection(*Address.of(proxy), ssl=context)
+class TunnelRefused(ConnectionError):
+    """By the user's own proxy, whose answer is still to be read."""
+
+    def __init__(self, proxy: Stream) -> None:
+        self.proxy = proxy
 
 
-async def open_direct(address: Address) -> Stream:
-    return await asyncio.open_connection(*address, happy_eyeballs_delay=0.25)
+async def open_proxy(proxy: SplitResult, trust: Trust) -> Stream:
+    context = trust.context() if proxy.scheme == "https" else None
+    return Stream(*await asyncio.open_connection(*Address.of(proxy), ssl=context))
 
 
-async def open_tunnel(address: Address, proxy: SplitResult | None, bundle: Path) -> Stream:
+async def open_tunnel(address: Address, proxy: SplitResult | None, trust: Trust) -> Stream:
     """Raises OSError if the server cannot be reached."""
     if proxy is None:
-        return await open_direct(address)
-    reader, writer = await open_proxy(proxy, bundle)
+        return Stream(*await asyncio.open_connection(*address, happy_eyeballs_delay=0.25))
+    server = await open_proxy(proxy, trust)
     try:
         target = str(address).encode()
-        writer.write(b"CONNECT %s HTTP/1.1\r\nHost: %s\r\n%s\r\n" % (target, target, credentials_line(proxy)))
-        status = (await reader.readuntil(b"\r\n\r\n"))[9:12].decode("ascii", "replace")
-        if not status.startswith("2"):
-            raise ConnectionError(f"your own proxy answered {status}")
+        server.write(b"CONNECT %s HTTP/1.1\r\nHost: %s\r\n%s\r\n" % (target, target, credentials_line(proxy)))
+        head = await server.read_head()
     except BaseException:
-        writer.close()
+        server.close()
         raise
-    return reader, writer
+    if (status_of(head) or 0) // 100 != 2:
+        server.unread(head)
+        raise TunnelRefused(server)
+    return server

@@ -1,0 +1,96 @@
+"""The heads of the messages that the proxy must understand. h11 reads them, and their own bytes go on."""
+
+from string import punctuation
+from urllib.parse import SplitResult, quote_from_bytes, urlsplit
+
+import h11
+
+LONGEST_HEAD = 256 << 10
+_CREDENTIALS = b"proxy-authorization"
+_FOR_THE_PROXY = (_CREDENTIALS, b"proxy-connection")
+
+
+class Request:
+    """Raises ValueError for a head that asks nothing of a proxy."""
+
+    def __init__(self, head: bytes) -> None:
+        self._line, *self._fields = head.splitlines(keepends=True)
+        self._body: h11.Connection | None
+        try:
+            self._body, self._event = _parse(head)
+        except ValueError:
+            # Its server may be more lenient than h11. Where it ends is then unknown.
+            line = quote_from_bytes(self._line.rpartition(b" ")[0], punctuation + " ").encode()
+            ours = (field for field in self._fields if _name(field) == _CREDENTIALS)
+            self._body, self._event = None, _parse(b"".join([line, b" HTTP/1.0\r\n", *ours, b"\r\n"]))[1]
+        self.is_tunnel = self._event.method == b"CONNECT"
+        target = self._event.target.decode("latin-1")
+        self.url: SplitResult = urlsplit(f"https://{target}" if self.is_tunnel else target)
+        headers = dict(self._event.headers)
+        scheme, _, self.credentials = headers.get(_CREDENTIALS, b"").partition(b" ")
+        if scheme.lower() != b"basic":
+            self.credentials = b""
+        self.may_switch = b"upgrade" in headers
+
+    def for_server(self) -> bytes:
+        """As the client would have sent it with no proxy."""
+        rest = self._line.partition(b"://")[2][len(self.url.netloc) :]
+        return self._event.method + b" /" + rest.removeprefix(b"/") + self._others()
+
+    def for_proxy(self, credentials_line: bytes = b"") -> bytes:
+        return self._line + credentials_line + self._others()
+
+    def end_in(self, data: bytes) -> int | None:
+        """Takes what follows the head, piece by piece, and says where in a piece the request ends."""
+        if not self._body:
+            return None
+        if self._body.their_state is not h11.SEND_BODY:
+            return 0
+        if data:
+            self._body.receive_data(data)
+        try:
+            while (event := self._body.next_event()) is not h11.NEED_DATA:
+                if isinstance(event, h11.EndOfMessage):
+                    return len(data) - len(self._body.trailing_data[0])
+        except h11.RemoteProtocolError:
+            self._body = None
+        return None
+
+    def _others(self) -> bytes:
+        return b"".join(field for field in self._fields if _name(field) not in _FOR_THE_PROXY)
+
+
+def status_of(head: bytes) -> int | None:
+    """None for a response that h11 cannot read."""
+    parser = h11.Connection(h11.CLIENT, LONGEST_HEAD)
+    # Only after such a request does h11 accept a switch of protocols.
+    parser.send(h11.Request(method="GET", target="/", headers=[("Host", "any"), ("Upgrade", "any")]))
+    parser.receive_data(head)
+    try:
+        return getattr(parser.next_event(), "status_code", None)
+    except h11.RemoteProtocolError:
+        return None
+
+
+def head_size(data: bytes) -> int | None:
+    """Up to and with the first empty line. Raises ValueError if that is too far off."""
+    ends = [at + len(blank) for blank in (b"\n\r\n", b"\n\n") if (at := data.find(blank)) >= 0]
+    if not ends and len(data) > LONGEST_HEAD:
+        raise ValueError("the head is too long")
+    return min(ends, default=None)
+
+
+def _parse(head: bytes) -> tuple[h11.Connection, h11.Request]:
+    parser = h11.Connection(h11.SERVER, LONGEST_HEAD)
+    parser.receive_data(head)
+    try:
+        event = parser.next_event()
+    except h11.RemoteProtocolError as error:
+        raise ValueError(error) from None
+    if not isinstance(event, h11.Request):
+        raise ValueError("no request")
+    return parser, event
+
+
+def _name(field: bytes) -> bytes:
+    return field.partition(b":")[0].lower()

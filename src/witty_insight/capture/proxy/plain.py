@@ -1,0 +1,85 @@
+"""Carries the plain requests of one client, each of which may be for another server."""
+
+import asyncio
+from collections.abc import Coroutine
+from urllib.parse import SplitResult
+
+from witty_insight.capture.proxy.heads import Request, status_of
+from witty_insight.capture.proxy.streams import Stream, Watcher, carry, pump
+from witty_insight.capture.proxy.upstream import Address, credentials_line
+
+_SWITCHING = 101
+
+
+class Visit:
+    """The requests that a client sends to one server in a row. The responses go back as they come."""
+
+    def __init__(self, client: Stream, server: Stream, proxy: SplitResult | None, see: Watcher) -> None:
+        """`proxy` is the user's own, if `server` is that."""
+        self._client, self._server, self._proxy, self._see = client, server, proxy, see
+
+    async def carry(self, request: Request) -> Request | None:
+        """Returns the first request that is for another server."""
+        origin = _origin(request)
+        while _origin(request) == origin:
+            head = request.for_proxy(credentials_line(self._proxy)) if self._proxy else request.for_server()
+            self._server.write(head)
+            self._see(True, request.for_proxy())
+            if request.may_switch:
+                await self._send_body(request)
+                if await self._has_switched():
+                    await carry(self._client, self._server, self._see)
+                    return None
+            if not (following := await self._while_receiving(self._next_after(request))):
+                return None
+            request = following
+        return request
+
+    async def _has_switched(self) -> bool:
+        head = await self._server.read_head()
+        self._server.unread(head)
+        return status_of(head) in (_SWITCHING, None)
+
+    async def _while_receiving(self, work: Coroutine[None, None, Request | None]) -> Request | None:
+        sending = asyncio.create_task(work)
+        receiving = asyncio.create_task(pump(self._server, self._client, lambda data: self._see(False, data)))
+        try:
+            await asyncio.wait([sending, receiving], return_when=asyncio.FIRST_COMPLETED)
+            if receiving.done():
+                return None
+            if following := sending.result():
+                return following
+            # A client that has finished sending may still be reading.
+            if self._server.finish():
+                await receiving
+            return None
+        finally:
+            sending.cancel()
+            receiving.cancel()
+            await asyncio.gather(sending, receiving, return_exceptions=True)
+
+    async def _send_body(self, request: Request) -> bool:
+        """Returns whether it was sent whole."""
+        end = request.end_in(b"")
+        while end is None:
+            if not (data := await self._client.read()):
+                return False
+            if (end := request.end_in(data)) is not None:
+                self._client.unread(data[end:])
+            self._server.write(data[:end])
+            self._see(True, data[:end])
+            try:
+                await self._server.writer.drain()
+            except OSError:
+                return False  # The server's last words are still to be passed on.
+        return True
+
+    async def _next_after(self, request: Request) -> Request | None:
+        try:
+            return Request(await self._client.read_head()) if await self._send_body(request) else None
+        except EOFError:
+            return None
+
+
+def _origin(request: Request) -> tuple[bool, str, Address]:
+    return request.is_tunnel, request.url.scheme, Address.of(request.url)
