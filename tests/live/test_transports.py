@@ -42,7 +42,7 @@ CASES = [("ebpf", *pair) for pair in PAIRS] + [
 # One for each call: the coding of both its bodies, and whether the response's is ever closed.
 CODINGS = [(coding, close) for close in (True, False) for coding in ("gzip", "deflate", "br", "zstd")]
 NO_CALL = b"a note that is for no model"
-OF_THE_RUN = {"timestamp", "duration_ms", "time_to_first_token_ms", "pid", "processes"}
+OF_THE_RUN = {"timestamp", "port", "duration_ms", "time_to_first_token_ms", "pid", "processes"}
 IDS = {"session_id", "conversation_id", "trace_id", "call_id", "origin_call_id"}
 
 
