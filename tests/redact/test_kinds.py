@@ -78,6 +78,7 @@ KINDS = {
     "hex_token: …": ("", "0123456789abcdef", 32),
     "lower_token: …": ("", string.ascii_lowercase, 40),
     "UPPER_TOKEN=…": ("", string.ascii_uppercase + "234567", 32),
+    "long_token: …": ("", ALNUM + "+/", 700),
     "digit_token: '…'": ("", string.digits, 20),
 }
 ORDINARY = [
@@ -130,7 +131,7 @@ def test_at_most_one_in_200_keys_of_a_kind_is_stored(tmp_path, spelling):
     rng, (start, alphabet, length) = random.Random(spelling), KINDS[spelling]
     keys = [start + drawn(rng, alphabet, length) for _ in range(1000)]
     kept = exported_after_import(tmp_path, ["\n".join(spelling.replace("…", key) for key in keys)])
-    assert sum(key in kept for key in keys) <= 5 and kept.count("[REDACTED") >= 995
+    assert sum(key[-16:] in kept for key in keys) <= 5 and kept.count("[REDACTED") >= 995
 
 
 @pytest.mark.parametrize("text", ORDINARY)

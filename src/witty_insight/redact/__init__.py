@@ -65,6 +65,9 @@ class Redactor:
     def body(self, data: bytes) -> bytes:
         return hide_in_body(data, self._finder)
 
+    def response(self, body: bytes) -> bytes:
+        return hide_in_response(body, self._finder)
+
     def document(self, document: Any) -> Any:
         data = msgspec.json.encode(document)
         return document if (hidden := self.json(data)) == data else msgspec.json.decode(hidden)

@@ -29,8 +29,10 @@ _TIES = (
     rf"(?: is:?)?{BLANK}+{QUOTE}?",
 )
 _ESCAPED = r"\\+(?:u00[2-7][0-9a-fA-F]|[!#-\[\]-ac-eg-mo-qsv-~])"
-_CHARACTER = rf"[!#-\[\]-~]|{_ESCAPED}"
+_CHARACTERS = rf"[!#-\[\]-~]++|{_ESCAPED}"
 _SHORTEST: dict[Hint, int] = {"password": 8, "secret": 12, "key": 16}
+# Only so much is judged, or a text of nothing but names would take time by the square.
+_LONGEST = 256
 _SOME = r"[!#-~][!-~]{7}"
 NAME = rf"(?i:{WORDS})[\w-]*|{_CHINESE}"
 NAMED = rf"({NAME})({'|'.join(_TIES)}){_SOME}"
@@ -47,9 +49,9 @@ _COOKIES = 4
 
 # In JSON of any depth, what follows the quote that ends a string is one of these.
 _AFTER_STRING = r"[,:}\]\s\\]|\Z"
-_VALUE = re.compile(rf'(?:{_CHARACTER}|\\*+"(?!{_AFTER_STRING})){{1,8192}}+'.encode())
+_VALUE = re.compile(rf'(?:{_CHARACTERS}|\\*+"(?!{_AFTER_STRING}))++'.encode())
 _STRUCTURE = re.compile(rb"[,:}\]](?:[\d\[\]{},.eE+-]|true|false|null)*")
-_TOKEN = re.compile(rb"(?:[\w+/.~%|-]|\\+/|:(?=\w{20}))++=*")
+_TOKEN = re.compile(rb"(?:[\w+/.~%|-]++|\\+/|:(?=\w{20}))++=*")
 _NEXT_THING = re.compile(rb"""(?:[&;,]|\\+u0026)[A-Za-z_]{3,}=|</\w+>|\\*["'`]?[.,;)\]}]*\Z""")
 _IN_NAMES = f"{string.ascii_letters}{string.digits}_.-".encode()
 _LINE_END = re.compile(rb'[\r\n]|\\+[rn]|\\*"|\Z')
@@ -57,7 +59,7 @@ _ID = re.compile(rb"[\da-fA-Fx-]+")
 _COOKIE = re.compile(rb"(?:; ?)?[\w.-]+=((?:[\w+/.~%|:=-]|\\+/)*)")
 _CODE = re.compile(rb"[-!&*(\[{<@$]*[\w$]+(?:(?:\??\.|::|->)[\w$]+)*(?:[(\[,;)}<?]|[=!]=|&&|\|\||\Z)")
 _NO_SECRET = re.compile(
-    rb"\$\{[\w.]+[}:(\[]|\$\(\w\w+\)|\{\{[\w.]+(?:\}|\Z)|%\(\w+\)s|\[REDACTED|\A(?:\w+://|[.~]*/(?:[a-z]{3,}|Users)/|\$\w+\Z|(?:sha\d+|arn)[:-])"
+    rb"\$\{[\w.]+[}:(\[/#%]|\$\(\w\w+\)|\{\{[\w.]+(?:\}|\Z)|%\(\w+\)s|\[REDACTED|\A(?:\w+://|[.~]*/(?:[a-z]{3,}|Users)/|\$\w+\Z|(?:sha\d+|arn)[:-])"
     # Patterns, alphabets and numbers
     rb"|\(\?[:P=]|\[\^.*\][+*]|\[.*(?:a-z|A-Z|0-9)|\(\.[+*]\)|%[sd]\W+%[sd]|ABCDEFGHIJKLMNOPQRSTUVWXYZ|\A0x[\da-fA-F]{,16}U?L*\Z"
 )
@@ -94,9 +96,9 @@ def is_secret(value: bytes, hint: Hint) -> bool:
     value = unescaped(value)
     return (
         len(value) >= _SHORTEST[hint]
-        and not _NO_SECRET.search(value)
         and (hint != "key" or bool(_TOKEN.fullmatch(value)) or len(value) >= 24)
         and looks_random(value)
+        and not _NO_SECRET.search(value[:_LONGEST])
     )
 
 
@@ -114,7 +116,7 @@ def _end_of_secret(text: bytes, start: int, hint: Hint, name: bytes, tie: bytes)
     quote = tie[-1:] if tie.endswith((b'"', b"'", b"`")) else b""
     is_tag = tie.strip(b"\\\"'") == b">"
     # What has no quotes after a name in JSON is a number or more JSON.
-    run = None if b'"' in tie and not quote and not is_tag else _VALUE.match(text, start)
+    run = None if b'"' in tie and not quote and not is_tag else _VALUE.match(text, start, start + _LONGEST)
     if not run or (is_tag and b"</" not in run[0]):
         return None
     value = run[0].partition(quote)[0].rstrip(b"\\") if quote else _unquoted(run[0])
@@ -142,6 +144,8 @@ def _end_of_secret(text: bytes, start: int, hint: Hint, name: bytes, tie: bytes)
         odd = oddness(plain)
         fills_line = tie.endswith(b" ") and _LINE_END.match(text, run.end())
         is_value = odd >= 8 and bool(not _CODE.match(plain) or (fills_line and odd > 0.7 * len(plain)))
+    if is_value and len(value) > _LONGEST - 8 and (whole := _TOKEN.match(text, start)):
+        return max(end, whole.end())
     return end if is_value else None
 
 

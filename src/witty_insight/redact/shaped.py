@@ -26,7 +26,7 @@ _TOKENS = (
     r"(?:AKIA|ASIA|LTAI)[A-Za-z0-9]{12,26}\b|(?:ABIA|ACCA)[A-Z2-7]{16}\b",
     r"eyJ[\w-]{10,}\.eyJ[\w-]{10,}\.[\w-]{10,}",
     r"(?:ABSK|bedrock-api-key-|ops_eyJ|glc_|sntrys_|fm[12][ar]?_|AKCp|eyJrIjoi)[\w+/]{32,}=*",
-    r"(?:dapi|SK)[0-9a-f]{32}\b|pat\w{14}\.[0-9a-f]{64}|\w{14}\.atlasv1\.[\w-]{60,}|[\w~.]{3}\dQ~[\w~.-]{31,34}",
+    r"(?:dapi|SK)[0-9a-f]{32}\b|pat\w{14}\.[0-9a-f]{64}|atlasv1\.[\w-]{60,}",
 )
 _SHAPES = "|".join(
     (

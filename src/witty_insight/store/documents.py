@@ -29,6 +29,13 @@ def _story(document: Json) -> list[object]:
     ]
 
 
+def opening_of(document: Json, name: str) -> str:
+    """The digest by which the copies of a run are looked up."""
+    steps = document["steps"]
+    acted = next((at for at, step in enumerate(steps) if step["source"] == "agent"), len(steps))
+    return _digest([name, _story({"steps": steps[: acted + 1]})])
+
+
 def _results(document: Json) -> list[object]:
     observations = (as_dict(step.get("observation")).get("results", []) for step in document["steps"])
     return [
@@ -67,10 +74,7 @@ class Documents:
         from witty_insight.atif.copies import has_times, holds
 
         story = _story(document)
-        acted = next(
-            (at for at, step in enumerate(document["steps"]) if step["source"] == "agent"), len(story)
-        )
-        opening = _digest([name, story[: acted + 1]])
+        opening = opening_of(document, name)
         # A document with no name is exported under its id.
         query = "SELECT id, opening FROM documents WHERE opening = ? OR id = ? ORDER BY row"
         earlier = None

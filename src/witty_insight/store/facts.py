@@ -30,7 +30,7 @@ class _StoredHole(Struct, array_like=True):
     separator: bytes
 
 
-class _Head(Struct):
+class Head(Struct):
     exchange: Exchange
     skeleton: bytes
     holes: list[_StoredHole]
@@ -43,7 +43,7 @@ class Fact(NamedTuple):
     request: SplitBody
 
 
-_read_head = checked(msgspec.msgpack.Decoder(_Head).decode)
+read_head = checked(msgspec.msgpack.Decoder(Head).decode)
 
 
 class Facts:
@@ -118,7 +118,7 @@ class Facts:
             )
             for hole in request.holes
         ]
-        head = _Head(replace(exchange, id="", request_body=b"", response_body=b""), request.skeleton, holes)
+        head = Head(replace(exchange, id="", request_body=b"", response_body=b""), request.skeleton, holes)
         return self._compress(msgspec.msgpack.encode(head)), self._compress(exchange.response_body)
 
     def rows_after(self, row: int, limit: int) -> list[int]:
@@ -154,18 +154,18 @@ class Facts:
         data = self._sound(stored)
         return HOLE if data is None else data
 
-    def _head(self, row: int) -> tuple[str, _Head]:
+    def _head(self, row: int) -> tuple[str, Head]:
         query = "SELECT id, started_ns, head FROM exchanges WHERE row = ?"
         id, started_ns, stored = self._database.execute(query, (row,)).fetchone()
         return id, self._decoded(stored, started_ns)
 
-    def _decoded(self, stored_head: bytes, started_ns: int) -> _Head:
+    def _decoded(self, stored_head: bytes, started_ns: int) -> Head:
         try:
-            return _read_head(self._decompress(stored_head))
+            return read_head(self._decompress(stored_head))
         except Damaged:
             # The response is kept apart, and still gives the reply and its tokens.
             bare = Exchange(started_ns=started_ns, method="POST", url="", status=200, losses=(_DAMAGED_HEAD,))
-            return _Head(bare, b"", [])
+            return Head(bare, b"", [])
 
     def _sound(self, stored: bytes) -> bytes | None:
         """None for a damaged value, which the caller must report."""

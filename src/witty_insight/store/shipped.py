@@ -41,6 +41,22 @@ def unshipped(database: Database) -> set[str]:
     return {session for (session,) in database.execute(query)} if database.state("ships") else set()
 
 
+def retire_all_parts(database: Database) -> None:
+    """The next shipment then deletes at once each part that it no longer needs. Needs a transaction."""
+    for row, data in database.execute("SELECT rowid, held FROM shipped").fetchall():
+        held = _unpacked(data)
+        held.retired |= held.parts
+        database.execute("UPDATE shipped SET held = ? WHERE rowid = ?", (_packed(held), row))
+
+
+def _packed(held: Held) -> bytes:
+    return zstandard.compress(msgspec.json.encode(held), 1)
+
+
+def _unpacked(data: bytes) -> Held:
+    return msgspec.json.decode(zstandard.decompress(data), type=Held)
+
+
 class Shipped:
     """Every method but `note` and `forget` runs inside a transaction of the caller's."""
 
@@ -59,7 +75,7 @@ class Shipped:
     def held(self, session: str) -> Held:
         query = "SELECT held FROM shipped WHERE session = ? AND fleet = ?"
         found = self._database.execute(query, (session, self._fleet)).fetchone()
-        return msgspec.json.decode(zstandard.decompress(found[0]), type=Held) if found else Held()
+        return _unpacked(found[0]) if found else Held()
 
     def note(self, sessions: Iterable[tuple[str, int, Held | None]]) -> None:
         """Revision 0 leaves a session pending, and None forgets it. One that was pruned meanwhile stays forgotten."""
@@ -74,8 +90,9 @@ class Shipped:
                 if held is None:
                     execute("DELETE FROM shipped WHERE session = ? AND fleet = ?", key)
                 elif execute(is_known, key).fetchone():
-                    data = zstandard.compress(msgspec.json.encode(held), 1)
-                    execute("INSERT OR REPLACE INTO shipped VALUES (?, ?, ?, ?)", (*key, revision, data))
+                    execute(
+                        "INSERT OR REPLACE INTO shipped VALUES (?, ?, ?, ?)", (*key, revision, _packed(held))
+                    )
 
     def forget(self) -> None:
         with self._database.reading():
