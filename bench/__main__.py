@@ -13,6 +13,7 @@ COMPARISONS = {
     "mitmproxy": capture.mitmproxy,
     "agent": capture.agent,
     "start": capture.start,
+    "programs": capture.programs,
     "outside": hosts.outside,
     "freshness": hosts.freshness,
     "idle": hosts.idle,

@@ -169,6 +169,19 @@ def agent(folder, count, scaled):
     )
 
 
+def programs(folder, count, scaled):
+    runs = scaled(3000)
+    loop = ["sh", "-ec", f"for _ in $(seq {runs}); do git --version; done"]
+
+    def work(under=()):
+        cost = measure([*under, *loop], bare_environment(folder))
+        check(cost.stdout.count("git version") == runs, "programs")
+        return cost
+
+    pairs = interleave(work, lambda: work(recording(new_store(folder), [])), count)
+    compared(f"{runs:,} runs of `git --version`, under `run`: wall", pairs, "wall", most=1.2)
+
+
 def start(folder, count, scaled):
     environment = bare_environment(folder)
 

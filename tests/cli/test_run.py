@@ -68,7 +68,7 @@ def state(pid):
 
 def helper(recorder, name):
     children = [
-        int(pid) for pid in finished(["pgrep", "-P", str(recorder.pid), "-f", f"ebpf.{name}"]).stdout.split()
+        int(pid) for pid in finished(["pgrep", "-P", str(recorder.pid), "-x", f"witty-{name}"]).stdout.split()
     ]
     assert len(children) == 1
     return children[0]
@@ -190,28 +190,12 @@ def test_killing_us_does_not_harm_the_command(run, victim):
     script = f"echo ready; read line; {shlex.quote(sys.executable)} -c 'import ssl; print(\"alive\")'"
     with started([*run, "sh", "-c", script]) as recorder:
         recorder.stdout.readline()
-        loader, keeper = helper(recorder, "loader"), helper(recorder, "keeper")
+        loader = helper(recorder, "loader")
         os.kill(loader if victim == "loader" else recorder.pid, signal.SIGKILL)
         eventually(lambda: state(loader) == "Z")
         output, errors = recorder.communicate("go\n", timeout=30)
         assert output == "alive\n"
         assert ("ended early" in errors) == (victim == "loader")
-        eventually(lambda: state(keeper) == "Z")
-
-
-def test_a_stuck_loader_holds_the_command_only_for_a_while(run):
-    with started([*run, "sh", "-c", "echo ready; read line; env echo alive"]) as recorder:
-        recorder.stdout.readline()
-        loader = helper(recorder, "loader")
-        os.kill(loader, signal.SIGSTOP)
-        try:
-            print("go", file=recorder.stdin, flush=True)
-            assert select.select([recorder.stdout], [], [], 30)[0]
-        finally:
-            os.kill(loader, signal.SIGCONT)
-        output, errors = recorder.communicate(timeout=30)
-        assert output == "alive\n"
-        assert "ended early" in errors
 
 
 def test_a_descendant_that_outlives_the_command_goes_on(run, tmp_path):

@@ -72,7 +72,7 @@ def _load() -> str:
     from witty_insight.capture.ebpf.recording import Recording
 
     recording = Recording()
-    recording.start(["--ungated"])  # So that every program is loaded.
+    recording.start([])
     recording.stop()
     how = (
         "sudo" if recording.uses_sudo or privilege.sudo_user() else "capabilities" if os.geteuid() else "root"

@@ -56,7 +56,7 @@ def _with_ebpf(words: tuple[str, ...]) -> tuple[Source, Child]:
 
     recording = CommandRecording()
     recording.while_loading = lambda: import_module(_SUPERVISION)
-    child = Child(words, recording.enter)
+    child = Child(words)
     try:
         recording.attach(child.pid, words[0])
     except WittyError:

@@ -10,7 +10,7 @@ import shutil
 import signal
 import socket
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NoReturn
 
@@ -26,10 +26,9 @@ class Child:
     """A fork that waits to become the command. It stays in our process group, with all that we inherited.
 
     From here on this process blocks every signal, and `supervise` takes them. Make it before any thread.
-    `prepare` runs in the fork, with whatever privilege we still have.
     """
 
-    def __init__(self, command: Sequence[str], prepare: Callable[[], None] = lambda: None) -> None:
+    def __init__(self, command: Sequence[str]) -> None:
         self._name = command[0]
         self.variables = privilege.user_variables()
         """What the command's environment has that ours did not."""
@@ -40,7 +39,6 @@ class Child:
             try:
                 self._line.close()
                 environment = _initial_environment()
-                prepare()
                 privilege.give_up()
                 variables = marshal.load(childs_end.makefile("rb"))
                 childs_end.send(bytes([_become(command, _with(environment, variables), self._mask)]))

@@ -1,4 +1,6 @@
+import os
 import pickle
+import shutil
 import socketserver
 import ssl
 import subprocess
@@ -11,6 +13,7 @@ import pytest
 import trustme
 
 from tests.support.ebpf import require_ebpf
+from tests.support.parts import require
 from witty_insight.model.stream import Chunk, Closed, Gap, Opened
 
 
@@ -49,6 +52,26 @@ def say(connection, line):
     assert connection.makefile("rb", 1 << 16).readline() == line[::-1] + b"\\n"
 """
     return lambda script: [sys.executable, "-c", prelude + script]
+
+
+def dialogue(streams):
+    return [(bytes(stream.sent), bytes(stream.received)) for stream in streams]
+
+
+def reversal(*lines):
+    return b"".join(line + b"\n" for line in lines), b"".join(line[::-1] + b"\n" for line in lines)
+
+
+@pytest.fixture
+def private_libssl(tmp_path):
+    """An environment whose libssl is a file that nobody could have probed beforehand."""
+    assert ssl.OPENSSL_VERSION
+    mapped = [
+        line.split()[-1] for line in Path("/proc/self/maps").read_text().splitlines() if "libssl.so" in line
+    ]
+    require(mapped, "a Python that links libssl dynamically")
+    shutil.copy(mapped[0], tmp_path)
+    return {**os.environ, "LD_LIBRARY_PATH": str(tmp_path)}
 
 
 @dataclass

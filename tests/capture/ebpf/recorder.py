@@ -11,7 +11,7 @@ from witty_insight.cli.run_child import Child, end_like
 
 output, *command = sys.argv[1:]
 recording = CommandRecording()
-child = Child(command, recording.enter)
+child = Child(command)
 recording.attach(child.pid, command[0])
 child.start()
 with ThreadPoolExecutor(1) as supervisor:

@@ -12,20 +12,20 @@ import ctypes, os, sys
 from witty_insight.capture.ebpf.loader import load
 from witty_insight.capture.ebpf.probes import Probes
 
-def links():
+def links_after_release(pids):
+    probes.release_unused(probes.strays(), pids)
+    while probes.close_a_link():
+        pass
     return len(os.listdir("/proc/self/fd")) - before
 
 probes = Probes(load(), print)
 before = len(os.listdir("/proc/self/fd"))
 probes.inspect(sys.argv[1])
 ctypes.CDLL(sys.argv[1])
-probes.release_unused([])
-print(links() > 0)
+print(links_after_release([]) > 0)
 os.unlink(sys.argv[1])
-probes.release_unused([os.getpid()])
-print(links() > 0)
-probes.release_unused([])
-print(links() > 0)
+print(links_after_release([os.getpid()]) > 0)
+print(links_after_release([]) > 0)
 """
 
 

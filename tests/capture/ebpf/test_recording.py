@@ -1,37 +1,16 @@
 """Real programs and real TLS, through the kernel."""
 
-import os
 import random
 import shlex
 import shutil
-import ssl
 import subprocess
 import time
 from pathlib import Path
 
 import pytest
 
+from tests.capture.ebpf.conftest import dialogue, reversal
 from tests.support.parts import require
-
-
-def dialogue(streams):
-    return [(bytes(stream.sent), bytes(stream.received)) for stream in streams]
-
-
-def reversal(*lines):
-    return b"".join(line + b"\n" for line in lines), b"".join(line[::-1] + b"\n" for line in lines)
-
-
-@pytest.fixture
-def private_libssl(tmp_path):
-    """An environment whose libssl is a file that nobody could have probed beforehand."""
-    assert ssl.OPENSSL_VERSION
-    mapped = [
-        line.split()[-1] for line in Path("/proc/self/maps").read_text().splitlines() if "libssl.so" in line
-    ]
-    require(mapped, "a Python that links libssl dynamically")
-    shutil.copy(mapped[0], tmp_path)
-    return {**os.environ, "LD_LIBRARY_PATH": str(tmp_path)}
 
 
 def test_bytes_times_and_process_are_exact(record, client, tmp_path):
@@ -134,9 +113,9 @@ def test_recording_inside_a_pid_namespace(record, client):
     assert stream.sent == b"%d\n" % stream.process.pid
 
 
-def test_under_another_listener_it_probes_libraries_as_they_are_mapped(record, client, private_libssl):
+def test_a_recording_inside_another_has_its_first_call(record, client, private_libssl):
     outer = [*record.command[:-1], f"{record.output}.outer"]
-    streams = record(client("time.sleep(3); say(connect(), b'inner')"), under=outer, env=private_libssl)
+    streams = record(client("say(connect(), b'inner')"), under=outer, env=private_libssl)
     assert dialogue(streams) == [reversal(b"inner")]
     assert not record.misses
 

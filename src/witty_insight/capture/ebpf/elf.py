@@ -1,6 +1,6 @@
 """Sections, symbols and strings of a 64-bit little-endian ELF file, which may be damaged or hostile.
 
-A program waits while this runs, and Node has 100,000 symbols, so the tables are searched and never walked.
+A handshake waits while this runs, and Node has 100,000 symbols, so the tables are searched and never walked.
 """
 
 import struct

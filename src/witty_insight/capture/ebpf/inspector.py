@@ -1,37 +1,45 @@
 """Decides which files to probe, and when. It has a thread of its own, so that nothing waits for the recorder."""
 
 import contextlib
-import os
 import select
 import time
-from collections import defaultdict, deque
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from witty_insight.capture.ebpf import records
-from witty_insight.capture.ebpf.libbpf import Map
-from witty_insight.capture.ebpf.probes import Probes
+from witty_insight.capture.ebpf.delay import hasten
+from witty_insight.capture.ebpf.libbpf import BpfObject
+from witty_insight.capture.ebpf.probes import INODE_BITS, Probes
+from witty_insight.capture.ebpf.ring import Ring
 from witty_insight.capture.ebpf.scope import Scope
 
+_TICK_SECONDS = 0.1
 _RELEASE_SECONDS = 60
-_REQUESTS = 0
+_STDIN = 0
+
+
+@dataclass
+class _Question:
+    """A process has mapped files that the kernel does not know."""
+
+    due: float
+    asked_ns: int = 0
+    files: set[bytes] = field(default_factory=set)
+    sockets: list[int] = field(default_factory=list)
+    """The descriptors that it has connected since."""
 
 
 class Inspector:
-    def __init__(
-        self, probes: Probes, scope: Scope, known_files: Map, probed_late: Callable[[], None]
-    ) -> None:
+    def __init__(self, bpf: BpfObject, probes: Probes, scope: Scope, probed_late: Callable[[], None]) -> None:
         self._probes = probes
         self._scope = scope
-        self._known_files = known_files
         self._probed_late = probed_late
-        self._announced: deque[tuple[int, bytes]] = deque()
-        self._has_news = os.eventfd(0)
-
-    def announce(self, pid: int, file: bytes) -> None:
-        """Takes, from any thread, the kernel's word that a process has mapped a file."""
-        self._announced.append((pid, file))
-        os.eventfd_write(self._has_news, 1)
+        self._known_files, self._answers, ring = map(bpf.map, ("known_files", "answers", "questions"))
+        self._ring = Ring(ring.fd, ring.capacity)
+        self._questions: dict[int, _Question] = {}
+        self._wakeups = select.epoll()
+        self._wakeups.register(ring.fd, select.EPOLLIN | select.EPOLLET)
 
     def inspect_running(self) -> None:
         """The system's libraries too, in each process's own root, so that later programs find them probed."""
@@ -43,49 +51,69 @@ class Inspector:
         for root in roots.values():
             self._probes.inspect_system_libraries(root)
 
-    def serve(self, *, watching: bool) -> None:
+    def serve(self, *, watching: bool, delaying: bool) -> None:
         """Returns when stdin ends."""
-        release_at = time.monotonic() + _RELEASE_SECONDS
-        while True:
-            ready, _, _ = select.select([_REQUESTS, self._has_news], [], [], _RELEASE_SECONDS)
-            if _REQUESTS in ready and not self._answer():
-                return
-            if self._has_news in ready:
-                os.eventfd_read(self._has_news)
-                self._inspect_announced()
-            if watching and time.monotonic() >= release_at:
-                self._release()
-                release_at = time.monotonic() + _RELEASE_SECONDS
+        deleted_at = strays_at = time.monotonic()
+        while not select.select([_STDIN], [], [], 0)[0]:
+            self._forget(self._probes.release_overwritten(self._scope.running))
+            # Where handshakes wait for us, a program that ends at once without one is not worth probing.
+            self._take_questions(grace_seconds=_TICK_SECONDS if delaying else 0)
+            now = time.monotonic()
+            if due := [pid for pid, question in self._questions.items() if question.due <= now]:
+                for pid in sorted(due, key=lambda pid: self._questions[pid].due):
+                    self._answer(pid, self._questions.pop(pid))
+            if now >= strays_at + _RELEASE_SECONDS:
+                self._release(self._probes.strays())
+                strays_at = now
+            elif (
+                not watching and now >= deleted_at + _TICK_SECONDS
+            ):  # A whole host is too much to search so often.
+                self._release(self._probes.deleted())
+                deleted_at = now
+            if not self._probes.close_a_link():
+                select.select([_STDIN, self._wakeups], [], [], _TICK_SECONDS)
+                self._wakeups.poll(0)
+        self._take_questions(grace_seconds=0)  # For the last handshakes that could not wait.
 
-    def _answer(self) -> bool:
-        request = os.read(_REQUESTS, records.INSPECT.size)
-        if request:
-            _, thread, fd = records.INSPECT.unpack(request)
-            if self._scope.may_look_into(thread):
-                self._probes.inspect(f"/proc/{thread}/{'exe' if fd == records.EXECUTABLE else f'fd/{fd}'}")
-            os.write(_REQUESTS, request)
-        return bool(request)
+    def _take_questions(self, grace_seconds: float) -> None:
+        due = time.monotonic() + grace_seconds
+        for kind, record in self._ring.drain():
+            identity, *_, asked_ns, _, _, _ = records.RECORD.unpack_from(record)
+            _, fd, pid, _ = records.IDENTITY.unpack(identity)
+            question = self._questions.setdefault(pid, _Question(due))
+            question.asked_ns = max(question.asked_ns, asked_ns)
+            if kind == records.CONNECTING:
+                question.due = 0
+                question.sockets.append(fd)
+            elif kind == records.OVERDUE:
+                self._probes.warn("a TLS handshake could not wait for its probes, so calls may be missing")
+            else:
+                question.files.add(record[records.RECORD.size :])
 
-    def _inspect_announced(self) -> None:
-        files = defaultdict(list)
-        while self._announced:
-            pid, file = self._announced.popleft()
-            files[pid].append(file)
-        for pid in filter(self._scope.may_look_into, files):
-            before = self._probes.files_probed
-            inodes = self._probes.inspect_process(pid)
-            if self._probes.files_probed != before:
-                self._probed_late()
-            for file in files[pid]:
-                # Otherwise the process had moved on, and the next one to map the file announces it again.
-                if records.FILE_KEY.unpack(file)[0] in inodes:
-                    self._known_files.set(file, bytes(4))
+    def _answer(self, pid: int, question: _Question) -> None:
+        before = self._probes.files_probed
+        is_ours = self._scope.may_look_into(pid)
+        inodes = self._probes.inspect_process(pid) if is_ours else set()
+        if self._probes.files_probed != before:
+            self._probed_late()
+        for file in question.files:
+            # Otherwise the process had moved on, and the next one to map the file announces it again.
+            if records.FILE_KEY.unpack(file)[0] in inodes:
+                self._known_files.set(file, bytes(4))
+        self._answers.set(records.PID.pack(pid), records.TIME.pack(question.asked_ns))
+        for fd in question.sockets if is_ours else ():
+            hasten(pid, fd)
 
-    def _release(self) -> None:
-        # First, so that a file which is mapped from now on is announced, and probed again if it must be.
-        for file, _ in self._known_files.items():
-            self._known_files.delete(file)
-        self._probes.release_unused(self._scope.running())
+    def _release(self, inodes: set[int]) -> None:
+        if inodes:
+            # First, so that a file which is mapped from now on is announced, and probed again if it must be.
+            self._forget(inodes)
+            self._probes.release_unused(inodes, self._scope.running())
+
+    def _forget(self, inodes: set[int]) -> None:
+        for file, _ in self._known_files.items() if inodes else ():
+            if records.FILE_KEY.unpack(file)[0] & INODE_BITS in inodes:
+                self._known_files.delete(file)
 
 
 def _identity(folder: Path) -> tuple[int, int]:

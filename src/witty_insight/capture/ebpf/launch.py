@@ -1,11 +1,11 @@
-"""Starts the loader and the keeper, each with the least privilege that will do."""
+"""Starts the loader, with the least privilege that will do."""
 
 import contextlib
 import os
 import shutil
 import subprocess
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import witty_insight
@@ -28,7 +28,7 @@ def loader_command() -> list[str]:
     for check in requirements.CHECKS.values():
         check()
     if privilege.can_load_bpf():
-        return _helper_command("loader")
+        return _isolated_loader()
     if not os.geteuid():
         raise WittyError(
             "root lacks CAP_SYS_ADMIN here, so it cannot load eBPF: give the container --privileged"
@@ -49,29 +49,13 @@ def no_privilege() -> WittyError:
     )
 
 
-def start_loader(command: Sequence[str], stdin: int, stdout: int) -> None:
-    _spawn(command, stdin, stdout, None)
-
-
-def start_keeper(listener: int, loader: int) -> None:
-    _spawn(_helper_command("keeper"), listener, loader, _keep_only_priority)
-
-
-def _keep_only_priority() -> None:
-    import resource
-
-    with contextlib.suppress(ValueError):
-        resource.setrlimit(resource.RLIMIT_RTPRIO, (1, 1))
-    privilege.give_up()
-
-
-def _helper_command(module: str) -> list[str]:
-    """Runs a module's `main` deaf to the environment, the current folder and all other packages."""
-    code = f"import sys; sys.path.append(sys.argv.pop(1)); from {__package__}.{module} import main; main()"
+def _isolated_loader() -> list[str]:
+    """Deaf to the environment, the current folder and all other packages."""
+    code = f"import sys; sys.path.append(sys.argv.pop(1)); from {__package__}.loader import main; main()"
     return [sys.executable, "-I", "-S", "-c", code, str(Path(witty_insight.__file__).parent.parent)]
 
 
-def _spawn(command: Sequence[str], stdin: int, stdout: int, prepare: Callable[[], None] | None) -> None:
+def start_loader(command: Sequence[str], stdin: int, stdout: int) -> None:
     # In a session of its own, it is spared what the terminal sends. It holds nothing that anyone waits on.
     subprocess.Popen(
         command,
@@ -82,5 +66,4 @@ def _spawn(command: Sequence[str], stdin: int, stdout: int, prepare: Callable[[]
         # Whoever may run all of witty-insight as root is not held to their own processes.
         env={name: value for name, value in os.environ.items() if name != "SUDO_UID"},
         start_new_session=True,
-        preexec_fn=prepare,
     )

@@ -17,6 +17,7 @@ _SIGNATURES = {
     "bpf_object__find_map_by_name": (c_void_p, [c_void_p, c_char_p]),
     "bpf_program__attach": (c_void_p, [c_void_p]),
     "bpf_program__attach_uprobe": (c_void_p, [c_void_p, c_bool, c_int, c_char_p, c_size_t]),
+    "bpf_program__attach_cgroup": (c_void_p, [c_void_p, c_int]),
     "libbpf_get_error": (ctypes.c_long, [c_void_p]),
     "bpf_link__destroy": (c_int, [c_void_p]),
     "bpf_map__fd": (c_int, [c_void_p]),
@@ -127,6 +128,13 @@ class BpfObject:
             self._program(program), on_return, _EVERY_PROCESS, os.fsencode(path), offset
         )
         return self._pointer(link)
+
+    def attach_to_cgroup(self, program: str, cgroup: Path) -> int:
+        fd = os.open(cgroup, os.O_RDONLY)
+        try:
+            return self._pointer(self._library.bpf_program__attach_cgroup(self._program(program), fd))
+        finally:
+            os.close(fd)
 
     def detach(self, link: int) -> None:
         self._library.bpf_link__destroy(link)

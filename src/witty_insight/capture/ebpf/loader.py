@@ -1,8 +1,7 @@
 """The one privileged process: it loads our BPF program, attaches probes, and hands on bytes.
 
 Its scope comes from its arguments; started through sudo, it keeps to the processes of the user who did that.
-Files to inspect are named on stdin, a socket, and frames go to stdout. It finishes when stdin ends, and quits
-when nobody reads stdout.
+Frames go to stdout. It finishes when stdin ends, and quits when nobody reads stdout.
 """
 
 import argparse
@@ -18,6 +17,7 @@ from collections import deque
 from collections.abc import Iterator
 
 from witty_insight.capture.ebpf import records, requirements
+from witty_insight.capture.ebpf.delay import delay_handshakes
 from witty_insight.capture.ebpf.inspector import Inspector
 from witty_insight.capture.ebpf.libbpf import BpfObject
 from witty_insight.capture.ebpf.probes import Probes
@@ -25,6 +25,7 @@ from witty_insight.capture.ebpf.records import Frame
 from witty_insight.capture.ebpf.ring import Ring
 from witty_insight.capture.ebpf.scope import Scope
 from witty_insight.errors import WittyError
+from witty_insight.process_name import set_process_name
 
 _TICK_SECONDS = 0.1
 _BATCH_BYTES = 1 << 20
@@ -61,14 +62,14 @@ def _now_ns() -> int:
 class Loader:
     def __init__(self, arguments: argparse.Namespace) -> None:
         self._is_watching = bool(arguments.pid or arguments.cgroup or arguments.all)
-        ungated = self._is_watching or arguments.ungated
-        # Only the gate makes a program wait for its probes.
-        bpf = load(() if ungated else _SELDOM_NEEDED)
-        # Told by `hand_on`: a full pipe must not block the thread that a held program waits for.
+        # Only a command's handshakes wait while a program is loaded.
+        bpf = load(_SELDOM_NEEDED if arguments.from_exec else ())
+        self._is_delaying = bool(arguments.from_exec) and delay_handshakes(bpf, arguments.from_exec)
+        # Told by `hand_on`: a full pipe must not block the thread that a handshake waits for.
         self._untold: deque[tuple[Frame, bytes]] = deque()
         probes = Probes(bpf, lambda frame, payload: self._untold.append((frame, payload)))
         self._scope = Scope(bpf, only_user=int(os.environ.get("SUDO_UID", 0)))
-        self._inspector = Inspector(probes, self._scope, bpf.map("known_files"), self._tell_probed)
+        self._inspector = Inspector(bpf, probes, self._scope, self._tell_probed)
         self._connections, ring = bpf.map("connections"), bpf.map("ring")
         self._ring = Ring(ring.fd, ring.capacity)
         self._finish = os.eventfd(0)
@@ -78,16 +79,20 @@ class Loader:
         self._wakeups.register(self._finish, select.EPOLLIN)
         self._wakeups.register(sys.stdout, select.EPOLLERR)
         self._scope.open(
-            arguments.from_exec, arguments.pid, arguments.cgroup, everyone=arguments.all, announce=ungated
+            arguments.from_exec,
+            arguments.pid,
+            arguments.cgroup,
+            everyone=arguments.all,
+            delaying=self._is_delaying,
         )
         for path in arguments.file:
             probes.inspect(path)
-        if ungated:
+        if not self._is_delaying:
             self._inspector.inspect_running()
 
     def inspect(self) -> None:
         try:
-            self._inspector.serve(watching=self._is_watching)
+            self._inspector.serve(watching=self._is_watching, delaying=self._is_delaying)
         finally:
             os.eventfd_write(self._finish, 1)
 
@@ -115,12 +120,7 @@ class Loader:
             tell(*self._untold.popleft())
         batch, kind = bytearray(), None
         for kind, record in self._ring.drain():
-            if kind == records.MAPPED:
-                self._inspector.announce(
-                    records.IDENTITY.unpack_from(record)[2], record[records.RECORD.size :]
-                )
-            else:
-                batch += b"".join(self._close_image(record)) if kind == records.GONE else record
+            batch += b"".join(self._close_image(record)) if kind == records.GONE else record
             if len(batch) >= _BATCH_BYTES:
                 tell(Frame.RECORDS, bytes(batch))
                 batch.clear()
@@ -150,13 +150,15 @@ def _arguments() -> argparse.Namespace:
     parser.add_argument("--pid", type=int, action="append", default=[], help="a running process")
     parser.add_argument("--cgroup", action="append", default=[])
     parser.add_argument("--all", action="store_true")
-    parser.add_argument("--ungated", action="store_true", help="nobody will name files on stdin")
     parser.add_argument("--file", action="append", default=[], help="inspect this before all else")
     return parser.parse_args()
 
 
 def main() -> None:
     arguments = _arguments()
+    set_process_name("witty-loader")
+    # Each probe is a descriptor.
+    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     # A service manager signals every process, and the recorder still needs the last bytes.
     signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
     with contextlib.suppress(BrokenPipeError):

@@ -2,7 +2,9 @@
 
 import contextlib
 import ctypes
+import fcntl
 import os
+import signal
 import stat
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -20,11 +22,12 @@ _SYSTEM_LIBRARIES = [
     for folder in ("lib*", "usr/lib*", "usr/lib/*-linux-*")
     for library in ("libssl", "libgnutls")
 ]
-# Short of the keeper's patience, so that one huge file does not end the recording.
+# So that one huge file does not keep all others from being probed.
 _SECONDS_FOR_A_FILE = 7
+_VERSIONS_KEPT = 16384
 _OVERLAY = 0x794C7630
 # An overlay may put the number of the layer above these bits of an inode's.
-_INODE_BITS = 0xFFFFFFFF
+INODE_BITS = 0xFFFFFFFF
 
 
 class _Probed(NamedTuple):
@@ -32,6 +35,8 @@ class _Probed(NamedTuple):
     status: os.stat_result
     on_overlay: bool
     links: list[int]
+    fd: int
+    is_leased: bool
 
 
 class Probes:
@@ -41,6 +46,8 @@ class Probes:
         self._cache = default_folder()
         self._versions: dict[tuple[int, int], tuple[int, int]] = {}
         self._probed: dict[tuple[int, int], _Probed] = {}
+        self._released: list[_Probed] = []
+        """Those that still have links to close."""
         self.files_probed = 0
 
     def inspect(self, path: str | Path) -> bool:
@@ -54,7 +61,7 @@ class Probes:
         except (FileNotFoundError, ProcessLookupError):
             return False
         except OSError as error:
-            self._warn(str(path), error.strerror)
+            self._cannot_probe(str(path), error.strerror)
             return False
         try:
             self._inspect_pinned(Path(f"/proc/self/fd/{fd}"))
@@ -72,24 +79,54 @@ class Probes:
                 for path in root.glob(pattern):
                     self.inspect(path)
 
-    def release_unused(self, pids: Iterable[int]) -> None:
-        """A probe keeps its file on the disk, long after an upgrade or a container's end has deleted it."""
-        strays = {file: found for file, found in self._probed.items() if not _is_at_its_name(found)}
-        if strays:
-            in_use = {inode & _INODE_BITS for pid in pids for _, inode in _mapped_code(pid)}
-            for file in strays:
-                if file[1] & _INODE_BITS not in in_use:
-                    self._detach(file)
-        self._versions = {file: self._versions[file] for file in self._probed}
+    def deleted(self) -> set[int]:
+        """Inode numbers, within `INODE_BITS`. A probe keeps its file on the disk."""
+        return {_inode(probed) for probed in self._probed.values() if not os.fstat(probed.fd).st_nlink}
+
+    def strays(self) -> set[int]:
+        """Likewise those that may have gone with a container or a mount."""
+        return {_inode(probed) for probed in self._probed.values() if not _is_at_its_name(probed)}
+
+    def release_unused(self, inodes: set[int], pids: Iterable[int]) -> None:
+        """`close_a_link` does the rest."""
+        unused = inodes - _inodes_in_use(pids)
+        for file in [file for file, probed in self._probed.items() if _inode(probed) in unused]:
+            self._release(file)
+
+    def release_overwritten(self, running: Callable[[], Iterable[int]]) -> set[int]:
+        """Old probes would corrupt a file's new code. Returns the inode numbers, within `INODE_BITS`."""
+        inodes = {_inode(probed) for probed in self._released if _is_overwritten(probed)}
+        for file, probed in list(self._probed.items()):
+            if _is_overwritten(probed):
+                inodes.add(_inode(probed))
+                self._release(file)
+                if _inode(probed) in _inodes_in_use(running()):
+                    self._cannot_probe(str(probed.name), "it was opened for writing while in use")
+        for inode in inodes:
+            self._close_links(inode)
+        return inodes
+
+    def close_a_link(self) -> bool:
+        """Returns whether there was one. Each takes the kernel up to 0.1 s, so other work goes between them."""
+        if not self._released:
+            return False
+        probed = self._released[0]
+        self._bpf.detach(probed.links.pop())
+        if not probed.links:
+            os.close(self._released.pop(0).fd)
+        return True
 
     def _inspect_pinned(self, path: Path) -> None:
         status = path.stat()
-        file, version = (status.st_dev, status.st_ino), (status.st_size, status.st_mtime_ns)
-        if not stat.S_ISREG(status.st_mode) or self._versions.get(file) == version:
+        file = status.st_dev, status.st_ino
+        if not stat.S_ISREG(status.st_mode) or self._versions.get(file) == _version(status):
             return
-        self._versions[file] = version
-        # A file that was overwritten has other code at the old offsets.
-        self._detach(file)
+        if file in self._probed:
+            self._release(file)
+        self._close_links(status.st_ino & INODE_BITS)
+        if len(self._versions) >= _VERSIONS_KEPT:
+            self._versions = {file: _version(probed.status) for file, probed in self._probed.items()}
+        self._versions[file] = _version(status)
         on_overlay = _is_on_overlay(path)
         # Containers of one image see one file on several devices, and a second probe would double its bytes.
         for probed in self._probed.values():
@@ -97,37 +134,82 @@ class Probes:
                 status
             ):
                 return
-        probed = _Probed(path.readlink(), status, on_overlay, [])
+        name, links = path.readlink(), []
         try:
-            sites, failures = self._locate(path, status)
-            for failure in failures:
-                self._warn(str(probed.name), failure)
-            for site in sites:
-                link = self._bpf.attach_uprobe(site.program, str(path), site.offset, on_return=site.on_return)
-                probed.links.append(link)
+            fd = os.open(path, os.O_RDONLY)
         except OSError as error:
-            self._warn(str(probed.name), error.strerror)
-        if probed.links:
-            self._probed[file] = probed
-            self.files_probed += 1
-
-    def _detach(self, file: tuple[int, int]) -> None:
-        if probed := self._probed.pop(file, None):
-            for link in probed.links:
-                self._bpf.detach(link)
-
-    def _locate(self, path: Path, status: os.stat_result) -> Located:
+            self._cannot_probe(str(name), error.strerror)
+            return
         try:
-            with path.open("rb", buffering=0) as file:
-                return locate_cached(Elf(FileBytes(file.fileno(), _SECONDS_FOR_A_FILE)), status, self._cache)
+            sites, failures = self._locate(fd, status)
+            for failure in failures:
+                self._cannot_probe(str(name), failure)
+            for site in sites:
+                links.append(
+                    self._bpf.attach_uprobe(site.program, str(path), site.offset, on_return=site.on_return)
+                )
+        except OSError as error:
+            self._cannot_probe(str(name), error.strerror)
+        if links:
+            self._probed[file] = _Probed(name, status, on_overlay, links, fd, _lease(fd))
+            self.files_probed += 1
+        else:
+            os.close(fd)
+
+    def _release(self, file: tuple[int, int]) -> None:
+        self._released.append(probed := self._probed.pop(file))
+        # With its twins on other overlays, which counted on its probes.
+        for twin in [twin for twin in self._versions if twin[1] & INODE_BITS == _inode(probed)]:
+            if twin not in self._probed:
+                del self._versions[twin]
+
+    def _close_links(self, inode: int) -> None:
+        self._released.sort(key=lambda probed: _inode(probed) != inode)
+        while self._released and _inode(self._released[0]) == inode:
+            self.close_a_link()
+
+    def _locate(self, fd: int, status: os.stat_result) -> Located:
+        try:
+            return locate_cached(Elf(FileBytes(fd, _SECONDS_FOR_A_FILE)), status, self._cache)
         except ValueError:  # Not ELF: a JIT maps such files too.
             return Located([], [])
         except TimeoutError:
             return Located([], [f"searching it took more than {_SECONDS_FOR_A_FILE} seconds"])
 
-    def _warn(self, name: str, reason: str | None) -> None:
-        message = f"{name} could not be probed ({reason}), so any calls through it were missed"
+    def _cannot_probe(self, name: str, reason: str | None) -> None:
+        self.warn(f"{name} could not be probed ({reason}), so any calls through it were missed")
+
+    def warn(self, message: str) -> None:
         self._tell(Frame.WARNING, os.fsencode(message))
+
+
+def _inode(probed: _Probed) -> int:
+    return probed.status.st_ino & INODE_BITS
+
+
+def _version(status: os.stat_result) -> tuple[int, int]:
+    return status.st_size, status.st_mtime_ns
+
+
+def _lease(fd: int) -> bool:
+    """Whoever opens a leased file for writing waits until we close it. Not every file system or user can."""
+    try:
+        fcntl.fcntl(fd, fcntl.F_SETSIG, signal.SIGURG)  # Unlike SIGIO, it does nothing by default.
+        fcntl.fcntl(fd, fcntl.F_SETLEASE, fcntl.F_RDLCK)
+    except OSError:
+        return False
+    return True
+
+
+def _is_overwritten(probed: _Probed) -> bool:
+    """Or about to be."""
+    if probed.is_leased:
+        return fcntl.fcntl(probed.fd, fcntl.F_GETLEASE) != fcntl.F_RDLCK
+    return _version(os.fstat(probed.fd)) != _version(probed.status)
+
+
+def _inodes_in_use(pids: Iterable[int]) -> set[int]:
+    return {inode & INODE_BITS for pid in pids for _, inode in _mapped_code(pid)}
 
 
 def _mapped_code(pid: int) -> list[tuple[str, int]]:
@@ -149,7 +231,7 @@ def _is_on_overlay(path: Path) -> bool:
 
 
 def _beneath_overlay(status: os.stat_result) -> tuple[int, int, int]:
-    return status.st_ino & _INODE_BITS, status.st_ctime_ns, status.st_size
+    return status.st_ino & INODE_BITS, status.st_ctime_ns, status.st_size
 
 
 def _is_at_its_name(probed: _Probed) -> bool:

@@ -44,8 +44,8 @@ class Recording:
     def uses_sudo(self) -> bool:
         return self._command[0].endswith("sudo")
 
-    def start(self, arguments: Sequence[str], listener: int | None = None) -> None:
-        """Takes the loader's arguments, and the gate's listener if there is one. Returns once all is attached."""
+    def start(self, arguments: Sequence[str]) -> None:
+        """Takes the loader's arguments. Returns once all is attached."""
         self._requests, loader_end = socket.socketpair()
         self._frames, frames_end = os.pipe()
         with contextlib.suppress(OSError):  # A smaller pipe is only slower.
@@ -53,9 +53,6 @@ class Recording:
         with loader_end:
             launch.start_loader([*self._command, *arguments], loader_end.fileno(), frames_end)
         os.close(frames_end)
-        if listener is not None:
-            launch.start_keeper(listener, self._requests.fileno())
-            os.close(listener)
         self.while_loading()
         while self._has_frame(_START_SECONDS) and (frame := self._next_frame()):
             if frame[0] == Frame.READY:
@@ -83,10 +80,7 @@ class Recording:
         yield self._batch([])
 
     def stop(self, status: int | None = None) -> None:
-        # The keeper shuts this socket down when it gives up on the loader.
-        hung_up = select.poll()
-        hung_up.register(self._requests, select.POLLHUP)
-        self._stopped_in_order = not hung_up.poll(0)
+        self._stopped_in_order = True
         with contextlib.suppress(OSError):
             self._requests.shutdown(socket.SHUT_WR)
 

@@ -1,10 +1,12 @@
-"""The layouts of bpf/records.h, and of what the loader says to the other processes."""
+"""The layouts of bpf/records.h, and of what the loader says to the recorder."""
 
 from enum import IntEnum
 from struct import Struct
 
-OPENED, RECEIVED, SENT, CLOSED, GONE, FOLDER, FORKED, EXITED, PEER, LEFT, MAPPED = range(11)
-PROBED = 11
+OPENED, RECEIVED, SENT, CLOSED, GONE, FOLDER, FORKED, EXITED, PEER, LEFT, MAPPED, CONNECTING, OVERDUE = range(
+    13
+)
+PROBED = 13
 """The loader's own: it has just probed a file that a running process had mapped already."""
 PLAIN, SEALED, EARLY = 1, 2, 4
 STILL_OPEN = 8
@@ -20,10 +22,11 @@ CONNECTION = Struct("=QQQQQ24xQ")
 """When it was opened, the offsets, how much of each was skipped, and the flags."""
 ADDRESS = Struct("=16sH2s")
 """The address, its family, and the port in network order."""
-PROCESS = Struct("=16xI12x")
+PROCESS = Struct("=24xI12x")
 """Its pid."""
 FILE_KEY = Struct("=Q16x")
 """Its inode number."""
+PID, TIME = Struct("=I"), Struct("=Q")
 STATE = Struct("=QQQQQQQ")
 NOBODY, SOME, EVERYONE = range(3)
 COMMAND_SIZE = 4096
@@ -32,13 +35,6 @@ FRAME = Struct("=BI")
 """On the loader's stdout: a `Frame`, and the size of what follows."""
 TOTALS = Struct("=QQ")
 """Events that went untracked, and processes still in the scope."""
-
-INSPECT = Struct("=QIi")
-"""On the loader's stdin: a ticket, a thread, and its descriptor of a file, or `EXECUTABLE`.
-
-The loader sends it back once that file is probed.
-"""
-EXECUTABLE = -1
 
 
 class Frame(IntEnum):

@@ -61,7 +61,7 @@ class Scope:
         self._is_everyone = False
 
     def open(
-        self, awaited_pid: int, pids: Sequence[int], cgroups: Sequence[str], *, everyone: bool, announce: bool
+        self, awaited_pid: int, pids: Sequence[int], cgroups: Sequence[str], *, everyone: bool, delaying: bool
     ) -> None:
         pids = [check_process(pid) for pid in pids]
         if strangers := [pid for pid in pids if not self.may_look_into(pid)]:
@@ -82,7 +82,7 @@ class Scope:
             os.close(fd)
         admits = records.EVERYONE if everyone else records.SOME if pids or cgroups else records.NOBODY
         namespace = Path("/proc/self/ns/pid").stat().st_ino
-        state = (namespace, self._only_user, awaited_pid, admits, len(cgroups), announce, 0)
+        state = (namespace, self._only_user, awaited_pid, admits, len(cgroups), delaying, 0)
         self._state.set(_STATE_KEY, records.STATE.pack(*state))
         self._name_with_descendants(pids)
 

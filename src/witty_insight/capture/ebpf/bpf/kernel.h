@@ -23,13 +23,14 @@ typedef unsigned long long u64;
 
 enum { MAP_HASH = 1, MAP_ARRAY = 2, MAP_CGROUP_ARRAY = 8, MAP_LRU_HASH = 9, MAP_RINGBUF = 27 };
 enum { RING_NO_WAKEUP = 1, RING_FORCE_WAKEUP = 2 };
-enum { IF_ABSENT = 1, ALREADY_THERE = -17 };
+enum { IF_ABSENT = 1, ALREADY_THERE = -17, IN_PROGRESS = -115 };
 enum { RING_UNREAD = 0 };
 
 static void *(*const map_lookup)(void *map, const void *key) = (void *)1;
 static long (*const map_update)(void *map, const void *key, const void *value, u64 flags) = (void *)2;
 static long (*const map_delete)(void *map, const void *key) = (void *)3;
 static u64 (*const current_pid_tgid)(void) = (void *)14;
+static long (*const read_packet)(const void *packet, u32 offset, void *to, u32 size) = (void *)26;
 static struct task_struct *(*const current_task)(void) = (void *)35;
 static long (*const current_under_cgroup)(void *map, u32 index) = (void *)37;
 static long (*const read_user)(void *to, u32 size, const void *from) = (void *)112;

@@ -1,37 +1,6 @@
-/* Follows the processes in the scope from fork to exit, and the files that they gain code from. */
+/* Follows the processes in the scope from fork to exit. */
 #pragma once
-#include "scope.h"
-
-/* The loader adds each file that it has dealt with. */
-MAP(known_files, MAP_LRU_HASH, 16384, struct file_key, u32);
-
-/* Asks the loader to probe a file, where no gate does. */
-SEPARATE int announce_file(u64 file)
-{
-    struct process *process = current_process();
-    struct state *shared = shared_state();
-    if (!process || !shared || !shared->announces_files || !file)
-        return 0;
-    struct inode *inode = KERNEL_FIELD((struct file *)file, f_inode);
-    struct super_block *disk = KERNEL_FIELD(inode, i_sb);
-    struct file_key key = {
-        .inode = KERNEL_FIELD(inode, i_ino),
-        .device = KERNEL_FIELD(disk, s_dev),
-        .generation = KERNEL_FIELD(inode, i_generation),
-        .size = KERNEL_FIELD(inode, i_size),
-    };
-    if (map_lookup(&known_files, &key))
-        return 0;
-    struct record *record = ring_reserve(&ring, sizeof(*record) + sizeof(key), 0);
-    if (!record) {
-        count_untracked();
-        return 0;
-    }
-    *record = (struct record){.key = {.pid = process->pid}, .kind = MAPPED, .size = sizeof(key)};
-    *(struct file_key *)(record + 1) = key;
-    ring_submit(record, RING_FORCE_WAKEUP);
-    return 0;
-}
+#include "unprobed.h"
 
 /* The loader closes what the image left open: kernel 5.10 cannot walk a map from here. */
 INLINE void end_image(struct process *process)
@@ -65,6 +34,10 @@ int on_fork(u64 *arguments)
     if (!parent)
         return 0;
     u32 pid = enrol(child, parent->level, parent->by_cgroup, 0);
+    u32 tgid = child->tgid;
+    struct process *enrolled = map_lookup(&scope, &tgid);
+    if (enrolled && awaits_probes(parent))
+        enrolled->asked_ns = parent->asked_ns;
     struct record head = {
         .key = {.image = child->start_boottime, .handle = parent->pid, .pid = pid},
         .connection = {.opened_ns = parent->started_ns},

@@ -2,7 +2,7 @@
 #pragma once
 #include "kernel.h"
 
-enum kind { OPENED, RECEIVED, SENT, CLOSED, GONE, FOLDER, FORKED, EXITED, PEER, LEFT, MAPPED };
+enum kind { OPENED, RECEIVED, SENT, CLOSED, GONE, FOLDER, FORKED, EXITED, PEER, LEFT, MAPPED, CONNECTING, OVERDUE };
 
 enum flag {
     PLAIN = 1,  /* The connection is a socket that speaks HTTP. */
@@ -14,6 +14,7 @@ enum flag {
 struct process {
     u64 image;      /* When it was forked or last called exec: its addresses mean nothing outside this. */
     u64 started_ns;
+    u64 asked_ns;   /* When it last mapped a file that the loader had not dealt with, or 0. */
     u32 pid;        /* As the loader's pid namespace numbers it. */
     u32 level;      /* The depth of that namespace. */
     u32 connected;  /* Whether the image has had a connection. */
@@ -58,7 +59,9 @@ struct connection {
  * record of a connection shows a loss.
  *
  * FORKED, EXITED and LEFT are about a process: `image` is its start. For FORKED, `handle` and `opened_ns` are its
- * parent's pid and start. For EXITED, `handle` is its wait status. */
+ * parent's pid and start. For EXITED, `handle` is its wait status.
+ *
+ * MAPPED, CONNECTING and OVERDUE have their process's `asked_ns` as their time. For CONNECTING, `handle` is the descriptor. */
 struct record {
     struct connection_key key;
     struct progress connection;
@@ -84,6 +87,6 @@ struct state {
     u64 awaited_pid; /* Joins the scope at its next exec. */
     u64 admits;      /* Which running processes join it. */
     u64 cgroups;
-    u64 announces_files;
+    u64 delays_handshakes;
     u64 untracked;   /* Events that found no room in a map or in the ring, and that no offset will show. */
 };

@@ -23,7 +23,7 @@ struct pt_regs {
 #define CALL_ARGUMENTS(saved) {(saved)->di, (saved)->si, (saved)->dx, (saved)->r10}
 #define CALL_FIFTH(saved) (saved)->r8
 enum { READ = 0, WRITE = 1, READV = 19, WRITEV = 20, SENDFILE = 40, SENDTO = 44, RECVFROM = 45, SENDMSG = 46 };
-enum { RECVMSG = 47, RECVMMSG = 299, SENDMMSG = 307, PREADV2 = 327, PWRITEV2 = 328, MMAP = 9 };
+enum { RECVMSG = 47, RECVMMSG = 299, SENDMMSG = 307, PREADV2 = 327, PWRITEV2 = 328, MMAP = 9, CONNECT = 42 };
 #elif defined(MACHINE_aarch64)
 #define ARG1(registers) (registers)[0]
 #define ARG2(registers) (registers)[1]
@@ -47,6 +47,7 @@ struct pt_regs {
 #define CALL_FIFTH(saved) (saved)->regs[4]
 enum { READ = 63, WRITE = 64, READV = 65, WRITEV = 66, SENDFILE = 71, SENDTO = 206, RECVFROM = 207 };
 enum { SENDMSG = 211, RECVMSG = 212, RECVMMSG = 243, SENDMMSG = 269, PREADV2 = 286, PWRITEV2 = 287, MMAP = 222 };
+enum { CONNECT = 203 };
 #else
 #error "define MACHINE_x86_64 or MACHINE_aarch64"
 #endif

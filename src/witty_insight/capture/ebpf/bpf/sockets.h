@@ -34,6 +34,8 @@ struct socket_state {
     u32 write_seq;             /* TCP's count of what it has taken, as of the last write that we saw. */
     u16 stage;
     u16 tunnel_writes;
+    u64 client;     /* The key in `scope` of the process that connected it, where handshakes are delayed. */
+    u64 delayed_ns; /* When its handshake was first kept back. */
 };
 
 /* By the address of the kernel's `struct sock`. LRU, because an MPTCP socket ends unannounced. */

@@ -1,5 +1,6 @@
-/* The system calls that move bytes over a socket or map code, seen as they return. */
+/* The system calls that connect a socket, move bytes over one or map code, seen as they return. */
 #pragma once
+#include "delay.h"
 #include "lives.h"
 #include "registers.h"
 #include "sockets.h"
@@ -137,14 +138,28 @@ INLINE void take_call(u32 fd, enum kind direction, enum shape shape, u64 from, u
         mark_order(sock, SENT);
 }
 
+SEPARATE int take_connect(u64 fd)
+{
+    struct state *shared = shared_state();
+    u64 sock = shared && shared->delays_handshakes ? find_socket(fd) : 0;
+    if (sock)
+        note_client(sock, fd);
+    return 0;
+}
+
 SEC("tp_btf/sys_exit")
 int on_system_call(u64 *context)
 {
     struct pt_regs *saved = (void *)context[0];
     long result = context[1];
-    if (result <= 0)
-        return 0;
     u64 number = CALL_NUMBER(saved);
+    if (result <= 0) {
+        if (number == CONNECT && (!result || result == IN_PROGRESS) && check_scope(0)) {
+            u64 arguments[] = CALL_ARGUMENTS(saved);
+            take_connect(arguments[0]);
+        }
+        return 0;
+    }
     enum kind direction = RECEIVED;
     enum shape shape;
     int flags_at = 0;

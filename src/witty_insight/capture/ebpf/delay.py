@@ -1,0 +1,50 @@
+"""The loader's side of bpf/delay.h, which keeps a TLS handshake back until its process has its probes."""
+
+import contextlib
+import ctypes
+import os
+import threading
+import time
+from pathlib import Path
+
+from witty_insight.capture.ebpf.libbpf import BpfObject, Map
+from witty_insight.capture.ebpf.scope import find_cgroup
+from witty_insight.errors import WittyError
+
+_PULSE_SECONDS = 0.2
+_PIDFD_GETFD = 438
+_TCP, _CORK = 6, 3
+
+
+def delay_handshakes(bpf: BpfObject, pid: int) -> bool:
+    """Returns whether that is possible in the process's cgroup. It lasts for as long as this process runs."""
+    try:
+        cgroup = (b"\n" + Path(f"/proc/{pid}/cgroup").read_bytes()).partition(b"\n0::")[2].removesuffix(b"\n")
+        bpf.attach_to_cgroup("on_packet", find_cgroup(os.fsdecode(cgroup)))
+    except (OSError, WittyError):  # A connection that then comes before its probes is reported.
+        return False
+    threading.Thread(target=_show_life, args=(bpf.map("silence"),), daemon=True).start()
+    return True
+
+
+def _show_life(silence: Map) -> None:
+    while True:
+        silence.set(bytes(4), bytes(8))
+        time.sleep(_PULSE_SECONDS)
+
+
+def hasten(pid: int, fd: int) -> None:
+    """Has a process's socket send what it holds now, and not on TCP's next try.
+
+    Uncorking a socket that is not corked does that, and changes nothing.
+    """
+    libc = ctypes.CDLL(None)
+    with contextlib.suppress(OSError):
+        process = os.pidfd_open(pid)
+        socket = libc.syscall(_PIDFD_GETFD, process, fd, 0)
+        os.close(process)
+        corked, size = ctypes.c_int(), ctypes.c_int(4)
+        failed = libc.getsockopt(socket, _TCP, _CORK, ctypes.byref(corked), ctypes.byref(size))
+        if not (failed or corked):
+            libc.setsockopt(socket, _TCP, _CORK, ctypes.byref(corked), size)
+        os.close(socket)
