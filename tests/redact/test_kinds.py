@@ -91,6 +91,8 @@ ORDINARY = [
     "PUBLIC_KEY=… SECRET_NAME=… monkey=… tokenizer=…",
     "n.token=e[r]||t(q,9),o.password=x.z?k:j",
     "#define CKM_PBE_KEY CKM_PBE_SHA1_RC2_128_CBC",
+    "EXPORT sshKeyPtr   sshGcmAppPkcs8LoadBio (const char *file);",
+    r'#define MASTER_SECRET_LABEL "\x6d\x61\x73\x74\x65\x72\x20\x73"',
 ]
 
 

@@ -62,6 +62,8 @@ _NO_SECRET = re.compile(
     rb"\$\{[\w.]+[}:(\[/#%]|\$\(\w\w+\)|\{\{[\w.]+(?:\}|\Z)|%\(\w+\)s|\[REDACTED|\A(?:\w+://|[.~]*/(?:[a-z]{3,}|Users)/|\$\w+\Z|(?:sha\d+|arn)[:-])"
     # Patterns, alphabets and numbers
     rb"|\(\?[:P=]|\[\^.*\][+*]|\[.*(?:a-z|A-Z|0-9)|\(\.[+*]\)|%[sd]\W+%[sd]|ABCDEFGHIJKLMNOPQRSTUVWXYZ|\A0x[\da-fA-F]{,16}U?L*\Z"
+    # Bytes that are written as escapes
+    rb"|(?:x[\da-fA-F]{2}\W?){3}"
 )
 
 
@@ -135,7 +137,8 @@ def _end_of_secret(text: bytes, start: int, hint: Hint, name: bytes, tie: bytes)
     elif is_setting and tie in (b"=", b" ", b":", b"", b": "):
         is_value = True
     elif not tie.strip():
-        is_value = bool(is_token) and len(value) >= 16
+        # A type such as KeyPtr is followed by the name that it declares.
+        is_value = bool(is_token) and len(value) >= 16 and hint != "key"
     elif is_token:
         is_value = not text.startswith(b"(", end)
     else:
