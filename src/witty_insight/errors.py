@@ -14,6 +14,10 @@ class StoreError(WittyError):
     """The store cannot be read or written."""
 
 
+class StoreLocked(StoreError):
+    """Another process holds the store's lock, which may pass by itself."""
+
+
 class Unwritable(StoreError):
     """The store's disk is full or read-only, or the store is somebody else's."""
 

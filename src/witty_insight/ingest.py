@@ -1,8 +1,10 @@
 """Exchanges and documents in; facts and derived rows out."""
 
+import sqlite3
+import sys
 from array import array
 from collections import deque
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping, MutableSequence, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -11,12 +13,13 @@ from msgspec.structs import replace
 
 from witty_insight import dialects
 from witty_insight.atif import walk
-from witty_insight.errors import StoreError
+from witty_insight.errors import StoreError, fault
 from witty_insight.lineage.split_calls import whole_calls
 from witty_insight.model.call import total
-from witty_insight.model.exchange import Exchange, Exit, Miss
+from witty_insight.model.exchange import AnyFact, Exchange, Exit, Miss
 from witty_insight.model.exchange_id import exchange_id
 from witty_insight.model.json_text import Json
+from witty_insight.model.pieces import SplitBody
 from witty_insight.redact import Redactor
 from witty_insight.store.bundles import Bundles
 from witty_insight.store.database import Database
@@ -28,12 +31,26 @@ from witty_insight.store.processes import Processes
 from witty_insight.store.split import Splitter
 
 _EXITS_HELD = 1024
+_ROWS_REMEMBERED = 1000
+_READ_AT_ONCE = 20
 
 
-class NotStored(StoreError):
-    def __init__(self, message: str, calls: list[Exchange]) -> None:
-        super().__init__(message)
-        self.calls = calls
+class Callers:
+    """The processes whose exits are worth keeping."""
+
+    def __init__(self) -> None:
+        self.running: set[tuple[int, int]] = set()
+        self.held_exits: deque[Exit] = deque(maxlen=_EXITS_HELD)
+        """Of processes with no call so far: one that was still open at the exit may yet be added."""
+
+
+def is_call(exchange: Exchange, request: SplitBody | None = None) -> bool:
+    """One that we fail to read counts."""
+    try:
+        return dialects.is_model_traffic(exchange, request or Splitter().split(exchange.request_body))
+    except Exception as error:
+        fault(error)
+        return True
 
 
 class Summary(NamedTuple):
@@ -58,29 +75,37 @@ class Ingest:
     """For one thread at a time. Leaving it as a context manager derives what is pending."""
 
     def __init__(
-        self, path: Path, *, summarise: bool = True, environment: Mapping[str, str] | None = None
+        self,
+        path: Path,
+        *,
+        summarise: bool = True,
+        environment: Mapping[str, str] | None = None,
+        busy_seconds: float | None = None,
+        callers: Callers | None = None,
     ) -> None:
-        """Without `summarise`, memory does not grow with the calls, and `summary` knows of none.
+        """Without `summarise`, memory does not grow with the calls, and `summary` knows only the latest.
 
         The secrets in `environment` are redacted wherever they appear.
+        `busy_seconds` is for a caller that cannot wait: it bounds the wait for a lock, and nothing is derived unasked.
         """
-        self._summarise = summarise
         self.added = 0
+        self.has_written = False
         self._redactor = redactor = Redactor(environment)
-        self._database = Database(path, create=True)
+        self._database = Database(path, create=True, busy_seconds=busy_seconds)
+        self._real_path = path.resolve()
         self._facts = Facts(self._database, lambda: Splitter(redactor.json, redactor.body))
         self._deriver = Deriver(self._database, self._facts)
-        self._rows = array("q")
+        self._rows: MutableSequence[int] = array("q") if summarise else deque(maxlen=_ROWS_REMEMBERED)
         self._documents: list[str] = []
         self._known = self._other = 0
-        self._callers: set[tuple[int, int]] = set()
-        self._held_exits: deque[Exit] = deque(maxlen=_EXITS_HELD)
-        """Of processes with no call so far: one that was still open at the exit may yet be added."""
+        self._callers = callers or Callers()
         try:
             # A store that cannot be written, or a broken profile, is refused before anything is recorded.
             _ = self._deriver.profiles
             self._database.check_writable()
-            self.derive()
+            self._files = self._files_now()
+            if busy_seconds is None:
+                self.derive()
         except BaseException:
             self._database.close()
             raise
@@ -95,37 +120,108 @@ class Ingest:
                 with suppress(StoreError):
                     self.derive()
         finally:
-            self._database.close()
+            self.close()
 
-    def add(self, exchanges: Iterable[Exchange]) -> None:
-        """Commits those that are model calls, all or none."""
+    def close(self) -> None:
+        if not self.is_in_place():
+            # A file that was moved without its WAL would lack commits, and another put in its place would gain them.
+            with suppress(sqlite3.Error):
+                self._database.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+        self._database.close()
+
+    def is_in_place(self) -> bool:
+        """Whether the store's path still leads to the files that are open."""
+        return self._files_now() == self._files
+
+    def _files_now(self) -> list[tuple[int, int]]:
+        found = []
+        for file in (self._database.path, Path(f"{self._real_path}-wal")):
+            with suppress(OSError):
+                status = file.stat()
+                found.append((status.st_dev, status.st_ino))
+        return found
+
+    def used_bytes(self) -> int:
+        with self._database.reading():
+            return self._database.used_bytes()
+
+    def add(self, facts: Iterable[AnyFact]) -> None:
+        """Commits all or none. Of exchanges it keeps the model calls, and of exits those of their callers."""
         self._facts.trim()
-        kept = []
-        for exchange in exchanges:
-            if fact := dialects.may_be_call(exchange.method, exchange.url) and self._prepare(exchange):
-                kept.append(fact)
+        calls, exits, misses = [], list(self._callers.held_exits), []
+        for fact in facts:
+            if isinstance(fact, Exit):
+                exits.append(fact)
+            elif isinstance(fact, Miss):
+                misses.append(replace(fact, note=self._redactor.note(fact.note)))
+            elif call := dialects.may_be_call(fact.method, fact.url) and self._prepare(fact):
+                calls.append(call)
             else:
                 self._other += 1
-        if not kept:
+        running, held = self._callers.running, self._callers.held_exits
+        running.update((one.process.pid, one.process.started_ns) for _, one, _ in calls if one.process)
+        of_callers = [end for end in exits if (end.pid, end.started_ns) in running]
+        self._commit(calls, [*of_callers, *misses])
+        held.clear()
+        held.extend(end for end in exits if (end.pid, end.started_ns) not in running)
+        running -= {(end.pid, end.started_ns) for end in of_callers}
+
+    def restore(self, facts: Sequence[AnyFact]) -> None:
+        """Takes what another store has `read_back`. Its calls count as added even if this one has them."""
+        self._facts.trim()
+        calls = [
+            Fact(one.id, one, self._facts.split(one.request_body))
+            for one in facts
+            if isinstance(one, Exchange)
+        ]
+        self._commit(calls, [one for one in facts if not isinstance(one, Exchange)], count_known=True)
+
+    def _commit(self, calls: list[Fact], others: Sequence[Exit | Miss], *, count_known: bool = False) -> None:
+        if not (calls or others):
             return
+        rows = []
         try:
             with self._database.writing():
                 if self._facts.forget_if_swept():
-                    kept = [fact._replace(request=self._facts.split(fact.request.join())) for fact in kept]
-                rows = [self._facts.add(*fact) for fact in kept if self._facts.row_of(fact.id) is None]
-        except BaseException as error:
+                    calls = [call._replace(request=self._facts.split(call.request.join())) for call in calls]
+                for call in calls:
+                    if (row := self._facts.row_of(call.id)) is None or count_known:
+                        rows.append(row or self._facts.add(*call))
+                for other in others:
+                    Processes(self._database).add(other)
+        except BaseException:
             self._facts.forget()
-            if isinstance(error, StoreError):
-                raise NotStored(str(error), [fact.exchange for fact in kept]) from error
             raise
+        self.has_written = True
         self.added += len(rows)
-        self._rows.extend(rows if self._summarise else ())
-        self._known += len(kept) - len(rows)
-        self._callers.update(
-            (fact.process.pid, fact.process.started_ns) for _, fact, _ in kept if fact.process
+        self._rows.extend(rows)
+        self._known += len(calls) - len(rows)
+
+    def adopt(self) -> None:
+        """Makes `read_back` give all the calls in the store, whoever added them."""
+        with self._database.reading():
+            self._rows = self._facts.rows_after(0, sys.maxsize)
+
+    def read_back(self, *, skip: int = 0, since_ns: int = 0) -> Iterator[Sequence[AnyFact]]:
+        """As they are stored, in batches: the calls added after the first `skip`, then other facts since a time."""
+        rows = list(self._rows)
+        for start in range(skip, len(rows), _READ_AT_ONCE):
+            with self._database.reading():
+                self._facts.forget_if_swept()
+                self._facts.trim()
+                calls = [
+                    self._whole(row) for row in rows[start : start + _READ_AT_ONCE] if self._facts.has(row)
+                ]
+            yield calls
+        with self._database.reading():
+            others = Processes(self._database).since(since_ns)
+        yield others
+
+    def _whole(self, row: int) -> Exchange:
+        id, exchange, request = self._facts.fact(row)
+        return replace(
+            exchange, id=id, request_body=request.join(), response_body=self._facts.response_body(row)
         )
-        with suppress(StoreError):  # They stay held.
-            self.add_exits(())
 
     def correct(self, exchanges: Iterable[Exchange]) -> int:
         """Gives stored calls the bodies of these, which have their ids. Returns how many had others."""
@@ -147,29 +243,10 @@ class Ingest:
             redacted = self._redactor.exchange(exchange)
             request = self._facts.split(redacted.request_body)
         except Exception as error:
-            loss = f"Its bodies could not be redacted ({type(error).__name__}), so they were not stored."
+            loss = f"Its bodies could not be redacted ({fault(error)}), so they were not stored."
             bare = replace(exchange, request_body=b"", response_body=b"", losses=(*exchange.losses, loss))
             return Fact(exchange_id(exchange), self._redactor.exchange(bare), self._facts.split(b""))
-        with suppress(Exception):
-            if not dialects.is_model_traffic(redacted, request):
-                return None
-        return Fact(exchange_id(exchange), redacted, request)
-
-    def add_exits(self, exits: Iterable[Exit]) -> None:
-        """Keeps those of the processes that made calls."""
-        waiting = [*self._held_exits, *exits]
-        of_callers = [end for end in waiting if (end.pid, end.started_ns) in self._callers]
-        if of_callers:
-            with self._database.writing():
-                Processes(self._database).add_exits(of_callers)
-        self._held_exits.clear()
-        self._held_exits.extend(end for end in waiting if (end.pid, end.started_ns) not in self._callers)
-        self._callers -= {(end.pid, end.started_ns) for end in of_callers}
-
-    def add_misses(self, misses: Iterable[Miss]) -> None:
-        if redacted := [replace(miss, note=self._redactor.note(miss.note)) for miss in misses]:
-            with self._database.writing():
-                Processes(self._database).add_misses(redacted)
+        return Fact(exchange_id(exchange), redacted, request) if is_call(redacted, request) else None
 
     def redacted(self, document: Any) -> Any:
         return self._redactor.document(document)

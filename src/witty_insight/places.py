@@ -1,6 +1,9 @@
 """Where a user's files are."""
 
+import hashlib
 import os
+import stat
+from contextlib import suppress
 from pathlib import Path
 
 from witty_insight.errors import WittyError
@@ -29,6 +32,46 @@ def default_store() -> Path:
         / "witty-insight"
         / "store.db"
     )
+
+
+def _aside_candidates() -> list[Path]:
+    shared = [
+        Path(name) for name in (os.environ.get("TMPDIR") or "/tmp", "/dev/shm") if os.access(name, os.W_OK)
+    ]
+    name = f"witty-insight-aside-{os.geteuid()}"
+    folders = [folder / name for folder in shared]
+    with suppress(RuntimeError):  # The user may have no home folder.
+        folders.insert(0, default_store().with_name("aside"))
+    return folders
+
+
+def aside_folders() -> list[Path]:
+    """Where facts may wait for a store, best first. They are likely to be on different disks."""
+    folders = _aside_candidates()
+    with suppress(FileNotFoundError, RuntimeError):
+        # An agent may clear out its working tree. The home folder and those above it are none.
+        if not Path.home().is_relative_to(here := Path.cwd()):
+            return [folder for folder in folders if not folder.resolve().is_relative_to(here)]
+    return folders
+
+
+def aside_prefix(store: Path) -> str:
+    return hashlib.sha256(os.fsencode(os.path.realpath(store))).hexdigest()[:16] + "-"
+
+
+def asides_of(store: Path) -> list[Path]:
+    """The folders in which facts wait for a store."""
+    private = filter(is_private, _aside_candidates())
+    return sorted(aside for folder in private for aside in folder.glob(f"{aside_prefix(store)}*"))
+
+
+def is_private(folder: Path) -> bool:
+    """In a shared folder, another user could have made it first."""
+    try:
+        status = folder.lstat()
+    except OSError:
+        return False
+    return stat.S_ISDIR(status.st_mode) and status.st_uid == os.geteuid() and not status.st_mode & 0o077
 
 
 def settings_folder() -> Path:

@@ -18,10 +18,8 @@ def recording(here):
     exchanges = recorded_run().exchanges
     with Ingest(default_store()) as ingest:
         ingest.add(exchanges)
-        ingest.add_exits([Exit(pid=7, started_ns=START_NS, at_ns=START_NS + 9 * SECOND, signal=11)])
-        ingest.add_misses(
-            [Miss(at_ns=START_NS + SECOND, process=exchanges[0].process, note="One was unread.")]
-        )
+        ingest.add([Exit(pid=7, started_ns=START_NS, at_ns=START_NS + 9 * SECOND, signal=11)])
+        ingest.add([Miss(at_ns=START_NS + SECOND, process=exchanges[0].process, note="One was unread.")])
 
 
 @pytest.mark.parametrize("version", ["1.7", "1.8"])

@@ -18,6 +18,7 @@ import time
 from pathlib import Path
 from unittest.mock import Mock
 
+import psutil
 import pytest
 import trustme
 
@@ -126,6 +127,68 @@ def test_each_signal_arrives_once_whether_sent_to_us_or_to_the_group(run):
             time.sleep(0.3)  # Time for a second copy to show.
         recorder.send_signal(signal.SIGUSR2)
         assert (recorder.stdout.read(), recorder.wait(30)) == ("", 0)
+
+
+def witness_of(recorder):
+    def found():
+        children = psutil.Process(recorder.pid).children()
+        return [one for one in children if state(one.pid) != "Z" and one.name() == "signal-witness"]
+
+    eventually(found)
+    return found()[0]
+
+
+@pytest.mark.parametrize("blow", [signal.SIGKILL, signal.SIGSTOP, signal.SIGTERM])
+def test_signals_arrive_once_whatever_befell_the_witness(run, blow):
+    with started([*run, sys.executable, "-c", LISTENER]) as recorder:
+        recorder.stdout.readline()
+        subprocess.run(["sh", "-c", f"kill -{blow.value} {witness_of(recorder).pid}"], check=True)
+        time.sleep(0.3)
+        witness_of(recorder)
+        for send, number in [(os.kill, signal.SIGTERM), (os.killpg, signal.SIGINT)]:
+            send(recorder.pid, number)
+            assert recorder.stdout.readline() == f"{number.name}\n"
+            time.sleep(0.3)  # Time for a second copy to show.
+        recorder.send_signal(signal.SIGUSR2)
+        assert (recorder.stdout.read(), recorder.wait(30)) == ("", 0)
+
+
+@pytest.mark.parametrize(
+    "sender",
+    ["kill $PPID", 'sh -c "kill $PPID"', '( (sleep 0.3; sh -c "kill $PPID; sleep 0.3") & )'],
+    ids=["the command", "a child that ends at once", "an orphan"],
+)
+def test_a_signal_from_inside_is_not_passed_back(run, sender):
+    script = f"for n in 1 2 3 4 5 6 7 8; do {sender}; sleep 0.05; done; sleep 1.2; echo alive"
+    result = finished([*run, "sh", "-c", script])
+    assert (result.stdout, result.returncode) == ("alive\n", 0)
+
+
+def test_a_signal_from_a_stranger_that_has_ended_is_passed_on(run):
+    with started([*run, sys.executable, "-c", LISTENER]) as recorder:
+        recorder.stdout.readline()
+        subprocess.run(["sh", "-c", f"kill {recorder.pid}"], check=True)
+        assert recorder.stdout.readline() == "SIGTERM\n"
+
+
+def test_we_answer_neither_to_python_nor_to_the_commands_words(run):
+    with started([*run, sys.executable, "-c", LISTENER]) as recorder:
+        recorder.stdout.readline()
+        ours = [psutil.Process(recorder.pid), witness_of(recorder)]
+        assert [(one.name(), " ".join(one.cmdline()).strip()) for one in ours] == [
+            ("witty-insight", "witty-insight run"),
+            ("signal-witness", "signal-witness"),
+        ]
+
+
+@pytest.mark.parametrize("status", [0, 7])
+@pytest.mark.parametrize("redirection", ["", "2>&-", "2>/dev/full"])
+def test_the_status_is_kept_when_stderr_takes_nothing(run, redirection, status):
+    command = ["sh", "-c", f'exec "$@" {redirection}', "sh", *run, "sh", "-c", f"read _; exit {status}"]
+    with started(command) as recorder:
+        recorder.stderr.close()
+        recorder.stdin.close()
+        assert recorder.wait(30) == status
 
 
 def test_we_stop_and_continue_with_the_command(run):
@@ -333,17 +396,17 @@ def test_a_backlog_is_derived_in_spaced_slices_and_memory_is_released_when_idle(
             clock.now += 0.1
             yield ["event"] * (number == 0), [], []
 
-    def derive_some(_):
+    def derive_some():
         slices.append(clock.now)
         clock.now += 2
         return len(slices) < 4
 
-    ingest = Mock(derive_some=derive_some)
-    recorder = recorder_module.Recorder(Mock(batches=batches), ingest, Mock(), Mock())
-    recorder.traffic = Mock(feed=lambda _: ["exchange"], take_misses=list)
+    storing = Mock(derive_some=derive_some, catch_up=bool)
+    recorder = recorder_module.Recorder(Mock(batches=batches), storing, Mock(), Mock())
+    recorder.traffic = Mock(feed=lambda _: ["exchange"], take_misses=list, close=lambda *_, **__: [])
     recorder.record()
     assert [round(at - slices[0]) for at in slices] == [0, 10, 20, 30]
-    assert ingest.release_memory.call_count == 1
+    assert storing.release_memory.call_count == 1
 
 
 def test_a_call_can_be_exported_while_the_command_runs(run, agent, tmp_path):

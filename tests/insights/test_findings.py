@@ -229,7 +229,7 @@ def test_agent_crash_is_found_also_when_the_exit_comes_after_a_look(agent, tmp_p
     with Ingest(tmp_path / "store.db") as ingest, open_store(tmp_path / "store.db") as store:
         ingest.add(agent.read("a", "A").read("b", "B").wire.exchanges)
         assert store.findings() == []
-        ingest.add_exits([Exit(pid=1, started_ns=START_NS, at_ns=START_NS + 9 * SECOND, **end)])
+        ingest.add([Exit(pid=1, started_ns=START_NS, at_ns=START_NS + 9 * SECOND, **end)])
         assert [(one.kind, one.step_id, one.summary) for one in store.findings()] == [
             ("agent_crash", 4, summary)
         ] * bool(summary)

@@ -109,11 +109,11 @@ def test_a_process_that_two_recorders_watch_counts_once():
 def test_an_export_says_how_its_process_ended_and_what_was_missed_of_it(tmp_path):
     first, second = two_calls()
     with Ingest(tmp_path / "store.db") as ingest:
-        ingest.add_exits(
+        ingest.add(
             [Exit(pid=pid, started_ns=START_NS, at_ns=START_NS + 9 * SECOND, signal=9) for pid in (1, 2)]
         )
         ingest.add([first, second])
-        ingest.add_misses(
+        ingest.add(
             [
                 Miss(
                     at_ns=first.ended_ns,

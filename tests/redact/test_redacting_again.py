@@ -41,9 +41,7 @@ def traffic():
 def fill(db, folder):
     with Ingest(db) as ingest:
         ingest.add(calls := traffic())
-        ingest.add_misses(
-            [Miss(at_ns=calls[0].started_ns, process=calls[0].process, note=f"Missed {SECRET}.")]
-        )
+        ingest.add([Miss(at_ns=calls[0].started_ns, process=calls[0].process, note=f"Missed {SECRET}.")])
     write(folder / f"{SECRET}.png", png())
     steps = query(f"Try {SECRET}"), reply("Tried"), query([picture(f"{SECRET}.png")])
     witty("import", write(folder / "t.json", trajectory("t", *steps)), "--db", db)

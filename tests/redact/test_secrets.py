@@ -69,7 +69,7 @@ def all_that_is_kept(tmp_path, exchanges, note=""):
     db = tmp_path / "store.db"
     with Ingest(db) as ingest:
         ingest.add(exchanges)
-        ingest.add_misses([Miss(at_ns=1, note=note)])
+        ingest.add([Miss(at_ns=1, note=note)])
         witty("list", "--db", db)
         exports = (
             witty("export", "session", "--all", "--format", form, "--db", db) for form in ("atif", "har")

@@ -1,6 +1,5 @@
 """Set KILLS for more than a few of each kind."""
 
-import json
 import os
 import random
 import shutil
@@ -8,15 +7,14 @@ import signal
 import sqlite3
 import subprocess
 import sys
-from contextlib import closing, suppress
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 
 from tests.support.commands import all_documents, answer, witty
 from tests.support.dialogue import SECOND, START_NS, Wire, har
-from tests.support.parts import require
-from tests.support.product import WITTY_INSIGHT, exported, fetch, recording, serving, steps, succeed
+from tests.support.product import WITTY_INSIGHT, exported, fetch, recording, serving
 from tests.support.stories import recorded_run, write
 from tests.support.watching import ASKER, Agent, answered
 from witty_insight.store import database
@@ -114,38 +112,3 @@ def test_recorders_an_import_a_rebuild_and_the_server_share_a_store(url, db, tmp
     before = exported(db, "session")
     witty("rebuild", "--db", db)
     assert exported(db, "session") == before
-
-
-@pytest.fixture
-def small_disk(tmp_path):
-    """A folder on a disk of 2 MB, which is mounted only in the namespace of one process."""
-    require(os.geteuid() == 0, "root, to mount a small disk")
-    script = f"mount -t tmpfs -o size=2m none {tmp_path} && echo && read _"
-    command = ["unshare", "--mount", "--propagation=private", "sh", "-c", script]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
-        assert holder.stdout.readline()
-        yield ["nsenter", f"--mount=/proc/{holder.pid}/ns/mnt"], Path(f"/proc/{holder.pid}/root{tmp_path}")
-
-
-def test_on_a_full_disk_the_agent_goes_on_and_the_loss_is_counted(url, db, small_disk):
-    inside, disk = small_disk
-    witty_inside = [*inside, *WITTY_INSIGHT]
-
-    def session():
-        return json.loads(succeed([*witty_inside, "export", "session", "last", "--db", db]).stdout)
-
-    with Agent(url, under=[*inside, *recording(db, [])], stderr=subprocess.PIPE) as agent:
-        agent.do("ask first")
-        while not json.loads(succeed([*witty_inside, "list", "--json", "--db", db]).stdout):
-            pass
-        with suppress(OSError):
-            (disk / "filler").write_bytes(bytes(3 << 20))
-        agent.do(*(f"ask {random.Random(number).randbytes(20_000).hex()}" for number in range(60)))
-        assert "the agent goes on" in agent.stderr.readline()
-        succeed([*inside, "mount", "-o", "remount,size=64m", db.parent])
-        agent.do("ask last")
-        said = agent.communicate("")[1]
-    lost = int(said.partition("lost ")[2].split()[0])
-    assert (agent.returncode, len(steps(session(), "agent")) + lost) == (0, 62)
-    assert "while the store could not be written" in session()["notes"]
-    assert steps(session(), "agent")[-1]["message"] == "LAST"

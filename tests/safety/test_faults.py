@@ -63,6 +63,17 @@ def test_a_connection_goes_on_after_its_reader_has_raised(monkeypatch):
     assert "ZeroDivisionError" in traffic.take_misses()[0].note
 
 
+def test_debugging_shows_where_a_parser_or_the_redactor_failed(monkeypatch, capsys, tmp_path):
+    monkeypatch.setenv(errors.DEBUG_VARIABLE, "1")
+    failing_on_poison(monkeypatch, Http1, "feed")
+    failing_on_poison(monkeypatch, redact, "hide_in_response")
+    feed(Traffic(everything), events([(OUT, post(b"/a")), (IN, ok(b"POISON"))]))
+    assert "in failing\n" in capsys.readouterr().err
+    with Ingest(tmp_path / "store.db") as ingest:
+        ingest.add(three_calls())
+    assert "in failing\n" in capsys.readouterr().err
+
+
 def test_a_check_that_could_not_run_fails_and_says_where_on_request(monkeypatch, tmp_path):
     failing_on_poison(monkeypatch, findings.calls, "truncations")
     db = tmp_path / "store.db"

@@ -16,7 +16,7 @@ def test_labels_are_bounded_and_stay_text_and_loss_is_counted(tmp_path):
     wire.send(agent.request(), b"", losses=("Lost.",))
     with Ingest(tmp_path / "store.db") as ingest, open_store(tmp_path / "store.db") as store:
         ingest.add(wire.exchanges)
-        ingest.add_misses([Miss(at_ns=START_NS, note="Missed.")])
+        ingest.add([Miss(at_ns=START_NS, note="Missed.")])
         families = {
             family.name: family.samples
             for family in text_string_to_metric_families(exposition(store.totals()).decode())

@@ -134,7 +134,7 @@ def stored(exchanges, exits=()):
     with tempfile.TemporaryDirectory() as folder:
         with Ingest(Path(folder) / "store.db") as ingest:
             ingest.add(exchanges)
-            ingest.add_exits(exits)
+            ingest.add(exits)
         with open_store(Path(folder) / "store.db") as store:
             yield store
 

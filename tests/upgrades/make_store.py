@@ -37,10 +37,8 @@ def main():
         db, exchanges = Path(folder, "store.db"), recorded_run().exchanges
         with Ingest(db) as ingest:
             ingest.add(exchanges)
-            ingest.add_exits([Exit(pid=7, started_ns=START_NS, at_ns=START_NS + 9 * SECOND, signal=11)])
-            ingest.add_misses(
-                [Miss(at_ns=START_NS + SECOND, process=exchanges[0].process, note="One was unread.")]
-            )
+            ingest.add([Exit(pid=7, started_ns=START_NS, at_ns=START_NS + 9 * SECOND, signal=11)])
+            ingest.add([Miss(at_ns=START_NS + SECOND, process=exchanges[0].process, note="One was unread.")])
         harbor_job(Path(folder, "job"))
         witty("import", Path(folder, "job"), "--db", db)
         witty("list", "--db", db)

@@ -278,8 +278,8 @@ def test_markup_in_every_recorded_field_stays_text(tmp_path, page):
     with site_of(tmp_path, exchanges) as site:
         with Ingest(site.db) as ingest:
             ingest.add(exchanges)
-            ingest.add_exits([Exit(pid=1, started_ns=START_NS, at_ns=START_NS + 9 * SECOND, signal=9)])
-            ingest.add_misses([Miss(at_ns=START_NS, process=process, note=MARKUP)])
+            ingest.add([Exit(pid=1, started_ns=START_NS, at_ns=START_NS + 9 * SECOND, signal=9)])
+            ingest.add([Miss(at_ns=START_NS, process=process, note=MARKUP)])
         page.goto(f"{site.url}/sessions/last")
         call = page.get_by_role("link", name="Request and response").first.get_attribute("href")
         paths = ["/", "/?q=script>planted", "/sessions/last", "/usage", "/compare?id=last&id=last", call]

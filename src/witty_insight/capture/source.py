@@ -20,6 +20,9 @@ class Source(Protocol):
     def stop(self, status: int | None = None) -> None:
         """Takes the wait status of the recorded command. May be called from any thread."""
 
+    def includes(self, pid: int) -> bool:
+        """Whether the batches so far show it to be recorded, now or a moment ago. May be called from any thread."""
+
     def remarks(self) -> list[str]:
         """What may have been missed, a sentence each."""
 

@@ -1,16 +1,18 @@
 """What the commands share: the choice of a store, and messages on stderr."""
 
 import os
+import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 import click
 
 from witty_insight import privilege
+from witty_insight.errors import WittyError
 from witty_insight.model.printable import printable
-from witty_insight.places import Place, default_store, own_store, place_of
+from witty_insight.places import Place, asides_of, default_store, own_store, place_of
 
 _PATIENCE_SECONDS = 10
 
@@ -34,7 +36,14 @@ def named_store(db: str | None) -> Path | None:
 
 
 def store_place(db: str | None) -> Place:
-    """For reading. Under sudo this becomes the user, unless the store is somebody else's, such as the service's."""
+    """For reading. What was kept aside for the store is moved in first."""
+    if isinstance(place := chosen_place(db), Path):
+        store_what_waits(place)
+    return place
+
+
+def chosen_place(db: str | None) -> Place:
+    """Under sudo this becomes the user, unless the store is somebody else's, such as the service's."""
     named = _named(db)
     if (user := privilege.sudo_user()) and not (
         isinstance(named, Path) and named.exists() and named.stat().st_uid != user
@@ -48,8 +57,28 @@ def store_path(db: str | None) -> Path:
     return own_store(store_place(db))
 
 
+def store_what_waits(store: Path, should_stop: Callable[[], bool] = lambda: False) -> None:
+    for folder in asides_of(store):
+        from witty_insight.aside import take_over
+
+        try:
+            if calls := take_over(folder, store, should_stop):
+                say(f"stored {counted(calls, 'call')} that an earlier recording had kept aside")
+        except WittyError as error:
+            say(f"what was kept aside in {folder} is not stored yet: {error}")
+
+
 def say(message: str) -> None:
-    click.echo(f"witty-insight: {printable(message)}", err=True)
+    to_stderr(f"witty-insight: {printable(message)}")
+
+
+def to_stderr(line: str) -> None:
+    try:
+        click.echo(line, err=True)
+    except OSError:
+        # Nobody reads it. Python would try again as it exits, and then replace our status with 120.
+        with Path(os.devnull).open("wb") as nowhere:
+            os.dup2(nowhere.fileno(), sys.stderr.fileno())
 
 
 @contextmanager

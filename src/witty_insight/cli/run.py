@@ -9,6 +9,7 @@ from witty_insight.capture.source import Source
 from witty_insight.cli.common import db_option, say
 from witty_insight.cli.run_child import Child
 from witty_insight.errors import WittyError
+from witty_insight.process_name import set_process_name
 
 _SUPERVISION = "witty_insight.cli.run_supervision"
 
@@ -28,6 +29,7 @@ def command(capture: str, db: str | None, words: tuple[str, ...]) -> None:
 
     Its descendants are recorded too. Exits with CMD's status once all is stored.
     """
+    set_process_name("witty-insight run")
     privilege.check_install_is_readable()
     means, source, child = _prepare(capture, words)
     import_module(_SUPERVISION).record_and_end(means, source, child, db)

@@ -10,7 +10,7 @@ import shutil
 import signal
 import socket
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NoReturn
 
@@ -64,10 +64,10 @@ class Child:
         signal.signal(signal.SIGCHLD, self._on_child)
         signal.pthread_sigmask(signal.SIG_SETMASK, self._mask)
 
-    def supervise(self) -> int:
+    def supervise(self, is_recorded: Callable[[int], bool]) -> int:
         """Passes signals on and mirrors stops until the command ends. Returns its wait status."""
         while True:
-            if not self._relay.wait_for_child():
+            if not self._relay.wait_for_child(is_recorded):
                 continue
             pid, status = os.waitpid(self.pid, os.WNOHANG | os.WUNTRACED)
             if pid and os.WIFSTOPPED(status):

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from witty_insight.capture.source import Source
 from witty_insight.cli.common import counted
+from witty_insight.cli.storing import Storing
 from witty_insight.ingest import Summary
 from witty_insight.model.exchange import Miss
 from witty_insight.redact import redact_note
@@ -37,18 +38,24 @@ class WireMisses:
             yield f"and traffic could not be read {counted(self._others, 'more time')}"
 
 
-def summary_lines(
-    summary: Summary, means: str, source: Source, traffic: Traffic, missed: WireMisses, db: str | None
+def call_lines(
+    summary: Summary | None, storing: Storing, means: str, source: Source, db: str | None
 ) -> Iterator[str]:
-    if summary.calls:
+    flag = f" --db {shlex.quote(db)}" if db else ""
+    if summary and summary.calls:
         yield f"{_totals(summary)}, through {means}"
-        flag = f" --db {shlex.quote(db)}" if db else ""
         for session in summary.session_ids[:_SESSIONS_NAMED]:
             yield f"session {session}; export it with: witty-insight export session {session}{flag}"
         if more := summary.session_ids[_SESSIONS_NAMED:]:
             yield f"and {counted(len(more), 'other session')}: witty-insight list sessions{flag}"
-    else:
+    elif storing.stored and not summary:
+        yield f"recorded {counted(storing.stored, 'call')} through {means}; see: witty-insight list sessions{flag}"
+    elif storing.is_whole:
         yield f"no model call was seen through {means}: {source.why_no_calls() or _NONE_AMONG_TRAFFIC}"
+    yield from storing.shortfall()
+
+
+def loss_lines(source: Source, traffic: Traffic, missed: WireMisses) -> Iterator[str]:
     if traffic.lost_bytes:
         yield f"lost {counted(traffic.lost_bytes, 'byte')} of traffic, so calls may be partial or missing"
     yield from missed.lines()

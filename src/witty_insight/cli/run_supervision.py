@@ -1,42 +1,60 @@
 """`run`, from its command's start. This is apart so that it can be imported while the loader starts."""
 
 import os
-from concurrent.futures import ThreadPoolExecutor
+import threading
+from concurrent.futures import Future
+from contextlib import closing
 from typing import NoReturn
 
 import click
 
 from witty_insight.capture.source import Source
-from witty_insight.cli.common import counted, say, store_path
+from witty_insight.cli.common import chosen_place, say, store_what_waits
 from witty_insight.cli.recorder import Recorder
 from witty_insight.cli.run_child import Child, end_like
-from witty_insight.cli.run_summary import WireMisses, summary_lines
-from witty_insight.errors import WittyError
-from witty_insight.ingest import Ingest
+from witty_insight.cli.run_signals import take_last_signals
+from witty_insight.cli.run_summary import WireMisses, call_lines, loss_lines
+from witty_insight.cli.storing import Storing
+from witty_insight.errors import WittyError, fault
+from witty_insight.places import own_store
 
 _FAILED = 1 << 8
 """Exit status 1, as a wait status."""
 
 
 def record_and_end(means: str, source: Source, child: Child, db: str | None) -> NoReturn:
-    with Ingest(store_path(db), environment=os.environ) as ingest, ThreadPoolExecutor(1) as supervisor:
-        missed = WireMisses()
-        recorder = Recorder(source, ingest, missed.add, lambda _: None)
+    path, missed = own_store(chosen_place(db)), WireMisses()
+    ending: Future[int] = Future()
+    with closing(Storing(path, summarise=True, environment=os.environ)) as storing:
+        recorder = Recorder(source, storing, missed.add, lambda _: None)
         child.start()
-        ending = supervisor.submit(child.supervise)
-        ending.add_done_callback(lambda done: source.stop(done.result()))
+        threading.Thread(target=_supervise, args=(child, source, recorder, ending), daemon=True).start()
         try:
             recorder.record()
+            summary = storing.summary()
         except Exception as error:  # Whatever went wrong with us, the command goes on and keeps its status.
-            say(f"recording stopped: {error if isinstance(error, WittyError) else type(error).__name__}")
+            say(f"recording stopped: {error if isinstance(error, WittyError) else fault(error)}")
             end_like(ending.result() or _FAILED)
-        status = ending.result()
-        try:
-            summary = ingest.summary()
-        except WittyError as error:
-            say(f"stored {counted(ingest.added, 'call')}, but then: {error}")
-            end_like(status)
+    status = ending.result()
     named = db or click.get_current_context().find_root().params.get("db")
-    for line in summary_lines(summary, means, source, recorder.traffic, missed, named):
+    for line in (
+        *call_lines(summary, storing, means, source, named),
+        *loss_lines(source, recorder.traffic, missed),
+    ):
         say(line)
+    if not storing.is_whole:
+        end_like(status or _FAILED)
+    store_what_waits(path, lambda: recorder.is_hurried)
     end_like(status)
+
+
+def _supervise(child: Child, source: Source, recorder: Recorder, ending: Future[int]) -> None:
+    try:
+        ending.set_result(status := child.supervise(source.includes))
+    except Exception as error:  # The main thread raises it.
+        fault(error)
+        ending.set_exception(error)
+        recorder.stop()
+        return
+    recorder.stop(status)
+    take_last_signals(recorder.hurry)

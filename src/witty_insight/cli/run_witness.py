@@ -1,7 +1,7 @@
 """A bystander in the command's process group, with every signal blocked.
 
-A signal does not say whether it was sent to a process or to its group. If this one has it too, it was the
-group. It is run from its text, so that it does not answer to the recorder's name when that is killed by name.
+A signal does not say whether it was sent to a process or to its group. If this one has it too, from the same
+sender, it was the group. So its name shares no word with the recorder's, which may be killed by name.
 """
 
 import os
@@ -11,6 +11,8 @@ import sys
 
 WAKE_WITH_COMMAND = 0
 """The recorder is about to stop because the command has. Any other question is a signal's number."""
+NOBODY = -1
+"""The answer if that signal is not pending here. Otherwise it is the sender's pid."""
 
 
 def _is_stopped(pid: int) -> bool:
@@ -31,6 +33,7 @@ if __name__ == "__main__":
     recorder = os.getppid()
     while question := os.read(0, 1):
         waking = question[0] == WAKE_WITH_COMMAND
-        os.write(1, bytes([not waking and signal.sigtimedwait([question[0]], 0) is not None]))
+        pending = None if waking else signal.sigtimedwait([question[0]], 0)
+        os.write(1, b"%d" % (pending.si_pid if pending else NOBODY))
         if waking:
             _wake_with(int(sys.argv[1]), recorder)

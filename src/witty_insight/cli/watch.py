@@ -3,24 +3,26 @@
 import signal
 import threading
 from collections import OrderedDict
-from contextlib import nullcontext
+from contextlib import closing, nullcontext
 
 import click
 
 from witty_insight import privilege
 from witty_insight.capture.ebpf.recording import Recording
 from witty_insight.capture.ebpf.scope import check_process, find_cgroup
-from witty_insight.cli.common import counted, db_option, say, store_path
+from witty_insight.cli.common import counted, db_option, say, store_path, to_stderr
 from witty_insight.cli.recorder import Recorder
 from witty_insight.cli.retention import age_option, size_option
 from witty_insight.cli.serve_options import Listening, serve_options
+from witty_insight.cli.storing import Storing
 from witty_insight.cli.watch_helpers import keep_pruning, serving
-from witty_insight.ingest import Ingest
 from witty_insight.model.exchange import Miss
+from witty_insight.process_name import set_process_name
 from witty_insight.redact import redact_note
 
 _STOPS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _NOTES_REMEMBERED = 1024
+_REMAKE_SECONDS = 600
 
 
 @click.command("watch")
@@ -54,6 +56,7 @@ def command(
     """
     if not (pids or cgroups or everyone):
         raise click.UsageError("say what to record: --pid N, --cgroup PATH or --all")
+    set_process_name("witty-insight watch")
     privilege.check_install_is_readable()
     recording = Recording()
     scope = [f"--pid={check_process(pid)}" for pid in pids] + [f"--cgroup={find_cgroup(c)}" for c in cgroups]
@@ -61,13 +64,17 @@ def command(
     privilege.give_up()
     path = store_path(db)
     server = serving([f"--db={path}", *listening.words()]) if serve else nullcontext()
-    with Ingest(path, summarise=False) as ingest, server:
+    with closing(Storing(path, summarise=False, remake_seconds=_REMAKE_SECONDS)) as storing, server:
+        log = _Log()
+        recorder = Recorder(recording, storing, log.add, log.add)
         stopped = threading.Event()
 
         def stop(*_: object) -> None:
-            if not stopped.is_set():
+            if stopped.is_set():
+                recorder.hurry()
+            else:
                 stopped.set()
-                recording.stop()
+                recorder.stop()
 
         for number in _STOPS:
             # One that is started in the background ignores SIGINT, but must still stop on it.
@@ -76,14 +83,14 @@ def command(
         limits = [f"--older-than={keep_for}"] if keep_for else []
         if limits := limits + ([f"--max-size={max_size / 1024:.3f}K"] if max_size else []):
             keep_pruning([f"--db={path}", *limits], stopped)
-        log = _Log()
-        recorder = Recorder(recording, ingest, log.add, log.add)
-        click.echo("ready", err=True)
+        to_stderr("ready")
         recorder.record()
-    say(f"recorded {counted(ingest.added, 'call')}")
+    say(f"recorded {counted(storing.stored, 'call')}")
+    for line in storing.shortfall():
+        say(line)
     if lost := recorder.traffic.lost_bytes:
         say(f"lost {counted(lost, 'byte')} of traffic, so calls may be partial or missing")
-    if not stopped.is_set():
+    if not (stopped.is_set() and storing.is_whole):
         raise SystemExit(1)
 
 

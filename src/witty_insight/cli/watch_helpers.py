@@ -12,6 +12,13 @@ from witty_insight.errors import WittyError
 
 _PR_SET_PDEATHSIG = 1
 _PRUNE_SECONDS = 600
+_NAMED_MAIN = """
+import sys
+from witty_insight.process_name import set_process_name
+set_process_name(f"witty-{sys.argv[1]}")
+from witty_insight.cli import main
+main()
+"""
 
 
 def _start(words: list[str], **options: Any) -> "subprocess.Popen[str]":
@@ -19,7 +26,7 @@ def _start(words: list[str], **options: Any) -> "subprocess.Popen[str]":
 
     prctl = ctypes.CDLL(None).prctl
     return subprocess.Popen(
-        [sys.executable, "-P", "-m", "witty_insight", *words],
+        [sys.executable, "-P", "-c", _NAMED_MAIN, *words],
         stdin=subprocess.DEVNULL,
         text=True,
         preexec_fn=lambda: prctl(_PR_SET_PDEATHSIG, signal.SIGTERM),

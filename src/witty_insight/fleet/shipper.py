@@ -8,7 +8,7 @@ from functools import partial
 
 import msgspec
 
-from witty_insight.errors import WittyError
+from witty_insight.errors import WittyError, fault
 from witty_insight.fleet import bulk
 from witty_insight.fleet.bulk import Action, Patience
 from witty_insight.fleet.cluster import Cluster
@@ -79,7 +79,7 @@ class Shipper:
                 except (WittyError, sqlite3.Error):
                     raise
                 except Exception as error:  # A fault of ours on one session must not keep the others back.
-                    plan = self._refuse(id, revision, f"it could not be exported ({type(error).__name__})")
+                    plan = self._refuse(id, revision, f"it could not be exported ({fault(error)})")
             yield from [plan] if plan else []
 
     def _plan(self, id: str, revision: int, held: Held, there: Json | None) -> _Plan | None:

@@ -83,6 +83,10 @@ class Miss(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """A sentence that says what was missed, where it went, and what to try instead."""
 
 
+AnyFact = Exchange | Exit | Miss
+"""All that a recording gives the store."""
+
+
 def header(headers: Headers, name: str) -> str:
     """The first value of a header, or an empty string."""
     return next((value for key, value in headers if key == name), "")

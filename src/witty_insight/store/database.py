@@ -8,7 +8,7 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from witty_insight.errors import DiskFull, StoreError, Unwritable, WittyError
+from witty_insight.errors import DiskFull, StoreError, StoreLocked, Unwritable, WittyError
 from witty_insight.places import this_host
 from witty_insight.store.migrations import MIGRATIONS
 
@@ -25,6 +25,7 @@ _REMEDIES = {
 }
 # SQLite gives an I/O error where it has no room for the index of its WAL.
 _ERRORS = {
+    sqlite3.SQLITE_BUSY: StoreLocked,
     sqlite3.SQLITE_FULL: DiskFull,
     sqlite3.SQLITE_IOERR: DiskFull,
     sqlite3.SQLITE_READONLY: Unwritable,
@@ -36,9 +37,10 @@ _CHECK_ACCESS = "check the permissions of it and its folder, or name another sto
 class Database:
     """One connection, for one thread at a time."""
 
-    def __init__(self, path: Path, *, create: bool) -> None:
+    def __init__(self, path: Path, *, create: bool, busy_seconds: float | None = None) -> None:
         """A store that does not exist and is not to be created reads as an empty one."""
         self.path = path
+        self._busy_seconds = busy_seconds or BUSY_SECONDS
         try:
             exists = path.exists()
             if create and not exists:
@@ -50,7 +52,7 @@ class Database:
         with self._explained():
             self._connection = sqlite3.connect(
                 path if create or exists else ":memory:",
-                timeout=BUSY_SECONDS,
+                timeout=self._busy_seconds,
                 isolation_level=None,
                 check_same_thread=False,
             )
@@ -108,7 +110,7 @@ class Database:
             # Writers wait for this, so it may not wait long itself.
             self.execute(f"PRAGMA busy_timeout = {_CHECKPOINT_SECONDS * 1000}")
             is_busy, _, _ = self.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
-            self.execute(f"PRAGMA busy_timeout = {BUSY_SECONDS * 1000}")
+            self.execute(f"PRAGMA busy_timeout = {self._busy_seconds * 1000:.0f}")
         return not is_busy
 
     def drop_tables(self, pattern: str) -> None:
@@ -168,7 +170,7 @@ class Database:
 
     def _enter_wal(self) -> None:
         """SQLite does not wait for the lock that this needs, and two processes may create a store at once."""
-        deadline = time.monotonic() + BUSY_SECONDS
+        deadline = time.monotonic() + self._busy_seconds
         while True:
             try:
                 self.execute("PRAGMA journal_mode = WAL")

@@ -84,6 +84,9 @@ class Facts:
         found = self._database.execute("SELECT row FROM exchanges WHERE id = ?", (id,)).fetchone()
         return found[0] if found else None
 
+    def has(self, row: int) -> bool:
+        return bool(self._database.execute("SELECT 1 FROM exchanges WHERE row = ?", (row,)).fetchone())
+
     def add(self, id: str, exchange: Exchange, request: SplitBody) -> int:
         return self._insert(
             "INSERT INTO exchanges (id, started_ns, head, response) VALUES (?, ?, ?, ?)",

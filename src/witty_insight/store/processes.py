@@ -1,7 +1,5 @@
 """Facts about recorded processes besides their calls: how they ended, and what was missed of them."""
 
-from collections.abc import Iterable
-
 from witty_insight.model.exchange import Exit, Miss, Process
 from witty_insight.store.database import Database
 
@@ -12,17 +10,24 @@ class Processes:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    def add_exits(self, exits: Iterable[Exit]) -> None:
-        self._database.executemany(
-            "INSERT OR IGNORE INTO exits VALUES (?, ?, ?, ?, ?)",
-            ((end.pid, end.started_ns, end.at_ns, end.status, end.signal) for end in exits),
-        )
+    def add(self, fact: Exit | Miss) -> None:
+        if isinstance(fact, Exit):
+            end = (fact.pid, fact.started_ns, fact.at_ns, fact.status, fact.signal)
+            self._database.execute("INSERT OR IGNORE INTO exits VALUES (?, ?, ?, ?, ?)", end)
+        else:
+            miss = (*_key(fact.process), fact.at_ns, fact.note)
+            self._database.execute("INSERT OR IGNORE INTO misses VALUES (?, ?, ?, ?)", miss)
 
-    def add_misses(self, misses: Iterable[Miss]) -> None:
-        self._database.executemany(
-            "INSERT OR IGNORE INTO misses VALUES (?, ?, ?, ?)",
-            ((*_key(miss.process), miss.at_ns, miss.note) for miss in misses),
-        )
+    def since(self, at_ns: int) -> list[Exit | Miss]:
+        ended = "SELECT pid, started_ns, at_ns, status, signal FROM exits WHERE at_ns >= ?"
+        missed = "SELECT pid, started_ns, at_ns, note FROM misses WHERE at_ns >= ?"
+        return [
+            Exit(pid=pid, started_ns=started, at_ns=at, status=status, signal=signal)
+            for pid, started, at, status, signal in self._database.execute(ended, (at_ns,))
+        ] + [
+            Miss(at_ns=at, process=Process(pid=pid, started_ns=started), note=note)
+            for pid, started, at, note in self._database.execute(missed, (at_ns,))
+        ]
 
     def count_misses(self) -> int:
         return int(self._database.execute("SELECT count(*) FROM misses").fetchone()[0])

@@ -2,6 +2,7 @@
 
 from collections import OrderedDict
 
+from witty_insight import errors
 from witty_insight.model.exchange import Exchange, Miss
 from witty_insight.model.stream import Chunk, Closed, Event, Gap, Opened
 from witty_insight.wire.connection import Connection
@@ -86,7 +87,7 @@ class Traffic:
             self._miss(connection, error)
 
     def _miss(self, connection: Connection, error: Exception) -> None:
-        what = f"The parser failed on a connection ({type(error).__name__})"
+        what = f"The parser failed on a connection ({errors.fault(error)})"
         self._desk.miss(connection.opened, self._latest_ns, what, "please report this")
 
     def _take(self) -> list[Exchange]:

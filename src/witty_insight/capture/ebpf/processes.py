@@ -1,6 +1,8 @@
 """The processes in the scope: where each came from, and how those with a connection ended."""
 
 import os
+import time
+from collections import deque
 from pathlib import Path
 
 from witty_insight.capture.containers import container_of
@@ -8,6 +10,7 @@ from witty_insight.capture.ebpf import records
 from witty_insight.model.exchange import Exit, Process
 
 _ANCESTORS_KEPT = 64
+_LEAVERS_KEPT, _LEAVER_SECONDS = 4096, 5
 
 _Key = tuple[int, int]
 """A pid, and when its process started."""
@@ -19,6 +22,14 @@ class Processes:
         self._folders: dict[int, str] = {}
         self._connected: set[_Key] = set()
         self._exits: list[Exit] = []
+        self._leavers: deque[tuple[int, float]] = deque(maxlen=_LEAVERS_KEPT)
+
+    def includes(self, pid: int) -> bool:
+        """Also if it has just ended. Another thread may ask, so this goes through copies."""
+        since = time.monotonic() - _LEAVER_SECONDS
+        return any(known == pid for known, _ in self._ancestors.copy()) or any(
+            known == pid and at > since for known, at in self._leavers.copy()
+        )
 
     def forked(self, child: _Key, parent: _Key) -> None:
         self._ancestors[child] = (parent, *self._ancestors.get(parent, ()))[:_ANCESTORS_KEPT]
@@ -53,6 +64,7 @@ class Processes:
         self.left(pid, started_ns)
 
     def left(self, pid: int, started_ns: int) -> None:
+        self._leavers.append((pid, time.monotonic()))
         self._ancestors.pop((pid, started_ns), None)
         self._folders.pop(pid, None)
         self._connected.discard((pid, started_ns))

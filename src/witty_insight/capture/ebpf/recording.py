@@ -84,6 +84,9 @@ class Recording:
         with contextlib.suppress(OSError):
             self._requests.shutdown(socket.SHUT_WR)
 
+    def includes(self, pid: int) -> bool:
+        return self._decoder.processes.includes(pid)
+
     def remarks(self) -> list[str]:
         outlived = f"{self._left_running:,} of the command's processes outlived it; recording ended with it"
         return [

@@ -91,6 +91,9 @@ class ProxyRecording:
         if self._command and self._status is not None:
             yield Batch([], [_exit(self._command, self._status)], [])
 
+    def includes(self, pid: int) -> bool:
+        return False
+
     def remarks(self) -> list[str]:
         return list(self._remarks)
 
