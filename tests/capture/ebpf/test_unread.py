@@ -1,11 +1,13 @@
 """TLS that no probe reads is reported, and no other."""
 
+import random
 import shutil
 import sys
 
 import pytest
 
 from tests.support.parts import require
+from witty_insight.capture.ebpf.unread import Unread
 
 # A real handshake, and then records that no library wrote: to the recorder, a library that it has no probe for.
 UNPROBED = """
@@ -67,6 +69,48 @@ async def talk(n):
 async def main(): await asyncio.gather(*map(talk, range(30)))
 asyncio.run(main())"""
     assert notes(script) == []
+
+
+def test_20_threads_that_keep_connecting_are_not_reported(notes):
+    script = f"""
+from concurrent.futures import ThreadPoolExecutor
+def talk(n):
+    while time.monotonic() < end:
+        with connect() as c: time.sleep(n / 50); say(c, {LINE})
+end = time.monotonic() + 7
+list(ThreadPoolExecutor(20).map(talk, range(20)))"""
+    assert notes(script) == []
+
+
+@pytest.mark.parametrize("unprobed", [0, 3])
+@pytest.mark.parametrize("seed", range(10))
+def test_the_count_holds_while_threads_wait_for_their_turn(seed, unprobed):
+    """Every request has the same size, so only the times tell the sockets apart."""
+    chance, unread, sockets, happenings = random.Random(seed), Unread(), {}, []
+    for thread in range(20 + unprobed):
+        at_ns = 1
+        for turn in range(10 if thread < 20 else 1):
+            # A library with memory buffers returns before the socket is written.
+            for what in ("open", "enter", *chance.sample(["write", "return"], 2), "close"):
+                longest = 10**9 // 2 if what in ("write", "return") else 5 * 10**9
+                at_ns += chance.randrange(1, chance.choice([10**6, longest]))
+                happenings.append((at_ns, what, (thread, turn)))
+    entered = {}
+    for at_ns, what, connection in sorted(happenings):
+        if what == "open":
+            sockets[connection] = unread.opened(1, None, at_ns)
+        elif what == "enter":
+            entered[connection] = at_ns
+        elif what == "write":
+            sockets[connection].add(0, b"\x17\x03\x03" + (217).to_bytes(2) + bytes(217), at_ns)
+        elif what == "return" and connection[0] < 20:
+            unread.read(1, 200, entered[connection], spoke_first=True)
+        elif what == "close":
+            unread.closed(1, sockets[connection], at_ns)
+        unread.settle(at_ns)
+    unread.settle(None)
+    counts = [int(sentence.split()[3]) for sentence in unread.sentences()]
+    assert sum(counts) == unprobed
 
 
 def test_node_is_not_reported(record, port):

@@ -1,9 +1,13 @@
 """Finds the TLS connections that no probe read.
 
 A probe knows a connection by its library's pointer, and the library may never touch the socket. So each probed
-connection accounts for one of its process's TLS sockets, the likeliest, and the sockets left over are unread.
+connection accounts for one of its process's TLS sockets, and the sockets left over are unread.
+
+A probe sees plaintext before its socket carries it. So it takes the first socket to carry data from then on. If that
+is another thread's, its own comes later still, and is there for that thread to take: no read socket is left over.
 """
 
+import math
 from collections import OrderedDict, deque
 from dataclasses import dataclass, field
 from pathlib import PurePath
@@ -40,6 +44,9 @@ class Socket:
     """The first bytes that it sent."""
     lost: bool = False
     sizes: list[int] = field(default_factory=list)
+    """Of its encrypted records."""
+    written_ns: list[int] = field(default_factory=list)
+    """When it sent each of them."""
     data_ns: int = 0
     """When it first carried data."""
 
@@ -48,6 +55,7 @@ class Socket:
         if data and not self.lost:
             self.opening += data
             self.sizes = handshake.encrypted_sizes(self.opening)
+            self.written_ns += [at_ns] * (len(self.sizes) - len(self.written_ns))
         if not self.data_ns and self.carried_data:
             self.data_ns = at_ns
 
@@ -74,7 +82,16 @@ class _Reading(NamedTuple):
     spoke_first: bool
 
     def fits(self, socket: Socket) -> bool:
-        return any(min(self.size, _LONGEST_PLAINTEXT) + overhead in socket.sizes for overhead in _OVERHEADS)
+        return any(map(self._seals_to, socket.sizes))
+
+    def carried_ns(self, socket: Socket) -> float:
+        """The earliest that the socket can have carried these bytes."""
+        records = zip(socket.sizes, socket.written_ns, strict=True)
+        times = [socket.data_ns, *(at_ns for size, at_ns in records if self._seals_to(size))]
+        return min((at_ns for at_ns in times if at_ns >= self.at_ns), default=math.inf)
+
+    def _seals_to(self, record_size: int) -> bool:
+        return record_size - min(self.size, _LONGEST_PLAINTEXT) in _OVERHEADS
 
 
 class Unread:
@@ -148,6 +165,8 @@ class Unread:
             likeliest = max(
                 candidates,
                 key=lambda socket: (
+                    -reading.carried_ns(socket),
+                    # The rest is for a socket that was in use already, as when its library is probed late.
                     reading.fits(socket),
                     socket.carried_data,
                     socket.opened_ns <= reading.at_ns,
