@@ -22,7 +22,7 @@ def doctor(*words):
 def test_a_sound_machine_passes_and_no_store_is_made(tmp_path):
     checks = doctor("--db", tmp_path / "store.db")
     assert {name: check["ok"] for name, check in checks.items()} == dict.fromkeys(
-        ["kernel", "BTF", "libbpf", "privilege", "store"], True
+        ["kernel", "BTF", "libbpf", "seccomp", "privilege", "store"], True
     )
     assert not list(tmp_path.iterdir())
 
