@@ -36,6 +36,21 @@ if scene == "download":
 elif scene == "concurrent":
     with ThreadPoolExecutor(200) as pool:
         list(pool.map(lambda number: ask(f"call {number} " * 60)[1].read(), range(200)))
+elif scene == "burst":
+    text, all_connected = sys.stdin.read(), threading.Barrier(8)
+
+    def ask_at_once(number):
+        body = json.dumps(
+            {"model": "m", "messages": [{"role": "user", "content": f"{number} {text}"}]}
+        ).encode()
+        connection = HTTPSConnection(url.removeprefix("https://"), context=context)
+        connection.connect()
+        all_connected.wait()
+        connection.request("POST", "/v1/chat/completions", body)
+        connection.getresponse().read()
+
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(ask_at_once, range(8)))
 elif scene == "abandon":
     connection, response = ask("one two three four")
     while b"WO" not in response.readline():

@@ -31,6 +31,13 @@ def test_a_request_of_8_mb(db):
     assert [step["message"] for step in session["steps"]] == [text, "Read"]
 
 
+def test_eight_requests_of_8_mb_at_once(db):
+    text = "word " * ((8 << 20) // 5)
+    record(db, lambda _: Response(STREAM, openai_events(Reply("Read"), "m")), "burst", text)
+    asked = [step["message"] for session in exported(db, "session") for step in steps(session, "user")]
+    assert sorted(message.replace(text, "whole") for message in asked) == [f"{n} whole" for n in range(8)]
+
+
 def test_a_stream_of_100_000_events(db):
     text = "".join(f"{number:05}" for number in range(100_000))
     record(db, shouting_model, "one", text)

@@ -93,17 +93,31 @@ def test_nested_functions_in_a_static_program_are_recorded_once(record, tmp_path
     assert dialogue(record([tmp_path / "main"])) == [(b"wrapwrap", b""), (b"abcdef", b"inin"), (b"new", b"")]
 
 
-def test_loss_is_counted_to_the_last_byte(record, client):
+def test_a_stalled_recorder_loses_only_what_is_past_the_bound_and_counts_it(record, client):
     record.stall.touch()
     script = f"""
 c = connect()
-for _ in range(48): say(c, b'x' * (2**20 - 1))
+for _ in range(180): say(c, b'x' * (2**20 - 1))
 os.unlink({str(record.stall)!r})
 os._exit(0)"""
     (stream,) = record(client(script))
-    assert len(stream.sent) == len(stream.received) == 48 << 20
+    record.output.unlink()
+    assert len(stream.sent) == len(stream.received) == 180 << 20
     assert stream.sent.endswith(b"?" * 100) and stream.received.endswith(b"?" * 100)
-    assert stream.lost == stream.sent.count(b"?") + stream.received.count(b"?") < 80 << 20
+    assert stream.lost == stream.sent.count(b"?") + stream.received.count(b"?")
+    assert 256 << 20 < (360 << 20) - stream.lost < (256 + 64 + 2) << 20
+
+
+@pytest.mark.parametrize("shift", [86_400, -5])
+def test_times_are_right_in_a_time_namespace(record, client, shift):
+    require(shutil.which("unshare") and Path("/proc/self/ns/time").exists(), "time namespaces")
+    before = time.time_ns()
+    (stream,) = record(
+        client("c = connect(); say(c, b'now'); os._exit(0)"),
+        under=["unshare", "--time", "--fork", f"--boottime={shift}"],
+    )
+    times = [before, stream.process.started_ns, *(event.at_ns for event in record.events[1:]), time.time_ns()]
+    assert times == sorted(times)
 
 
 def test_recording_inside_a_pid_namespace(record, client):

@@ -88,7 +88,7 @@ class Inspector:
             elif kind == records.OVERDUE:
                 self._probes.warn("a TLS handshake could not wait for its probes, so calls may be missing")
             else:
-                question.files.add(record[records.RECORD.size :])
+                question.files.add(bytes(record[records.RECORD.size :]))
 
     def _answer(self, pid: int, question: _Question) -> None:
         before = self._probes.files_probed

@@ -12,11 +12,12 @@ import select
 import signal
 import sys
 import threading
-import time
 from collections import deque
 from collections.abc import Iterator
 
 from witty_insight.capture.ebpf import records, requirements
+from witty_insight.capture.ebpf.backlog import Backlog
+from witty_insight.capture.ebpf.clock import since_boot_ns
 from witty_insight.capture.ebpf.delay import delay_handshakes
 from witty_insight.capture.ebpf.inspector import Inspector
 from witty_insight.capture.ebpf.libbpf import BpfObject
@@ -55,29 +56,26 @@ def load(on_demand: tuple[str, ...] = ()) -> BpfObject:
     return bpf
 
 
-def _now_ns() -> int:
-    return time.clock_gettime_ns(time.CLOCK_BOOTTIME)
-
-
 class Loader:
     def __init__(self, arguments: argparse.Namespace) -> None:
         self._is_watching = bool(arguments.pid or arguments.cgroup or arguments.all)
         # Only a command's handshakes wait while a program is loaded.
         bpf = load(_SELDOM_NEEDED if arguments.from_exec else ())
         self._is_delaying = bool(arguments.from_exec) and delay_handshakes(bpf, arguments.from_exec)
-        # Told by `hand_on`: a full pipe must not block the thread that a handshake waits for.
+        # Told by `hand_on`: the backlog belongs to its thread alone.
         self._untold: deque[tuple[Frame, bytes]] = deque()
         probes = Probes(bpf, lambda frame, payload: self._untold.append((frame, payload)))
         self._scope = Scope(bpf, only_user=int(os.environ.get("SUDO_UID", 0)))
         self._inspector = Inspector(bpf, probes, self._scope, self._tell_probed)
         self._connections, ring = bpf.map("connections"), bpf.map("ring")
         self._ring = Ring(ring.fd, ring.capacity)
+        self._backlog = Backlog(sys.stdout.fileno())
         self._finish = os.eventfd(0)
         self._wakeups = select.epoll()
         # Edge-triggered, so that the BPF program decides when a batch is worth a wake-up.
         self._wakeups.register(ring.fd, select.EPOLLIN | select.EPOLLET)
         self._wakeups.register(self._finish, select.EPOLLIN)
-        self._wakeups.register(sys.stdout, select.EPOLLERR)
+        self._wakeups.register(sys.stdout, select.EPOLLOUT | select.EPOLLET)
         self._scope.open(
             arguments.from_exec,
             arguments.pid,
@@ -99,36 +97,39 @@ class Loader:
     def hand_on(self) -> None:
         untracked = 0
         while self._finish not in (ready := dict(self._wakeups.poll(_TICK_SECONDS))):
-            if sys.stdout.fileno() in ready:
+            if ready.get(sys.stdout.fileno(), 0) & select.EPOLLERR:
                 return
-            if self._drain() and untracked != (untracked := self._scope.untracked()):
-                tell(Frame.UNTRACKED, records.TOTALS.pack(untracked, 0))
+            if self._drain(self._backlog.room) and untracked != (untracked := self._scope.untracked()):
+                self._backlog.add(Frame.UNTRACKED, records.TOTALS.pack(untracked, 0))
+            self._backlog.write_some()
         # Offsets first: whatever they count is then in the ring, or lost.
         still_open = list(self._connections.items())
-        self._drain()
-        closings = (_closing(key, value, _now_ns(), records.STILL_OPEN) for key, value in still_open)
-        tell(Frame.RECORDS, b"".join(closings))
-        tell(Frame.DONE, records.TOTALS.pack(self._scope.untracked(), len(self._scope.members())))
+        self._drain(sys.maxsize)
+        closings = (_closing(key, value, since_boot_ns(), records.STILL_OPEN) for key, value in still_open)
+        self._backlog.add(Frame.RECORDS, b"".join(closings))
+        totals = records.TOTALS.pack(self._scope.untracked(), len(self._scope.members()))
+        self._backlog.add(Frame.DONE, totals)
+        self._backlog.write_all()
 
     def _tell_probed(self) -> None:
-        record = records.RECORD.pack(b"", 0, 0, 0, 0, _now_ns(), records.PROBED, 0, 0)
+        record = records.RECORD.pack(b"", 0, 0, 0, 0, since_boot_ns(), records.PROBED, 0, 0)
         self._untold.append((Frame.RECORDS, record))
 
-    def _drain(self) -> bool:
+    def _drain(self, room: int) -> bool:
         """Returns whether there was anything."""
         while self._untold:
-            tell(*self._untold.popleft())
+            self._backlog.add(*self._untold.popleft())
         batch, kind = bytearray(), None
-        for kind, record in self._ring.drain():
+        for kind, record in self._ring.drain(room):
             batch += b"".join(self._close_image(record)) if kind == records.GONE else record
             if len(batch) >= _BATCH_BYTES:
-                tell(Frame.RECORDS, bytes(batch))
-                batch.clear()
+                self._backlog.add(Frame.RECORDS, batch)
+                batch = bytearray()
         if batch:
-            tell(Frame.RECORDS, bytes(batch))
+            self._backlog.add(Frame.RECORDS, batch)
         return kind is not None
 
-    def _close_image(self, gone: bytes) -> Iterator[bytes]:
+    def _close_image(self, gone: memoryview) -> Iterator[bytes]:
         identity, *_, at_ns, _, _, _ = records.RECORD.unpack(gone)
         image, _, pid, _ = records.IDENTITY.unpack(identity)
         for key, value in self._connections.items():

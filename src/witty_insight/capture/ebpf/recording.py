@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable, Generator, Sequence
 
 from witty_insight.capture.ebpf import launch
+from witty_insight.capture.ebpf.clock import since_boot_ns
 from witty_insight.capture.ebpf.decode import Decoder
 from witty_insight.capture.ebpf.records import FRAME, TOTALS, Frame
 from witty_insight.capture.source import Batch
@@ -19,10 +20,6 @@ from witty_insight.model.stream import Event
 _START_SECONDS = 600
 _PIPE_BYTES = 1 << 20
 _WARNINGS_KEPT = 100
-
-
-def _since_boot_ns() -> int:
-    return time.clock_gettime_ns(time.CLOCK_BOOTTIME)
 
 
 class Recording:
@@ -37,7 +34,7 @@ class Recording:
         self._misses: list[Miss] = []
         self._untracked = self._left_running = 0
         self._stopped_in_order = False
-        self._booted_ns = time.time_ns() - _since_boot_ns()
+        self._booted_ns = time.time_ns() - since_boot_ns()
         self._decoder = Decoder(self._booted_ns)
 
     @property
@@ -65,7 +62,7 @@ class Recording:
         try:
             while True:
                 if not self._has_frame(idle_seconds):
-                    yield self._batch(self._decoder.advance(self._booted_ns + _since_boot_ns()))
+                    yield self._batch(self._decoder.advance(self._booted_ns + since_boot_ns()))
                     continue
                 kind, payload = self._next_frame() or (None, b"")
                 if kind == Frame.RECORDS:

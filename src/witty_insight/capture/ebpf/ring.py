@@ -3,6 +3,7 @@
 import mmap
 import os
 import struct
+import sys
 from collections.abc import Iterator
 
 from witty_insight.capture.ebpf.records import RECORD
@@ -23,9 +24,13 @@ class Ring:
         self._consumed = memoryview(mmap.mmap(fd, page)).cast("Q")
         self._produced = memoryview(self._data).cast("Q")
 
-    def drain(self) -> Iterator[tuple[int, bytes]]:
-        """The kind and bytes of each record that is there now, without its padding."""
-        data, position, end = self._data, self._consumed[0], self._produced[0]
+    def drain(self, room: int = sys.maxsize) -> Iterator[tuple[int, memoryview]]:
+        """The kind and bytes of each record that is there now, without its padding, until `room` is used.
+
+        The kernel may overwrite a record once the next is asked for.
+        """
+        data, position = memoryview(self._data), self._consumed[0]
+        end = min(self._produced[0], position + room)
         while position < end:
             at = mmap.PAGESIZE + position % self._size
             (slot,) = _SLOT.unpack_from(data, at)

@@ -101,7 +101,7 @@ SEPARATE int send_whole_pieces(u64 image, u64 handle, u64 pid_and_direction, u64
     struct record head = head_of(&key, connection, pid_and_direction >> 32, boot_ns());
     int is_sent = head.kind == SENT;
     u64 start = is_sent ? head.connection.sent : head.connection.received;
-    for (u64 done = first_part(size), pieces = 0; done < size && pieces < RING_SIZE / PIECE; pieces++) {
+    for (u64 done = first_part(size), pieces = 0; done < size && pieces < MOST_PIECES; pieces++) {
         if (is_sent)
             head.connection.sent = start + done;
         else

@@ -3,12 +3,15 @@
 #include "records.h"
 
 #define KB 1024
-#define RING_SIZE (32 * KB * KB)
+/* A burst has to fit whole: programs on several cores fill the ring faster than the loader can drain it. */
+#define RING_SIZE (64 * KB * KB)
 /* Payload may not use the ring's last part, so that the records which show a loss still fit. */
 #define PAYLOAD_ROOM (RING_SIZE - KB * KB)
 /* Below this the loader is left to its timer: a wake-up costs the agent more than the probe does. */
 #define WAKE_AT (KB * KB)
 #define PIECE (256 * KB)
+/* Of one read or write. Each adds to the time that the verifier takes. */
+#define MOST_PIECES 128
 
 struct {
     int (*type)[MAP_RINGBUF];
