@@ -14,9 +14,9 @@ from tests.support.opensearch import two_nodes
 from tests.support.product import WITTY_INSIGHT, bare_environment
 from witty_insight.fleet.cluster import Cluster
 from witty_insight.fleet.shipment import Sender, shipment
-from witty_insight.ingest import Ingest
-from witty_insight.insights.prices import Prices
-from witty_insight.store.reader import LocalReader
+from witty_insight.pipeline.ingest import Ingest
+from witty_insight.pipeline.reader import LocalReader
+from witty_insight.pricing.prices import Prices
 
 STORES = 20
 SIZE_CACHED_SECONDS = 11

@@ -7,7 +7,7 @@ from itertools import count as numbers
 from bench.pairs import check, compared, interleave, measure, row, timed
 from tests.support.dialogue import SECOND, START_NS, Agent, Wire, tokens
 from tests.support.product import WITTY_INSIGHT, bare_environment
-from witty_insight.ingest import Ingest
+from witty_insight.pipeline.ingest import Ingest
 
 CALLS_A_SESSION = 20
 WORDS = [f"word{number}" for number in range(20_000)]

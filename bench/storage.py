@@ -17,7 +17,7 @@ from tests.support.dialogue import har
 from tests.support.network import in_private_network
 from tests.support.phoenix import phoenix, totals_shown
 from tests.support.product import WITTY_INSIGHT, bare_environment, results
-from witty_insight.ingest import Ingest
+from witty_insight.pipeline.ingest import Ingest
 
 PARSE = """import json, sys
 for entry in json.load(open(sys.argv[1]))["log"]["entries"]: json.loads(entry["request"]["postData"]["text"])"""

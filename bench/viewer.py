@@ -7,7 +7,7 @@ from bench.pairs import Cost, compared, interleave
 from tests.support.browser import chromium
 from tests.support.dialogue import Agent, Wire, tokens
 from tests.support.product import WITTY_INSIGHT, serving, succeed
-from witty_insight.ingest import Ingest
+from witty_insight.pipeline.ingest import Ingest
 
 SIZES = (20, 2000)
 PAINTED = "performance.getEntriesByName('first-contentful-paint')[0]?.startTime"

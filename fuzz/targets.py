@@ -17,18 +17,18 @@ from tests.wire import script as wire
 from tests.wire.test_http2 import Peers
 from tests.wire.test_websocket import dialogue
 from witty_insight import dialects
-from witty_insight.atif.convert import Session
-from witty_insight.atif.entries import read_entries
 from witty_insight.atif.text import to_bytes
 from witty_insight.capture.ebpf.elf import Elf
 from witty_insight.capture.ebpf.locate import locate
-from witty_insight.dialects.framing import read_events
+from witty_insight.dialects.events import read_events
 from witty_insight.lineage.fingerprint import fingerprint, prompt_texts
 from witty_insight.lineage.groups import summarise
 from witty_insight.lineage.link import link
 from witty_insight.lineage.profile import Profiles
 from witty_insight.redact import Redactor
 from witty_insight.store.split import Splitter
+from witty_insight.trajectory.convert import Session
+from witty_insight.trajectory.entries import read_entries
 from witty_insight.wire.limits import Limits
 from witty_insight.wire.traffic import Traffic
 

@@ -2,16 +2,16 @@
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from witty_insight.api.ids import NotFound
+    from witty_insight.api import ImportReport, Store, open_store
     from witty_insight.errors import WittyError
     from witty_insight.insights.findings.finding import Finding
-    from witty_insight.library import ImportReport, Store, open_store
     from witty_insight.model.group import Group
+    from witty_insight.query.ids import NotFound
 
 __version__ = "0.1.0"
 __all__ = ["Finding", "Group", "ImportReport", "NotFound", "Store", "WittyError", "open_store"]
 
-_HOMES = {"NotFound": "api.ids", "WittyError": "errors"}
+_HOMES = {"NotFound": "query.ids", "WittyError": "errors"}
 
 
 def __getattr__(name: str) -> object:
@@ -20,4 +20,4 @@ def __getattr__(name: str) -> object:
         raise AttributeError(name)
     from importlib import import_module
 
-    return getattr(import_module(f"{__name__}.{_HOMES.get(name, 'library')}"), name)
+    return getattr(import_module(f"{__name__}.{_HOMES.get(name, 'api')}"), name)

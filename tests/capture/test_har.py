@@ -6,9 +6,9 @@ import pytest
 
 from tests.support.commands import all_documents, answer, witty
 from tests.support.dialogue import Agent, Wire, documents, har, outline
-from witty_insight.capture.files import opened
-from witty_insight.capture.har import HarFile
-from witty_insight.capture.har_bodies import read_saved_by, read_standard
+from witty_insight.interchange.files import opened
+from witty_insight.interchange.har import HarFile
+from witty_insight.interchange.har_bodies import read_saved_by, read_standard
 
 
 @pytest.fixture
@@ -125,7 +125,7 @@ def test_importing_again_corrects_a_misread_call_under_its_id(tmp_path, monkeypa
     (tmp_path / "a.har").write_text(json.dumps(SAVED[tool]))
     with monkeypatch.context() as standard_only:
         standard_only.setattr(
-            "witty_insight.capture.har.read_saved_by", lambda _, *body: read_standard(*body)
+            "witty_insight.interchange.har.read_saved_by", lambda _, *body: read_standard(*body)
         )
         witty("import", "a.har")
     (before,) = answer("list")

@@ -6,9 +6,9 @@ from tests.support.commands import all_documents, answer, document, witty
 from tests.support.dialogue import SECOND, START_NS
 from tests.support.harbor import harbor_errors
 from tests.support.stories import recorded_run
-from witty_insight.ingest import Ingest
 from witty_insight.model.exchange import Exit, Miss
-from witty_insight.places import default_store
+from witty_insight.paths import default_store
+from witty_insight.pipeline.ingest import Ingest
 
 KINDS = ("session", "trace", "conversation")
 

@@ -9,9 +9,9 @@ from tests.support.commands import all_documents, answer, refusal, witty
 from tests.support.dialogue import SECOND, START_NS, Agent, Wire
 from tests.support.product import stored_bytes
 from tests.support.stories import harbor_job, image_part, png, query, reply, trajectory, write
-from witty_insight.ingest import Ingest
-from witty_insight.places import default_store
-from witty_insight.store import sweeping
+from witty_insight.paths import default_store
+from witty_insight.pipeline.ingest import Ingest
+from witty_insight.retention import sweeping
 
 DAY = 86_400 * SECOND
 NAMES = ["ibis", "egret", "crane", "stork"]

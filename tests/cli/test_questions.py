@@ -12,7 +12,7 @@ import pytest
 from tests.cli.test_commands import refusal, witty
 from tests.support.dialogue import Agent, Wire
 from tests.support.product import WITTY_INSIGHT
-from witty_insight.ingest import Ingest
+from witty_insight.pipeline.ingest import Ingest
 
 TASK = "Read the notes and report."
 ESCAPES = "\x1b]0;x\x07\x9b2J\r\u202e"

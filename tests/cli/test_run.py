@@ -25,7 +25,7 @@ import trustme
 from tests.support.ebpf import require_ebpf
 from tests.support.parts import require
 from tests.support.product import eventually
-from witty_insight.cli import recorder as recorder_module
+from witty_insight.recording import recorder as recorder_module
 
 WITTY = [sys.executable, "-m", "witty_insight"]
 # Names each signal that it gets, until SIGUSR2.

@@ -14,10 +14,11 @@ from witty_insight.demo.loopback import serve_https
 ELSEWHERE = """
 import pathlib, signal, sys
 import psutil, zoneinfo
-from witty_insight.cli import main, run_child
+from witty_insight.cli import main
+from witty_insight.recording import child
 from witty_insight.server import access
 del signal.sigwaitinfo
-run_child._INITIAL_ENVIRONMENT = access._SOCKET_TABLES = pathlib.Path("/no/proc")
+child._INITIAL_ENVIRONMENT = access._SOCKET_TABLES = pathlib.Path("/no/proc")
 sys.platform = "darwin"
 main()
 """

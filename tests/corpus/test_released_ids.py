@@ -9,8 +9,8 @@ from pathlib import Path
 from tests.support.commands import witty
 from tests.support.corpus import corpus
 from tests.support.parts import require
-from witty_insight.api import open_store
-from witty_insight.api.ids import NotFound
+from witty_insight.query import open_store
+from witty_insight.query.ids import NotFound
 
 RELEASE = "c5726f5"
 KINDS = ("session", "trace", "conversation")

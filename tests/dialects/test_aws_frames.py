@@ -9,7 +9,7 @@ from botocore.parsers import EventStreamJSONParser
 from tests.dialects.servers import ANTHROPIC, CONVERSE, Answer, bedrock_chunks
 from tests.dialects.wire import aws_events, aws_frame
 from witty_insight.dialects.aws_frames import read_frames
-from witty_insight.dialects.framing import read_events
+from witty_insight.dialects.events import read_events
 
 EVENTS = CONVERSE.stream(Answer(), 5)
 

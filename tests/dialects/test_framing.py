@@ -1,6 +1,6 @@
 import pytest
 
-from witty_insight.dialects.framing import read_events
+from witty_insight.dialects.events import read_events
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from tests.support.ebpf import require_ebpf
 from tests.support.product import WITTY_INSIGHT
 from tests.support.watching import Agent, answered, shouting_model, watching
 from witty_insight.demo.loopback import serve_https
-from witty_insight.places import default_store
+from witty_insight.paths import default_store
 
 
 def test_what_the_first_container_records_the_second_ships(fleet, monkeypatch):

@@ -11,10 +11,10 @@ from tests.support.commands import answer, document, refusal, witty
 from tests.support.dialogue import SECOND, Agent, Wire, stored
 from tests.support.fleet import record
 from tests.support.stories import recorded_run
-from witty_insight.cli.run_summary import _totals
-from witty_insight.ingest import Ingest
-from witty_insight.insights.cost import add_costs
-from witty_insight.insights.prices import Prices
+from witty_insight.pipeline.ingest import Ingest
+from witty_insight.pricing.cost import add_costs
+from witty_insight.pricing.prices import Prices
+from witty_insight.recording.summary import _totals
 from witty_insight.server.metrics import exposition
 
 NOW = datetime(2026, 12, 1, tzinfo=UTC)

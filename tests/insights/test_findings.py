@@ -3,9 +3,9 @@
 import pytest
 
 from tests.support.dialogue import SECOND, START_NS, Agent, Wire, stored, tokens
-from witty_insight.api import open_store
-from witty_insight.ingest import Ingest
 from witty_insight.model.exchange import Exit
+from witty_insight.pipeline.ingest import Ingest
+from witty_insight.query import open_store
 
 SUMMARY = "The user wants the codename, and the notes gave blue-heron-41."
 TASK = "Read the notes and report."

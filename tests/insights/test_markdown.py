@@ -1,7 +1,7 @@
 import pytest
 
 from tests.support.dialogue import Agent, Wire, documents
-from witty_insight.insights.markdown import markdown
+from witty_insight.render.markdown import markdown
 
 
 @pytest.fixture(scope="module")

@@ -7,9 +7,9 @@ import pytest
 from genai_prices.data import providers
 
 from witty_insight.errors import WittyError
-from witty_insight.insights import price_list
-from witty_insight.insights.prices import Prices
 from witty_insight.model.call import Billing, Usage
+from witty_insight.pricing import price_list
+from witty_insight.pricing.prices import Prices
 
 JULY = datetime(2026, 7, 15, 12, tzinfo=UTC)
 SINGAPORE, BEIJING = "dashscope-intl.aliyuncs.com", "dashscope.aliyuncs.com"
@@ -255,5 +255,5 @@ def test_the_stamp_follows_the_sources(users_file, monkeypatch):
 
 
 def test_the_stamp_does_not_import_genai_prices():
-    program = "import sys, witty_insight.insights.prices as p; p.Prices().stamp; print('genai_prices' in sys.modules)"
+    program = "import sys, witty_insight.pricing.prices as p; p.Prices().stamp; print('genai_prices' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "False\n"

@@ -4,9 +4,9 @@ import pytest
 from msgspec.structs import replace
 
 from tests.support.dialogue import SECOND, START_NS, Agent, Wire, documents, outline, sessions
-from witty_insight.api import open_store
-from witty_insight.ingest import Ingest
 from witty_insight.model.exchange import Exit, Miss, Process
+from witty_insight.pipeline.ingest import Ingest
+from witty_insight.query import open_store
 
 GATEWAY = Process(pid=9, started_ns=START_NS, command=("gateway",))
 

@@ -3,9 +3,9 @@ import json
 import pytest
 
 from tests.support.dialogue import Agent, Wire, documents, outline, sessions
-from witty_insight.api import open_store
 from witty_insight.errors import WittyError
-from witty_insight.ingest import Ingest
+from witty_insight.pipeline.ingest import Ingest
+from witty_insight.query import open_store
 
 IN_HOUSE = """
 name = "helpdesk"

@@ -8,9 +8,9 @@ from msgspec.structs import replace
 
 from tests.support.dialogue import START_NS, Agent, Wire, documents, export_all
 from tests.support.harbor import assert_valid_atif
-from witty_insight.api import open_store
-from witty_insight.ingest import Ingest
-from witty_insight.store import deriving
+from witty_insight.pipeline import deriving
+from witty_insight.pipeline.ingest import Ingest
+from witty_insight.query import open_store
 
 SEEDS = range(15)
 

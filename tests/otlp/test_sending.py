@@ -17,8 +17,8 @@ from tests.support.parts import require
 from tests.support.phoenix import PYTHON
 from tests.support.product import WITTY_INSIGHT, bare_environment, eventually
 from tests.support.stories import recorded_run
-from witty_insight.ingest import Ingest
-from witty_insight.places import default_store
+from witty_insight.paths import default_store
+from witty_insight.pipeline.ingest import Ingest
 
 SPANS_OF_A_RUN = 3 + 8 + 4
 

@@ -7,7 +7,7 @@ from tests.support.network import in_private_network
 from tests.support.phoenix import PYTHON, phoenix, totals_shown
 from tests.support.product import WITTY_INSIGHT, bare_environment, succeed
 from tests.support.stories import recorded_run
-from witty_insight.ingest import Ingest
+from witty_insight.pipeline.ingest import Ingest
 
 
 def test_phoenix_shows_our_totals_from_atif_and_from_spans(tmp_path):

@@ -3,8 +3,8 @@ from msgspec.structs import replace
 
 from tests.support.dialogue import Agent, Wire
 from tests.support.product import PLANTED_KEY, stored_bytes
-from witty_insight.ingest import Ingest
 from witty_insight.model.exchange import Process
+from witty_insight.pipeline.ingest import Ingest
 from witty_insight.redact import Redactor
 
 SECRET = "PLANTED0123456789"

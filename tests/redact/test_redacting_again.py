@@ -18,9 +18,9 @@ from tests.support.dialogue import SECOND, START_NS, Agent, Wire
 from tests.support.fleet import assert_same
 from tests.support.product import stored_bytes
 from tests.support.stories import picture, png, query, reply, trajectory, write
-from witty_insight.ingest import Ingest
 from witty_insight.model.exchange import Miss, Process
-from witty_insight.places import default_store
+from witty_insight.paths import default_store
+from witty_insight.pipeline.ingest import Ingest
 from witty_insight.store import database
 
 SECRET, OTHER = "zebrafinch4711", "zebrafinch4712"

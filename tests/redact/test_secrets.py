@@ -21,8 +21,8 @@ from tests.support.commands import all_documents, refusal, witty
 from tests.support.dialogue import Agent, Wire, documents, har, outline
 from tests.support.product import stored_bytes
 from tests.support.stories import query, reply, trajectory, write
-from witty_insight.ingest import Ingest
 from witty_insight.model.exchange import Miss, Process
+from witty_insight.pipeline.ingest import Ingest
 from witty_insight.redact import Redactor, streams
 from witty_insight.redact.secrets import Finder, placeholder
 

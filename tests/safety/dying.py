@@ -9,8 +9,8 @@ import sqlite3
 import sys
 from contextlib import suppress
 
-from witty_insight import importing
 from witty_insight.cli import cli
+from witty_insight.interchange import importing
 from witty_insight.store.migrations import MIGRATIONS
 
 last, count, connect = int(sys.argv[1]), 0, sqlite3.connect

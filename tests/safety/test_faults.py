@@ -9,9 +9,9 @@ from tests.wire.script import IN, OUT, events, everything, feed, ok, post
 from witty_insight import dialects, errors, redact
 from witty_insight.dialects import openai_chat
 from witty_insight.errors import WittyError
-from witty_insight.ingest import Ingest
 from witty_insight.insights import findings
-from witty_insight.store import deriving, indexing
+from witty_insight.pipeline import deriving, indexing
+from witty_insight.pipeline.ingest import Ingest
 from witty_insight.wire.http1 import Http1
 from witty_insight.wire.traffic import Traffic
 

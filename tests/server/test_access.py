@@ -16,7 +16,7 @@ from tests.support.network import in_private_network
 from tests.support.parts import require
 from tests.support.product import WITTY_INSIGHT, fetch, free_port, listening, succeed
 from tests.support.stories import recorded_run
-from witty_insight.ingest import Ingest
+from witty_insight.pipeline.ingest import Ingest
 from witty_insight.server.access import load_token, token_path
 
 OWNER, STRANGER = 54321, 65534

@@ -1,9 +1,9 @@
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.support.dialogue import START_NS, Agent, Wire
-from witty_insight.api import open_store
-from witty_insight.ingest import Ingest
 from witty_insight.model.exchange import Miss
+from witty_insight.pipeline.ingest import Ingest
+from witty_insight.query import open_store
 from witty_insight.server.metrics import NAMED_PAIRS, exposition
 
 

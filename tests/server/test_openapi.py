@@ -9,7 +9,7 @@ from tests.support.commands import witty
 from tests.support.network import run_to_end
 from tests.support.product import fetch, serving
 from tests.support.stories import harbor_job, recorded_run
-from witty_insight.ingest import Ingest
+from witty_insight.pipeline.ingest import Ingest
 from witty_insight.server.access import Gate
 from witty_insight.server.routes import make_app
 

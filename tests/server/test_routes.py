@@ -14,7 +14,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from tests.support.dialogue import Agent, Wire
 from tests.support.product import WITTY_INSIGHT, free_port, listening, succeed
-from witty_insight.ingest import Ingest
+from witty_insight.pipeline.ingest import Ingest
 
 PNG = b"\x89PNG\r\n\x1a\n..."
 TASK = "Read the notes and report."

@@ -11,7 +11,7 @@ import pytest
 from tests.support.commands import all_documents, answer, refusal, witty
 from tests.support.dialogue import SECOND, Agent, Wire, outline
 from tests.support.parts import require
-from witty_insight.ingest import Ingest
+from witty_insight.pipeline.ingest import Ingest
 
 
 def two_sessions(db):

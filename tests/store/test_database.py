@@ -6,11 +6,12 @@ from contextlib import closing
 import pytest
 
 from tests.support.dialogue import Agent, Wire, documents, export_all
-from witty_insight.api import open_store
 from witty_insight.dialects import openai_chat
 from witty_insight.errors import WittyError
-from witty_insight.ingest import Ingest
-from witty_insight.store import database, deriving
+from witty_insight.pipeline import deriving
+from witty_insight.pipeline.ingest import Ingest
+from witty_insight.query import open_store
+from witty_insight.store import database
 
 
 def session(name="a"):

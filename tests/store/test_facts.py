@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from tests.support.dialogue import Agent, Wire
-from witty_insight.ingest import Ingest
 from witty_insight.model.pieces import Chain
+from witty_insight.pipeline.ingest import Ingest
 from witty_insight.store import facts, split
 from witty_insight.store.database import Database
 from witty_insight.store.facts import Facts

@@ -10,12 +10,12 @@ from tests.lineage.test_properties import random_session
 from tests.support.commands import witty
 from tests.support.dialogue import SECOND, Agent, Wire, stored, tokens
 from tests.support.harbor import assert_valid_atif
-from witty_insight.api import open_store
-from witty_insight.api.ids import Ambiguous
-from witty_insight.ingest import Ingest
 from witty_insight.insights.usage import DIMENSIONS
 from witty_insight.model.filters import Filters
-from witty_insight.places import this_host
+from witty_insight.paths import this_host
+from witty_insight.pipeline.ingest import Ingest
+from witty_insight.query import open_store
+from witty_insight.query.ids import Ambiguous
 
 DAY = 86_400 * SECOND
 

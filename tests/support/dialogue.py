@@ -6,10 +6,10 @@ from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
 
-from witty_insight.api import open_store
-from witty_insight.ingest import Ingest
 from witty_insight.model.exchange import Exchange, Process
 from witty_insight.model.group import timestamp
+from witty_insight.pipeline.ingest import Ingest
+from witty_insight.query import open_store
 
 SECOND = 10**9
 START_NS = 1_780_000_000 * SECOND

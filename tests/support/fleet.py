@@ -6,8 +6,8 @@ from http.client import HTTPConnection
 
 from tests.support.commands import answer, witty
 from witty_insight.demo.loopback import Response, serve_https
-from witty_insight.ingest import Ingest
-from witty_insight.places import default_store
+from witty_insight.paths import default_store
+from witty_insight.pipeline.ingest import Ingest
 
 KINDS = ("session", "trace", "conversation")
 

@@ -9,8 +9,8 @@ from pathlib import Path
 from tests.support.commands import all_documents, witty
 from tests.support.dialogue import SECOND, START_NS
 from tests.support.stories import harbor_job, recorded_run
-from witty_insight.ingest import Ingest
 from witty_insight.model.exchange import Exit, Miss
+from witty_insight.pipeline.ingest import Ingest
 from witty_insight.store.migrations import MIGRATIONS
 
 STORES = Path(__file__).with_name("stores")

@@ -16,8 +16,8 @@ from tests.support.dialogue import SECOND, START_NS, Agent, Wire, tokens
 from tests.support.harbor import assert_valid_atif
 from tests.support.product import WITTY_INSIGHT, serving, succeed
 from tests.support.stories import doubtful_export, harbor_job, image_part
-from witty_insight.ingest import Ingest
 from witty_insight.model.exchange import Exit, Miss
+from witty_insight.pipeline.ingest import Ingest
 
 expect.set_options(timeout=30_000)
 

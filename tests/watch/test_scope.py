@@ -8,7 +8,7 @@ import pytest
 from tests.support.product import WITTY_INSIGHT, exported, fetch, free_port
 from tests.support.stories import recorded_run
 from tests.support.watching import Agent, answered, watching
-from witty_insight.ingest import Ingest
+from witty_insight.pipeline.ingest import Ingest
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM], ids=lambda number: number.name)

@@ -5,7 +5,7 @@ import random
 import pytest
 
 from tests.wire.script import IN, OUT, chunks, message, ok, outline, play, post, record, split
-from witty_insight.dialects.framing import read_events
+from witty_insight.dialects.events import read_events
 from witty_insight.model.exchange import HOLE
 
 NEXT = [(OUT, post(b"/next")), (IN, ok(b"next"))]

@@ -6,8 +6,8 @@ import importlib
 import click
 
 from witty_insight import __version__
-from witty_insight.cli.common import say
 from witty_insight.errors import DEBUG_VARIABLE, WittyError, fault, start_debugging
+from witty_insight.render.terminal import say
 
 COMMANDS = {
     "run": "run",

@@ -1,5 +1,6 @@
-"""What the commands share: the choice of a store, and messages on stderr."""
+"""What the commands share: the choice of a store."""
 
+from witty_insight.render.terminal import counted, say
 import os
 import sys
 import threading
@@ -12,7 +13,7 @@ import click
 from witty_insight import privilege
 from witty_insight.errors import WittyError
 from witty_insight.model.printable import printable
-from witty_insight.places import Place, asides_of, default_store, own_store, place_of
+from witty_insight.paths import Place, asides_of, default_store, own_store, place_of
 
 _PATIENCE_SECONDS = 10
 
@@ -59,26 +60,13 @@ def store_path(db: str | None) -> Path:
 
 def store_what_waits(store: Path, should_stop: Callable[[], bool] = lambda: False) -> None:
     for folder in asides_of(store):
-        from witty_insight.aside import take_over
+        from witty_insight.recording.aside import take_over
 
         try:
             if calls := take_over(folder, store, should_stop):
                 say(f"stored {counted(calls, 'call')} that an earlier recording had kept aside")
         except WittyError as error:
             say(f"what was kept aside in {folder} is not stored yet: {error}")
-
-
-def say(message: str) -> None:
-    to_stderr(f"witty-insight: {printable(message)}")
-
-
-def to_stderr(line: str) -> None:
-    try:
-        click.echo(line, err=True)
-    except OSError:
-        # Nobody reads it. Python would try again as it exits, and then replace our status with 120.
-        with Path(os.devnull).open("wb") as nowhere:
-            os.dup2(nowhere.fileno(), sys.stderr.fileno())
 
 
 @contextmanager
@@ -93,7 +81,3 @@ def explaining_a_wait() -> Iterator[None]:
         yield
     finally:
         timer.cancel()
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -11,11 +11,12 @@ from pathlib import Path
 import click
 
 from witty_insight import privilege
-from witty_insight.api import open_store
-from witty_insight.cli.common import named_store, say
+from witty_insight.cli.common import named_store
 from witty_insight.demo.stage import set_stage
 from witty_insight.errors import WittyError
 from witty_insight.model.filters import Filters
+from witty_insight.query import open_store
+from witty_insight.render.terminal import say
 
 _HOST = "127.0.0.1"
 

@@ -97,6 +97,6 @@ def _store(path: Path) -> str:
 
 
 def _tls(name: str) -> str:
-    from witty_insight.capture.ebpf.survey import survey
+    from witty_insight.capture.ebpf.tls_inventory import survey
 
     return survey(name)

@@ -2,13 +2,14 @@
 
 import click
 
-from witty_insight.api import open_store
-from witty_insight.atif.explanation import explain
-from witty_insight.atif.profile_draft import draft
-from witty_insight.cli.common import counted, store_place
+from witty_insight.cli.common import store_place
 from witty_insight.cli.output import print_json
 from witty_insight.lineage.profile import Profiles, user_profile_folder
 from witty_insight.model.printable import printable
+from witty_insight.query import open_store
+from witty_insight.render.terminal import counted
+from witty_insight.trajectory.explanation import explain
+from witty_insight.trajectory.profile_draft import draft
 
 
 def print_session(id: str, as_json: bool, db: str | None) -> None:

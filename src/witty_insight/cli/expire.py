@@ -4,10 +4,10 @@ from datetime import datetime
 
 import click
 
-from witty_insight.cli.common import counted, say
 from witty_insight.cli.filters import time_option
 from witty_insight.cli.ship import PATIENCE_SECONDS
 from witty_insight.errors import WittyError
+from witty_insight.render.terminal import counted, say
 
 
 @click.command("expire")

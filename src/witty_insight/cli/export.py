@@ -5,12 +5,12 @@ from pathlib import Path
 
 import click
 
-from witty_insight.api import Store, open_store
-from witty_insight.api.exports import VERSIONS, Version
 from witty_insight.cli.common import db_option, store_place
 from witty_insight.cli.export_files import Output
 from witty_insight.errors import WittyError
 from witty_insight.model.call import Kind
+from witty_insight.query import Store, open_store
+from witty_insight.query.exports import VERSIONS, Version
 
 _FILE_SUFFIXES = (".jsonl", ".ndjson", ".json")
 
@@ -77,7 +77,7 @@ def command(
 
 
 def _har(store: Store, kind: Kind, id: str | None, writer: Output, output: Path | None) -> None:
-    from witty_insight.capture.har_export import har_chunks
+    from witty_insight.interchange.har_export import har_chunks
 
     with store.recordings(kind, id) as recordings:
         first = [] if id is None else [next(recordings)]

@@ -7,10 +7,10 @@ from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 from typing import IO
 
-from witty_insight.api.exports import Export
 from witty_insight.atif.text import to_bytes
-from witty_insight.cli.common import say
 from witty_insight.errors import WittyError
+from witty_insight.query.exports import Export
+from witty_insight.render.terminal import say
 
 
 class Output:

@@ -7,10 +7,10 @@ from typing import Any
 
 import click
 
-from witty_insight.api import Store, Unchecked
-from witty_insight.api.ids import HOW_TO_RECORD
-from witty_insight.cli.common import say
 from witty_insight.model.filters import Filters, parse_time
+from witty_insight.query import Store, Unchecked
+from witty_insight.query.ids import HOW_TO_RECORD
+from witty_insight.render.terminal import say
 
 
 def time_option(context: click.Context, parameter: click.Parameter, text: str | None) -> datetime | None:

@@ -4,14 +4,15 @@ from itertools import groupby
 
 import click
 
-from witty_insight.api import Unchecked, open_store
-from witty_insight.cli.common import counted, db_option, explaining_a_wait, say, store_place
+from witty_insight.cli.common import db_option, explaining_a_wait, store_place
 from witty_insight.cli.filters import filter_options, say_none
 from witty_insight.cli.output import json_option, local_time, print_json
 from witty_insight.insights.findings.finding import KINDS, Finding
 from witty_insight.insights.steps import dollars
 from witty_insight.model.filters import Filters
 from witty_insight.model.printable import printable
+from witty_insight.query import Unchecked, open_store
+from witty_insight.render.terminal import counted, say
 
 
 @click.command("findings", epilog=f"Kinds: {', '.join(KINDS)}.")

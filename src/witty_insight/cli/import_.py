@@ -7,10 +7,11 @@ from pathlib import Path
 
 import click
 
-from witty_insight.capture.files import Progress
-from witty_insight.cli.common import counted, db_option, say, store_path
-from witty_insight.importing import Importer
-from witty_insight.ingest import Ingest, Summary
+from witty_insight.cli.common import db_option, store_path
+from witty_insight.interchange.files import Progress
+from witty_insight.interchange.importing import Importer
+from witty_insight.pipeline.ingest import Ingest, Summary
+from witty_insight.render.terminal import counted, say
 
 _WORTH_A_BAR_BYTES = 32 << 20
 _SAID = 20

@@ -4,8 +4,7 @@ from typing import cast
 
 import click
 
-from witty_insight.api import open_store
-from witty_insight.cli.common import db_option, explaining_a_wait, say, store_place
+from witty_insight.cli.common import db_option, explaining_a_wait, store_place
 from witty_insight.cli.filters import filter_options, say_none
 from witty_insight.cli.output import (
     PLUS_MEANS,
@@ -20,6 +19,8 @@ from witty_insight.insights.steps import shortened
 from witty_insight.model.call import Kind
 from witty_insight.model.filters import Filters
 from witty_insight.model.group import Group
+from witty_insight.query import open_store
+from witty_insight.render.terminal import say
 
 TABLE_ROWS = 50
 

@@ -6,11 +6,12 @@ from contextlib import closing, suppress
 
 import click
 
-from witty_insight.api import open_store
-from witty_insight.cli.common import counted, db_option, say, store_path
+from witty_insight.cli.common import db_option, store_path
 from witty_insight.cli.filters import filter_options
 from witty_insight.errors import WittyError
 from witty_insight.model.filters import Filters
+from witty_insight.query import open_store
+from witty_insight.render.terminal import counted, say
 from witty_insight.store.database import Database
 from witty_insight.store.sent import Sent
 

@@ -7,17 +7,18 @@ from typing import NamedTuple
 
 import click
 
-from witty_insight.api.ids import find
-from witty_insight.cli.common import counted, db_option, say, store_path
+from witty_insight.cli.common import db_option, store_path
 from witty_insight.cli.filters import time_option
 from witty_insight.cli.retention import size_option
 from witty_insight.errors import DiskFull, StoreError, WittyError
-from witty_insight.insights.prices import Prices
 from witty_insight.model.group import timestamp_of
+from witty_insight.pipeline.reader import LocalReader
+from witty_insight.pricing.prices import Prices
+from witty_insight.query.ids import find
+from witty_insight.render.terminal import counted, say
+from witty_insight.retention.pruning import Candidate, Pruner
 from witty_insight.store.copies import shrinking_copy
 from witty_insight.store.database import Database
-from witty_insight.store.pruning import Candidate, Pruner
-from witty_insight.store.reader import LocalReader
 from witty_insight.store.shipped import unshipped
 
 # Writers wait during a rewrite, and a recorder can wait only a few seconds without loss.

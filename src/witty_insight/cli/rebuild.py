@@ -5,13 +5,14 @@ from pathlib import Path
 
 import click
 
-from witty_insight.api import open_store
-from witty_insight.cli.common import counted, db_option, say, store_path
+from witty_insight.cli.common import db_option, store_path
 from witty_insight.errors import WittyError
-from witty_insight.ingest import Ingest
+from witty_insight.pipeline.ingest import Ingest
+from witty_insight.pipeline.redacting import Redaction
+from witty_insight.query import open_store
 from witty_insight.redact import Redactor
+from witty_insight.render.terminal import counted, say
 from witty_insight.store.database import Database
-from witty_insight.store.redacting import Redaction
 
 
 @click.command("rebuild")

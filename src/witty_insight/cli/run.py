@@ -6,8 +6,7 @@ import click
 
 from witty_insight import privilege
 from witty_insight.capture.source import Source
-from witty_insight.cli.common import db_option, say
-from witty_insight.cli.run_child import Child
+from witty_insight.cli.common import db_option
 from witty_insight.errors import WittyError
 from witty_insight.process_name import set_process_name
 

@@ -9,14 +9,15 @@ from typing import NoReturn
 import click
 
 from witty_insight.capture.source import Source
-from witty_insight.cli.common import chosen_place, say, store_what_waits
-from witty_insight.cli.recorder import Recorder
-from witty_insight.cli.run_child import Child, end_like
-from witty_insight.cli.run_signals import take_last_signals
-from witty_insight.cli.run_summary import WireMisses, call_lines, loss_lines
-from witty_insight.cli.storing import Storing
+from witty_insight.cli.common import chosen_place, store_what_waits
+from witty_insight.render.terminal import say
+from witty_insight.recording.recorder import Recorder
+from witty_insight.recording.child import Child, end_like
+from witty_insight.recording.signals import take_last_signals
+from witty_insight.recording.summary import WireMisses, call_lines, loss_lines
+from witty_insight.recording.storing import Storing
 from witty_insight.errors import WittyError, fault
-from witty_insight.places import own_store
+from witty_insight.paths import own_store
 
 _FAILED = 1 << 8
 """Exit status 1, as a wait status."""

@@ -2,11 +2,12 @@
 
 import click
 
-from witty_insight.api import open_store
-from witty_insight.cli.common import db_option, explaining_a_wait, say, store_place
+from witty_insight.cli.common import db_option, explaining_a_wait, store_place
 from witty_insight.cli.filters import filter_options, say_none, say_unchecked
 from witty_insight.cli.output import json_option, print_json, print_table
 from witty_insight.model.filters import Filters
+from witty_insight.query import open_store
+from witty_insight.render.terminal import say
 
 TABLE_ROWS = 50
 

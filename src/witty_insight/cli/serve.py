@@ -2,8 +2,9 @@
 
 import click
 
-from witty_insight.cli.common import db_option, say, store_place
+from witty_insight.cli.common import db_option, store_place
 from witty_insight.cli.serve_options import Listening, serve_options
+from witty_insight.render.terminal import say
 from witty_insight.server import serve
 
 

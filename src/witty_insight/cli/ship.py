@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING, NoReturn
 
 import click
 
-from witty_insight.cli.common import counted, db_option, say, store_path
+from witty_insight.cli.common import db_option, store_path
 from witty_insight.errors import WittyError
-from witty_insight.insights.prices import Prices
-from witty_insight.places import this_host
+from witty_insight.paths import this_host
+from witty_insight.pipeline.reader import LocalReader
+from witty_insight.pricing.prices import Prices
+from witty_insight.render.terminal import counted, say
 from witty_insight.store.database import Database
-from witty_insight.store.reader import LocalReader
 from witty_insight.store.shipped import Shipped, store_identity
 
 if TYPE_CHECKING:

@@ -7,13 +7,14 @@ from typing import Any
 
 import click
 
-from witty_insight.api import Store, open_store
-from witty_insight.cli.common import db_option, say, store_place
+from witty_insight.cli.common import db_option, store_place
 from witty_insight.cli.output import json_option, local_time, print_json
-from witty_insight.insights.markdown import SMALLEST, markdown
-from witty_insight.insights.replay import Item, Style, cut, heading, items
 from witty_insight.model.json_text import Json
 from witty_insight.model.printable import printable
+from witty_insight.query import Store, open_store
+from witty_insight.render.markdown import SMALLEST, markdown
+from witty_insight.render.terminal import say
+from witty_insight.render.transcript import Item, Style, cut, heading, items
 
 _POLL_SECONDS = 0.25
 _LENGTHS: dict[Style, int] = {"context": 100, "reasoning": 400, "call": 600, "result": 600, "error": 900}

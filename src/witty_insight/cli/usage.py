@@ -3,15 +3,16 @@
 import click
 from msgspec.structs import astuple, replace
 
-from witty_insight.api import open_store
-from witty_insight.cli.common import counted, db_option, explaining_a_wait, say, store_place
+from witty_insight.cli.common import db_option, explaining_a_wait, store_place
 from witty_insight.cli.filters import filter_options, say_none, say_unchecked
 from witty_insight.cli.output import cost, json_option, number, print_csv, print_json, print_table
-from witty_insight.insights.prices import entry_to_fill, users_file
 from witty_insight.insights.steps import duration, shortened
 from witty_insight.insights.tokens import Breakdown, Share
 from witty_insight.insights.usage import DIMENSIONS, Counts, Dimension, UsageRow, added, usage_row
 from witty_insight.model.filters import Filters
+from witty_insight.pricing.prices import entry_to_fill, users_file
+from witty_insight.query import open_store
+from witty_insight.render.terminal import counted, say
 
 _ENTRIES_OFFERED = 5
 _LARGEST_PARTS = 10

@@ -9,13 +9,13 @@ import click
 from msgspec import Struct
 
 from witty_insight.atif import validation
-from witty_insight.capture import atif_files, files
-from witty_insight.capture.json_stream import LARGEST_VALUE
-from witty_insight.cli.common import counted, say
 from witty_insight.cli.output import json_option, print_json
 from witty_insight.errors import WittyError
+from witty_insight.interchange import atif_files, files
+from witty_insight.interchange.json_stream import LARGEST_VALUE
 from witty_insight.model.json_text import Json
 from witty_insight.model.printable import printable
+from witty_insight.render.terminal import counted, say
 
 
 class Report(Struct):

@@ -6,8 +6,8 @@ from msgspec.structs import replace
 
 from witty_insight.dialects import common
 from witty_insight.dialects.common import Dialect
-from witty_insight.dialects.framing import Events, read_events
-from witty_insight.dialects.holes import around_holes
+from witty_insight.dialects.events import Events, read_events
+from witty_insight.dialects.lost_text import around_holes
 from witty_insight.dialects.recognition import dialect_of, is_model_traffic, may_be_call, path_of
 from witty_insight.dialects.registry import DIALECTS
 from witty_insight.dialects.written_calls import with_written_calls

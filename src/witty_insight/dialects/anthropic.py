@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from witty_insight.dialects import common
-from witty_insight.dialects.framing import Events
+from witty_insight.dialects.events import Events
 from witty_insight.model.call import AdvisorPass, Billing, Reply, Request, Usage, total
 from witty_insight.model.json_text import Json, as_count, as_dict, as_dicts, as_str, dumps
 from witty_insight.model.message import (

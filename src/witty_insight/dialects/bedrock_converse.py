@@ -7,7 +7,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from witty_insight.dialects import common
-from witty_insight.dialects.framing import Events
+from witty_insight.dialects.events import Events
 from witty_insight.dialects.unknown_events import unknown_events
 from witty_insight.model.call import Billing, Reply, Request, Usage, total
 from witty_insight.model.json_text import Json, as_count, as_dict, as_dicts, as_str, dumps

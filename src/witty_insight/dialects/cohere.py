@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from witty_insight.dialects import common, openai_chat
-from witty_insight.dialects.framing import Events
+from witty_insight.dialects.events import Events
 from witty_insight.dialects.tool_deltas import ToolDeltas
 from witty_insight.dialects.unknown_events import unknown_events
 from witty_insight.model.call import Billing, Reply, Request, Usage

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterable
 from typing import Any, Protocol
 
-from witty_insight.dialects.framing import Events
+from witty_insight.dialects.events import Events
 from witty_insight.dialects.written_calls import with_written_calls
 from witty_insight.model.call import Reply, Request
 from witty_insight.model.json_text import Json, as_dict, as_dicts, as_str, dumps, loads

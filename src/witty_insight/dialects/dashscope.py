@@ -7,7 +7,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from witty_insight.dialects import common, openai_chat
-from witty_insight.dialects.framing import Events
+from witty_insight.dialects.events import Events
 from witty_insight.dialects.openai_usage import read_usage
 from witty_insight.dialects.unknown_events import unknown_events
 from witty_insight.model.call import Billing, Reply, Request

@@ -8,7 +8,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from witty_insight.dialects import common
-from witty_insight.dialects.framing import Events
+from witty_insight.dialects.events import Events
 from witty_insight.dialects.gemini_arguments import with_whole_calls
 from witty_insight.dialects.gemini_grounding import Grounding, billable_searches
 from witty_insight.dialects.unknown_events import unknown_events

@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from witty_insight.dialects import common, gemini
-from witty_insight.dialects.framing import Events
+from witty_insight.dialects.events import Events
 from witty_insight.dialects.gemini_grounding import billable_searches
 from witty_insight.dialects.gemini_steps import CONTENT_TYPES, StreamedStep, read_step, read_tools
 from witty_insight.dialects.unknown_events import unknown_events

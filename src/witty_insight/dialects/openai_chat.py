@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from witty_insight.dialects import common
-from witty_insight.dialects.framing import Events
+from witty_insight.dialects.events import Events
 from witty_insight.dialects.openai_usage import read_billing, read_usage, usage_in
 from witty_insight.dialects.tool_deltas import ToolDeltas
 from witty_insight.model.call import Reply, Request

@@ -6,7 +6,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from witty_insight.dialects import common, openai_chat
-from witty_insight.dialects.framing import Events
+from witty_insight.dialects.events import Events
 from witty_insight.model.call import Reply, Request
 from witty_insight.model.json_text import Json, as_dicts, as_list, dumps
 from witty_insight.model.message import History, Message, Text

@@ -6,7 +6,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from witty_insight.dialects import common
-from witty_insight.dialects.framing import Events
+from witty_insight.dialects.events import Events
 from witty_insight.dialects.openai_items import read_item
 from witty_insight.dialects.openai_usage import read_billing, read_usage
 from witty_insight.model.call import Billing, Reply

@@ -3,7 +3,7 @@
 import re
 
 from witty_insight.dialects import common
-from witty_insight.dialects.framing import Events
+from witty_insight.dialects.events import Events
 from witty_insight.dialects.openai_items import effort_of, read_item, read_tools
 from witty_insight.dialects.openai_output import read_output
 from witty_insight.model.call import Reply, Request

@@ -5,7 +5,7 @@ from urllib.parse import unquote
 
 from witty_insight.dialects import ollama, openai_responses
 from witty_insight.dialects.common import Dialect
-from witty_insight.dialects.framing import Events, read_events
+from witty_insight.dialects.events import Events, read_events
 from witty_insight.dialects.registry import DIALECTS
 from witty_insight.model.exchange import Exchange
 from witty_insight.model.json_text import Json, as_dict, as_str

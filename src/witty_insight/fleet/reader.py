@@ -14,18 +14,18 @@ from witty_insight.fleet import parts, queries
 from witty_insight.fleet.cluster import Cluster, Unavailable
 from witty_insight.fleet.queries import all_of, matching, term
 from witty_insight.fleet.shipment import SESSION_KEY
-from witty_insight.insights.cost import add_costs
 from witty_insight.insights.findings.finding import Finding
-from witty_insight.insights.prices import Prices
 from witty_insight.insights.usage import Counts, Dimension, Totals
-from witty_insight.lineage.placement import parse_id
 from witty_insight.model.call import Kind
 from witty_insight.model.exchange import Exchange
 from witty_insight.model.filters import Filters
 from witty_insight.model.group import Group
 from witty_insight.model.imported import Imported
 from witty_insight.model.json_text import Json
+from witty_insight.model.placement import parse_id
 from witty_insight.model.recording import Recording
+from witty_insight.pricing.cost import add_costs
+from witty_insight.pricing.prices import Prices
 
 if TYPE_CHECKING:
     from witty_insight.atif.bundle import Bundle

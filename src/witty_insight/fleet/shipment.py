@@ -10,9 +10,9 @@ from witty_insight.fleet.mappings import LONGEST_KEYWORD
 from witty_insight.fleet.parts import Packer
 from witty_insight.model.group import Group
 from witty_insight.model.json_text import Json, dumps
+from witty_insight.pipeline.reader import LocalReader
 from witty_insight.store.derived import Derived
 from witty_insight.store.index import Indexed
-from witty_insight.store.reader import LocalReader
 
 SESSION_KEY = "session"
 

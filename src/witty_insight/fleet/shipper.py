@@ -15,8 +15,8 @@ from witty_insight.fleet.cluster import Cluster
 from witty_insight.fleet.shipment import SESSION_KEY, Sender, shipment
 from witty_insight.model.group import Group
 from witty_insight.model.json_text import Json
+from witty_insight.pipeline.reader import LocalReader
 from witty_insight.store.index import Indexed
-from witty_insight.store.reader import LocalReader
 from witty_insight.store.shipped import Held, Shipped
 
 _BATCH_SESSIONS = 500

@@ -10,8 +10,6 @@ from typing import Literal
 
 from msgspec import Struct
 
-from witty_insight.insights.cost import cost_of
-from witty_insight.insights.prices import Prices
 from witty_insight.insights.steps import (
     ToolUse,
     call_text,
@@ -23,6 +21,8 @@ from witty_insight.insights.steps import (
 )
 from witty_insight.model.gaps import is_uncounted
 from witty_insight.model.json_text import Json, dumps
+from witty_insight.pricing.cost import cost_of
+from witty_insight.pricing.prices import Prices
 
 Category = Literal[
     "system_prompt", "tool_definitions", "user_text", "context", "model_output", "tool_result", "unknown"

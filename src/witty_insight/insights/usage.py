@@ -6,12 +6,12 @@ from typing import Literal, NamedTuple, get_args
 
 from msgspec import Struct
 
-from witty_insight.insights.charge import DIGITS
 from witty_insight.insights.findings.results import has_failed, profile_of
 from witty_insight.insights.steps import conversations, is_call, model_of, pause_ms, time_of, tool_uses
 from witty_insight.insights.tokens import Breakdown
 from witty_insight.model.gaps import is_uncounted, is_unpriced
 from witty_insight.model.json_text import Json
+from witty_insight.pricing.charge import DIGITS
 
 Dimension = Literal["session", "agent", "role", "model", "tool", "day", "host"]
 DIMENSIONS: tuple[Dimension, ...] = get_args(Dimension)

@@ -18,8 +18,8 @@ from witty_insight.lineage.keys import (
     seeks,
 )
 from witty_insight.lineage.profile import Profile, first_value, holds, starts
-from witty_insight.lineage.speech import Said, closes_turn, has_appended_result, read_speech, tool_results
 from witty_insight.lineage.turns import client_calls, echo_digest, spoken, turns_backwards
+from witty_insight.lineage.user_text import Said, closes_turn, has_appended_result, read_speech, tool_results
 from witty_insight.model.call import Call, Usage
 from witty_insight.model.exchange import header
 from witty_insight.model.message import Attachment, History, Message, Text, ToolResult, digest

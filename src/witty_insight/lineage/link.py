@@ -5,9 +5,10 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
+from witty_insight.lineage.agent_teams import Relays
 from witty_insight.lineage.agent_texts import find_habits
 from witty_insight.lineage.continuation import find_parents
-from witty_insight.lineage.copies import find_copies
+from witty_insight.lineage.duplicates import find_copies
 from witty_insight.lineage.fingerprint import Ask, Fingerprint
 from witty_insight.lineage.graph import (
     ALONGSIDE_NS,
@@ -18,15 +19,14 @@ from witty_insight.lineage.graph import (
     same_own_thread,
     same_setup,
 )
-from witty_insight.lineage.placement import Placement, group_id
 from witty_insight.lineage.queries import new_queries, outputs_sent_back
-from witty_insight.lineage.relays import Relays
-from witty_insight.lineage.retellings import find_hand_offs, find_reports, find_retellings
+from witty_insight.lineage.quoted_replies import find_hand_offs, find_reports, find_retellings
 from witty_insight.lineage.sessions import Sessions
 from witty_insight.lineage.side_calls import find_side_calls, quotes_query
 from witty_insight.lineage.split_calls import whole_calls
 from witty_insight.lineage.subagents import find_subagents
 from witty_insight.model.call import Thread
+from witty_insight.model.placement import Placement, group_id
 
 _WEAK_LINKS = {
     "same_tools": "It was linked only because it sends back the tool calls that an earlier call was waiting on.",

@@ -16,7 +16,7 @@ from witty_insight.model.call import Call
 from witty_insight.model.exchange import header
 from witty_insight.model.json_text import as_dict, loads
 from witty_insight.model.message import Message, Text
-from witty_insight.places import settings_folder
+from witty_insight.paths import settings_folder
 
 _BUILT_IN = Path(__file__).with_name("profiles")
 _SOURCE = re.compile(r"(header|body)(\.[^.]+)+|system|message|first_message|command")

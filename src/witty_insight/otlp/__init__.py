@@ -3,10 +3,10 @@
 import time
 from collections.abc import Iterator
 
-from witty_insight.api import Store
 from witty_insight.model.group import Group
 from witty_insight.otlp.collector import Collector
 from witty_insight.otlp.spans import Span, number_for, spans_of
+from witty_insight.query import Store
 from witty_insight.store.sent import Sent
 
 QUIET_SECONDS = 300

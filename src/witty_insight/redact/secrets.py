@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from witty_insight.errors import WittyError
-from witty_insight.places import settings_folder
+from witty_insight.paths import settings_folder
 from witty_insight.redact.named import NAME, NAMED, PLACED, named_spans, placed_spans, unescaped
 from witty_insight.redact.patterns import Span, compiled
 from witty_insight.redact.shaped import SHAPES_ANYWHERE, shaped_spans

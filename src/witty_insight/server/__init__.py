@@ -10,9 +10,9 @@ from pathlib import Path
 
 import uvicorn
 
-from witty_insight.api import open_store
 from witty_insight.errors import WittyError
-from witty_insight.places import Place
+from witty_insight.paths import Place
+from witty_insight.query import open_store
 from witty_insight.server.access import Gate, load_token, token_path
 from witty_insight.server.routes import make_app
 

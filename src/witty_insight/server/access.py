@@ -13,7 +13,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
 from witty_insight.errors import WittyError
-from witty_insight.places import settings_folder
+from witty_insight.paths import settings_folder
 
 COOKIE = "witty_insight"
 

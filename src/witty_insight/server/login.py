@@ -7,7 +7,7 @@ from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 
 from witty_insight.server.access import COOKIE, Gate
-from witty_insight.server.replies import HEADERS, html_reply, is_for_programs, json_reply
+from witty_insight.server.responses import HEADERS, html_reply, is_for_programs, json_reply
 from witty_insight.viewer.rendering import render
 
 _LONGEST_FORM = 8192

@@ -9,8 +9,8 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from witty_insight import __version__
-from witty_insight.api import Store
 from witty_insight.model.json_text import Json
+from witty_insight.query import Store
 
 Handler = Callable[[Request, Store], Response]
 ATIF = "ATIF"

@@ -11,11 +11,11 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 
-from witty_insight.api import Store
-from witty_insight.insights.replay import cut
 from witty_insight.insights.usage import Dimension, UsageRow
 from witty_insight.model.printable import printable
-from witty_insight.server.replies import filters_in, html_reply, number_in, text_reply
+from witty_insight.query import Store
+from witty_insight.render.transcript import cut
+from witty_insight.server.responses import filters_in, html_reply, number_in, text_reply
 from witty_insight.viewer import charts
 from witty_insight.viewer.rendering import render
 from witty_insight.viewer.session import mark_of

@@ -10,14 +10,14 @@ from starlette.responses import Response
 from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 
-from witty_insight.api import open_store
 from witty_insight.errors import WittyError
-from witty_insight.places import Place
-from witty_insight.server import answers, pages
+from witty_insight.paths import Place
+from witty_insight.query import open_store
+from witty_insight.server import api_routes, pages
 from witty_insight.server.access import Gate
 from witty_insight.server.login import challenge, log_in
 from witty_insight.server.openapi import Handler, Operation, Parameter, describe
-from witty_insight.server.replies import FILTERS, failure, json_reply
+from witty_insight.server.responses import FILTERS, failure, json_reply
 from witty_insight.server.session_pages import SessionPages
 from witty_insight.viewer.rendering import STATIC
 
@@ -26,7 +26,7 @@ def all_operations() -> list[Operation]:
     session, anything = SessionPages(), dict[str, Any]
     search = [Parameter("q", "A text to search for."), Parameter("after", "The last id of the page before.")]
     return [
-        *answers.OPERATIONS,
+        *api_routes.OPERATIONS,
         Operation("/health", None, "Whether the server is up", dict[str, str]),
         Operation("/openapi.json", None, "This description", anything),
         Operation("/", pages.sessions, "The list of sessions", parameters=[*search, *FILTERS]),

@@ -6,9 +6,9 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 
-from witty_insight.api import Store
 from witty_insight.model.group import Group
-from witty_insight.server.replies import HEADERS, html_reply, json_reply, number_in, text_reply
+from witty_insight.query import Store
+from witty_insight.server.responses import HEADERS, html_reply, json_reply, number_in, text_reply
 from witty_insight.viewer.session import SessionPage, first_screen, mark_of
 from witty_insight.viewer.steps import whole_text
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from witty_insight.errors import DiskFull, StoreError, StoreLocked, Unwritable, WittyError
-from witty_insight.places import this_host
+from witty_insight.paths import this_host
 from witty_insight.store.migrations import MIGRATIONS
 
 APPLICATION_ID = int.from_bytes(b"WiIn")

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import msgspec
 
 from witty_insight.lineage.fingerprint import Fingerprint
-from witty_insight.lineage.placement import Placement
 from witty_insight.model.call import Kind, Reply
 from witty_insight.model.group import Group
+from witty_insight.model.placement import Placement
 from witty_insight.store.blobs import Blobs, checked
 from witty_insight.store.database import Database
 

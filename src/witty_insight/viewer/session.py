@@ -9,12 +9,12 @@ from typing import NamedTuple
 
 from markupsafe import Markup
 
-from witty_insight.api import Examined
 from witty_insight.insights.findings.finding import Finding
 from witty_insight.insights.steps import is_call, shortened, text_of
 from witty_insight.model.gaps import is_uncounted
 from witty_insight.model.group import Group
 from witty_insight.model.json_text import Json, dumps
+from witty_insight.query import Examined
 from witty_insight.viewer import charts
 from witty_insight.viewer.rendering import STATIC, render
 from witty_insight.viewer.steps import StepViews

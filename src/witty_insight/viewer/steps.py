@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 
 from markupsafe import Markup
 
-from witty_insight.atif.content import media_type_of
 from witty_insight.insights.findings.finding import Finding
 from witty_insight.insights.findings.results import has_failed, profile_of
-from witty_insight.insights.replay import conversation_depths
 from witty_insight.insights.search import texts
 from witty_insight.insights.steps import is_call, text_of, tool_uses
 from witty_insight.model.json_text import Json, dumps
+from witty_insight.render.transcript import conversation_depths
+from witty_insight.trajectory.content import media_type_of
 from witty_insight.viewer.text import prose, verbatim
 
 # Longer than this, a text shows only its start until more is asked for.

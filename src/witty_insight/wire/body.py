@@ -5,7 +5,7 @@ from itertools import pairwise
 
 from witty_insight.model.exchange import HOLE, Headers, header
 from witty_insight.model.json_text import loads
-from witty_insight.wire.desk import Desk
+from witty_insight.wire.context import Desk
 from witty_insight.wire.encoding import decode
 from witty_insight.wire.headers import header_tokens
 

@@ -4,13 +4,13 @@ import re
 
 from witty_insight.model.exchange import header
 from witty_insight.model.stream import Chunk, Gap, Opened
-from witty_insight.wire.desk import Desk, Reader
-from witty_insight.wire.draft import Draft
-from witty_insight.wire.framing import METHODS, REQUEST_LINE
+from witty_insight.wire.context import Desk, Reader
 from witty_insight.wire.http1 import Http1, Switch
+from witty_insight.wire.http1_framing import METHODS, REQUEST_LINE
 from witty_insight.wire.http2 import Http2, Http2Serving
 from witty_insight.wire.http2_frames import PREFACE, are_frames
-from witty_insight.wire.serving import Serving
+from witty_insight.wire.pending_exchange import Draft
+from witty_insight.wire.server_side import Serving
 from witty_insight.wire.websocket import WebSocket
 from witty_insight.wire.websocket_frames import is_text_frame
 

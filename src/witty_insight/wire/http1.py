@@ -5,9 +5,9 @@ from collections.abc import Callable
 
 from witty_insight.model.exchange import Headers, header
 from witty_insight.model.stream import Chunk, Gap, Opened
-from witty_insight.wire.desk import Desk, Reader
-from witty_insight.wire.draft import PAIRING_IN_DOUBT, Draft
-from witty_insight.wire.framing import (
+from witty_insight.wire.context import Desk, Reader
+from witty_insight.wire.headers import header_tokens
+from witty_insight.wire.http1_framing import (
     PLAIN_STATUS_LINE,
     REQUEST_LINE,
     STATUS_LINE,
@@ -15,7 +15,7 @@ from witty_insight.wire.framing import (
     Framer,
     stated_extent,
 )
-from witty_insight.wire.headers import header_tokens
+from witty_insight.wire.pending_exchange import PAIRING_IN_DOUBT, Draft
 
 Switch = Callable[[Draft, int], Reader | None]
 """Gives the reader of what follows an upgrade or the opening of a tunnel, and takes over the draft."""

@@ -2,9 +2,9 @@
 
 from witty_insight.model.exchange import Headers, header
 from witty_insight.model.stream import Chunk, Gap, Opened
-from witty_insight.wire.desk import Desk
-from witty_insight.wire.draft import Draft
+from witty_insight.wire.context import Desk
 from witty_insight.wire.http2_frames import Frames
+from witty_insight.wire.pending_exchange import Draft
 
 _UNKNOWN_HOST = "unknown.invalid"
 

@@ -6,7 +6,7 @@ from witty_insight import errors
 from witty_insight.model.exchange import Exchange, Miss
 from witty_insight.model.stream import Chunk, Closed, Event, Gap, Opened
 from witty_insight.wire.connection import Connection
-from witty_insight.wire.desk import Desk, Wanted
+from witty_insight.wire.context import Desk, Wanted
 from witty_insight.wire.limits import Limits
 
 

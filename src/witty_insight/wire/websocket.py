@@ -2,7 +2,7 @@
 
 from witty_insight.model.exchange import Exchange, header
 from witty_insight.model.stream import Chunk, Gap, Opened
-from witty_insight.wire.desk import Desk
+from witty_insight.wire.context import Desk
 from witty_insight.wire.websocket_calls import socket_calls
 from witty_insight.wire.websocket_frames import Messages
 

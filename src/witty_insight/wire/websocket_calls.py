@@ -7,8 +7,8 @@ from msgspec.structs import replace
 
 from witty_insight.model.exchange import Exchange
 from witty_insight.model.json_text import Json, as_dict, as_str
-from witty_insight.wire.draft import PAIRING_IN_DOUBT
 from witty_insight.wire.limits import Limits
+from witty_insight.wire.pending_exchange import PAIRING_IN_DOUBT
 from witty_insight.wire.websocket_pending import EVENTS_LOST, Pending, bundled, parsed
 from witty_insight.wire.websocket_realtime import RealtimeCalls
 from witty_insight.wire.websocket_turns import LiveTurns

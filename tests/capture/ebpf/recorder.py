@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from witty_insight.capture.ebpf.command import CommandRecording
-from witty_insight.cli.run_child import Child, end_like
+from witty_insight.recording.child import Child, end_like
 
 output, *command = sys.argv[1:]
 recording = CommandRecording()

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from witty_insight.capture.ebpf import records
 from witty_insight.capture.ebpf.processes import Processes
-from witty_insight.capture.ebpf.unread import Socket, Unread
+from witty_insight.capture.ebpf.unprobed_tls import Socket, Unread
 from witty_insight.model.exchange import Process
 from witty_insight.model.stream import Chunk, Closed, Event, Gap, Opened
 

@@ -5,10 +5,10 @@ from msgspec.structs import replace
 from witty_insight.insights.findings import cache, calls, tools
 from witty_insight.insights.findings.finding import Finding
 from witty_insight.insights.findings.results import profile_of
-from witty_insight.insights.prices import Prices
 from witty_insight.insights.steps import conversations, is_call
 from witty_insight.insights.tokens import Breakdown
 from witty_insight.model.json_text import Json
+from witty_insight.pricing.prices import Prices
 
 
 def find(document: Json, tokens: Breakdown, prices: Prices) -> list[Finding]:

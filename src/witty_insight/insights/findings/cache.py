@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from itertools import groupby, pairwise
 from typing import NamedTuple
 
-from witty_insight.insights.cost import cost_of, usage_of
 from witty_insight.insights.findings.finding import Finding, finding
-from witty_insight.insights.prices import Prices
 from witty_insight.insights.steps import model_of, pause_ms
 from witty_insight.model.json_text import Json, dumps
+from witty_insight.pricing.cost import cost_of, usage_of
+from witty_insight.pricing.prices import Prices
 
 # No provider caches a shorter prompt.
 SMALLEST_LOSS = 1024

@@ -5,10 +5,10 @@ import signal
 from collections.abc import Iterator
 from itertools import groupby
 
-from witty_insight.insights.cost import total_cost
 from witty_insight.insights.findings.finding import Finding, finding, tokens_of
 from witty_insight.insights.steps import pause_ms, shortened, text_of
 from witty_insight.model.json_text import Json
+from witty_insight.pricing.cost import total_cost
 
 STORM_FAILURES = 3
 

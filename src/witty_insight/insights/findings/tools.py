@@ -6,13 +6,13 @@ from collections.abc import Iterator
 
 import msgspec
 
-from witty_insight.insights.cost import total_cost
 from witty_insight.insights.findings.finding import Finding, finding, tokens_of
 from witty_insight.insights.findings.results import has_failed, without_noise
 from witty_insight.insights.steps import ToolUse, call_text, shortened, text_of, tool_uses
 from witty_insight.insights.tokens import Breakdown
 from witty_insight.lineage.profile import Profile
 from witty_insight.model.json_text import Json
+from witty_insight.pricing.cost import total_cost
 
 LOOP_REPEATS = 3
 # Further apart than this, a repeated call is a check on work done in between.

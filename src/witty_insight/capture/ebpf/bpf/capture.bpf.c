@@ -1,7 +1,7 @@
 /* Probes for functions shaped like OpenSSL's. locators/ says where each one goes. */
 #include "connections.h"
 #include "go.h"
-#include "lives.h"
+#include "processes.h"
 #include "registers.h"
 #include "rustls.h"
 #include "scope.h"

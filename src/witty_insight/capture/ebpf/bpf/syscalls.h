@@ -1,7 +1,7 @@
 /* The system calls that connect a socket, move bytes over one or map code, seen as they return. */
 #pragma once
 #include "delay.h"
-#include "lives.h"
+#include "processes.h"
 #include "registers.h"
 #include "sockets.h"
 

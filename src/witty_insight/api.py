@@ -1,0 +1,86 @@
+"""The Python API. What `witty_insight` exports from here lasts; docs/python.md describes it."""
+
+import os
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from msgspec import Struct
+
+from witty_insight import query
+from witty_insight.insights.findings.finding import Finding
+from witty_insight.interchange.importing import Importer
+from witty_insight.model.filters import Filters
+from witty_insight.model.group import Group
+from witty_insight.paths import Place, default_place, own_store, place_of
+from witty_insight.pipeline.ingest import Ingest
+from witty_insight.query.exports import VERSIONS
+
+
+class ImportReport(Struct, frozen=True, kw_only=True):
+    session_ids: list[str]
+    """Of the sessions that are new or have grown."""
+    errors: list[str]
+    """One sentence for each file or entry that was refused. The rest went in."""
+    warnings: list[str]
+
+
+class Store:
+    """For one thread at a time. Each method sees all that was stored before it was called."""
+
+    def __init__(self, path: Place) -> None:
+        self._path = path
+        self._open: query.Store | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        if self._open:
+            self._open.__exit__()
+        self._open = None
+
+    def sessions(self) -> list[Group]:
+        """Oldest first, as are traces and conversations."""
+        return self._store().groups("session")
+
+    def traces(self, session: str | None = None) -> list[Group]:
+        return self._store().groups("trace", Filters(session=session or ""))
+
+    def conversations(self, session: str | None = None) -> list[Group]:
+        return self._store().groups("conversation", Filters(session=session or ""))
+
+    def trajectory(self, id: str, *, version: Literal["1.6", "1.7", "1.8"] = "1.6") -> dict[str, Any]:
+        """The ATIF document of a session, trace or conversation. `last` is the latest session."""
+        if version not in VERSIONS:
+            raise ValueError(f"version must be one of {', '.join(VERSIONS)}")
+        return self._store().export(None, id, version)
+
+    def findings(self, id: str | None = None) -> list[Finding]:
+        return self._store().findings(id)
+
+    def import_files(self, *paths: str | os.PathLike[str]) -> ImportReport:
+        """Takes HAR and ATIF files, and folders of them."""
+        with Ingest(own_store(self._path)) as ingest:
+            importer = Importer(ingest)
+            for path in paths:
+                importer.add(Path(path))
+            sessions = ingest.summary().session_ids
+        return ImportReport(session_ids=sessions, errors=importer.errors, warnings=importer.warnings)
+
+    def _store(self) -> query.Store:
+        # One that did not exist was read as an empty one in memory.
+        if self._open is None or not self._existed:
+            self.close()
+            self._existed: bool = isinstance(self._path, str) or self._path.exists()
+            self._open = query.open_store(self._path)
+        return self._open
+
+
+def open_store(path: str | os.PathLike[str] | None = None) -> Store:
+    """With no path, the one that the command line uses. A store that does not exist yet reads as empty."""
+    store = Store(default_place() if path is None else place_of(path))
+    store._store()
+    return store

@@ -1,0 +1,155 @@
+"""Files into a store: HAR and ATIF. A bad file does not keep the others out."""
+
+import time
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from witty_insight.errors import StoreError, WittyError
+from witty_insight.interchange import files
+from witty_insight.interchange.har import HarFile
+from witty_insight.interchange.json_stream import JsonStream
+from witty_insight.model.exchange import Exchange
+from witty_insight.pipeline.ingest import Ingest
+
+_BATCH_BYTES = 8 << 20
+_FAULTS_NAMED = 3
+_NEITHER = "is neither a HAR (it has no log.entries) nor ATIF (it has no agent and steps)"
+
+
+class Importer:
+    def __init__(self, ingest: Ingest, progress: files.Progress = lambda _: None) -> None:
+        self._ingest = ingest
+        self._progress = progress
+        self._seen: dict[Path, str | None] = {}
+        """ATIF files, with the ids of their documents."""
+        self.errors: list[str] = []
+        self.warnings: list[str] = []
+        self.has_read = False
+
+    def add(self, path: Path) -> None:
+        if path == files.STDIN or not path.is_dir():
+            self._add_file(path, None if path == files.STDIN else path.parent, is_named=True)
+            return
+        try:
+            inside = files.files_in(path)
+        except WittyError as error:
+            self.errors.append(str(error))
+            return
+        if not sum(self._add_file(file, path, is_named=False) for file in inside):
+            self.errors.append(f"{path} holds no HAR or ATIF file; name a folder that does")
+
+    def _add_file(self, path: Path, boundary: Path | None, *, is_named: bool) -> bool:
+        """Returns whether it is HAR or ATIF. A folder also holds other JSON, which is passed over."""
+        is_ours = is_named or ".har" in path.suffixes or path.name.startswith("trajectory")
+        try:
+            with files.opened(path, self._progress) as stream:
+                is_ours |= '"ATIF-v' in stream.ahead(1 << 16) or files.is_har(stream)
+                if files.is_har(stream):
+                    self._add_har(path, stream)
+                elif boundary is None or path.resolve() not in self._seen:
+                    is_ours = self._add_trajectories(path, stream, boundary, is_named, is_ours)
+        except StoreError:  # The next file would meet it too.
+            raise
+        except WittyError as error:
+            self.errors += [str(error)] if is_ours else []
+        return is_ours
+
+    def _add_har(self, path: Path, stream: JsonStream) -> None:
+        har = HarFile(stream)
+        for batch in _batches(har.exchanges()):
+            restored = [exchange for exchange in batch if exchange.id in har.restored]
+            if restored and (corrected := self._ingest.correct(restored)):
+                self.warnings.append(
+                    f"{files.name_of(path)}: corrected {corrected:,} of its calls, which an earlier import had misread"
+                )
+            self._ingest.add(batch)
+        self._ingest.add([*har.exits, *har.misses])
+        self.has_read = True
+        if har.faults:
+            self.errors.append(
+                f"{files.name_of(path)}: {len(har.faults):,} of its entries could not be read "
+                f"({'; '.join(har.faults[:_FAULTS_NAMED])}); mend them and import it again"
+            )
+
+    def _add_trajectories(
+        self, path: Path, stream: JsonStream, boundary: Path | None, is_named: bool, is_ours: bool
+    ) -> bool:
+        from witty_insight.interchange.atif_files import looks_like_atif
+
+        for number, value in enumerate(files.values(stream), 1):
+            name = files.name_of(path) + (f", document {number:,}," if number > 1 else "")
+            if looks_like_atif(value):
+                is_ours = True
+                self._add_family(name, value, path, boundary)
+            elif isinstance(value, ValueError) and is_ours:
+                self.errors.append(f"{name} {value}")
+            elif is_named:
+                self.errors.append(f"{name} {_NEITHER}")
+            if not is_ours or (
+                number == 1 and not stream.ahead(1).startswith("{") and not looks_like_atif(value)
+            ):
+                break
+        return is_ours
+
+    def _add_family(self, name: str, value: Any, path: Path, boundary: Path | None) -> None:
+        """A document, and all that it leads to."""
+        from witty_insight.interchange import atif_files
+
+        links: list[tuple[str, str, Path | str]] = []
+        waiting = [(name, value, path)]
+        for name, value, path in waiting:
+            id, document = self._add_document(name, value, path)
+            for reference, target, problem in atif_files.follow(document, path, boundary) if id else ():
+                assert id
+                try:
+                    if target is None:
+                        self.warnings.append(f"{name}: {problem}")
+                    elif reference.kind == "media":
+                        links.append(
+                            (id, reference.path, self._ingest.add_file(*atif_files.read_media(target)))
+                        )
+                    else:
+                        if target not in self._seen:
+                            self._seen[target] = None
+                            waiting.append((str(target), atif_files.read_one(target), target))
+                        links.append((id, reference.path, target))
+                except StoreError:
+                    raise
+                except WittyError as error:
+                    self.errors.append(str(error))
+        targets = ((id, way, self._seen[to] if isinstance(to, Path) else to) for id, way, to in links)
+        self._ingest.add_links([(id, way, to) for id, way, to in targets if to])
+
+    def _add_document(self, name: str, value: Any, path: Path) -> tuple[str | None, Any]:
+        from witty_insight.atif.validation import Invalid
+        from witty_insight.interchange import atif_files
+
+        self._seen[path.resolve()] = None
+        try:
+            document = self._ingest.redacted(atif_files.in_order(value))
+            tidy = atif_files.tidy(document)
+        except Invalid as error:
+            self.errors.append(f"{name} is not valid ATIF: {error}")
+            return None, None
+        at_ns = time.time_ns() if path == files.STDIN else max(0, path.stat().st_mtime_ns)
+        self._seen[path.resolve()] = id = self._ingest.add_document(document, tidy, at_ns)
+        self.has_read = True
+        return id, tidy
+
+
+def _batches(exchanges: Iterable[Exchange]) -> Iterator[list[Exchange]]:
+    """What was read before an error is given first."""
+    batch: list[Exchange] = []
+    size = 0
+    try:
+        for exchange in exchanges:
+            batch.append(exchange)
+            size += len(exchange.request_body) + len(exchange.response_body) + 4096
+            if size >= _BATCH_BYTES:
+                yield batch
+                batch, size = [], 0
+    except Exception:
+        yield batch
+        raise
+    yield batch

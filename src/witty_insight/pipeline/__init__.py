@@ -1,0 +1,1 @@
+"""Facts in, steps out: storing, deriving and indexing."""

@@ -1,0 +1,334 @@
+"""Exchanges and documents in; facts and derived rows out."""
+
+from witty_insight.pipeline.bundles import Bundles
+from witty_insight.pipeline.deriving import Deriver, Superseded, code_stamp
+import sqlite3
+import sys
+from array import array
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping, MutableSequence, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+from msgspec.structs import replace
+
+from witty_insight import dialects
+from witty_insight.atif import walk
+from witty_insight.errors import StoreError, fault
+from witty_insight.lineage.split_calls import whole_calls
+from witty_insight.model.call import total
+from witty_insight.model.exchange import AnyFact, Exchange, Exit, Miss
+from witty_insight.model.exchange_id import exchange_id
+from witty_insight.model.json_text import Json
+from witty_insight.model.pieces import SplitBody
+from witty_insight.redact import Redactor
+from witty_insight.store.database import Database
+from witty_insight.store.derived import Derived
+from witty_insight.store.documents import Documents
+from witty_insight.store.facts import Fact, Facts
+from witty_insight.store.processes import Processes
+from witty_insight.store.split import Splitter
+
+_EXITS_HELD = 1024
+_ROWS_REMEMBERED = 1000
+_READ_AT_ONCE = 20
+
+
+class Callers:
+    """The processes whose exits are worth keeping."""
+
+    def __init__(self) -> None:
+        self.running: set[tuple[int, int]] = set()
+        self.held_exits: deque[Exit] = deque(maxlen=_EXITS_HELD)
+        """Of processes with no call so far: one that was still open at the exit may yet be added."""
+
+
+def is_call(exchange: Exchange, request: SplitBody | None = None) -> bool:
+    """One that we fail to read counts."""
+    try:
+        return dialects.is_model_traffic(exchange, request or Splitter().split(exchange.request_body))
+    except Exception as error:
+        fault(error)
+        return True
+
+
+class Summary(NamedTuple):
+    """Of the calls that one Ingest added."""
+
+    calls: int
+    failed_calls: int
+    incomplete_calls: int
+    prompt_tokens: int | None
+    completion_tokens: int | None
+    uncounted_calls: int
+    """Those that did not fail, and whose tokens the totals lack."""
+    session_ids: list[str]
+    documents: int
+    known: int
+    """Exchanges and documents that the store already had."""
+    other_exchanges: int
+    """Those that were not model calls, and were not stored."""
+
+
+class Ingest:
+    """For one thread at a time. Leaving it as a context manager derives what is pending."""
+
+    def __init__(
+        self,
+        path: Path,
+        *,
+        summarise: bool = True,
+        environment: Mapping[str, str] | None = None,
+        busy_seconds: float | None = None,
+        callers: Callers | None = None,
+    ) -> None:
+        """Without `summarise`, memory does not grow with the calls, and `summary` knows only the latest.
+
+        The secrets in `environment` are redacted wherever they appear.
+        `busy_seconds` is for a caller that cannot wait: it bounds the wait for a lock, and nothing is derived unasked.
+        """
+        self.added = 0
+        self.has_written = False
+        self._redactor = redactor = Redactor(environment)
+        self._database = Database(path, create=True, busy_seconds=busy_seconds)
+        self._real_path = path.resolve()
+        self._facts = Facts(self._database, lambda: Splitter(redactor.json, redactor.body))
+        self._deriver = Deriver(self._database, self._facts)
+        self._rows: MutableSequence[int] = array("q") if summarise else deque(maxlen=_ROWS_REMEMBERED)
+        self._documents: list[str] = []
+        self._known = self._other = 0
+        self._callers = callers or Callers()
+        try:
+            # A store that cannot be written, or a broken profile, is refused before anything is recorded.
+            _ = self._deriver.profiles
+            self._database.check_writable()
+            self._files = self._files_now()
+            if busy_seconds is None:
+                self.derive()
+        except BaseException:
+            self._database.close()
+            raise
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
+        try:
+            # After an error the facts are safe, and whoever opens the store next derives them.
+            if error_type is None:
+                with suppress(StoreError):
+                    self.derive()
+        finally:
+            self.close()
+
+    def close(self) -> None:
+        if not self.is_in_place():
+            # A file that was moved without its WAL would lack commits, and another put in its place would gain them.
+            with suppress(sqlite3.Error):
+                self._database.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+        self._database.close()
+
+    def is_in_place(self) -> bool:
+        """Whether the store's path still leads to the files that are open."""
+        return self._files_now() == self._files
+
+    def _files_now(self) -> list[tuple[int, int]]:
+        found = []
+        for file in (self._database.path, Path(f"{self._real_path}-wal")):
+            with suppress(OSError):
+                status = file.stat()
+                found.append((status.st_dev, status.st_ino))
+        return found
+
+    def used_bytes(self) -> int:
+        with self._database.reading():
+            return self._database.used_bytes()
+
+    def add(self, facts: Iterable[AnyFact]) -> None:
+        """Commits all or none. Of exchanges it keeps the model calls, and of exits those of their callers."""
+        self._facts.trim()
+        calls, exits, misses = [], list(self._callers.held_exits), []
+        for fact in facts:
+            if isinstance(fact, Exit):
+                exits.append(fact)
+            elif isinstance(fact, Miss):
+                misses.append(replace(fact, note=self._redactor.note(fact.note)))
+            elif call := dialects.may_be_call(fact.method, fact.url) and self._prepare(fact):
+                calls.append(call)
+            else:
+                self._other += 1
+        running, held = self._callers.running, self._callers.held_exits
+        running.update((one.process.pid, one.process.started_ns) for _, one, _ in calls if one.process)
+        of_callers = [end for end in exits if (end.pid, end.started_ns) in running]
+        self._commit(calls, [*of_callers, *misses])
+        held.clear()
+        held.extend(end for end in exits if (end.pid, end.started_ns) not in running)
+        running -= {(end.pid, end.started_ns) for end in of_callers}
+
+    def restore(self, facts: Sequence[AnyFact]) -> None:
+        """Takes what another store has `read_back`. Its calls count as added even if this one has them."""
+        self._facts.trim()
+        calls = [
+            Fact(one.id, one, self._facts.split(one.request_body))
+            for one in facts
+            if isinstance(one, Exchange)
+        ]
+        self._commit(calls, [one for one in facts if not isinstance(one, Exchange)], count_known=True)
+
+    def _commit(self, calls: list[Fact], others: Sequence[Exit | Miss], *, count_known: bool = False) -> None:
+        if not (calls or others):
+            return
+        rows = []
+        try:
+            with self._database.writing():
+                if self._facts.forget_if_swept():
+                    calls = [call._replace(request=self._facts.split(call.request.join())) for call in calls]
+                for call in calls:
+                    if (row := self._facts.row_of(call.id)) is None or count_known:
+                        rows.append(row or self._facts.add(*call))
+                for other in others:
+                    Processes(self._database).add(other)
+        except BaseException:
+            self._facts.forget()
+            raise
+        self.has_written = True
+        self.added += len(rows)
+        self._rows.extend(rows)
+        self._known += len(calls) - len(rows)
+
+    def adopt(self) -> None:
+        """Makes `read_back` give all the calls in the store, whoever added them."""
+        with self._database.reading():
+            self._rows = self._facts.rows_after(0, sys.maxsize)
+
+    def read_back(self, *, skip: int = 0, since_ns: int = 0) -> Iterator[Sequence[AnyFact]]:
+        """As they are stored, in batches: the calls added after the first `skip`, then other facts since a time."""
+        rows = list(self._rows)
+        for start in range(skip, len(rows), _READ_AT_ONCE):
+            with self._database.reading():
+                self._facts.forget_if_swept()
+                self._facts.trim()
+                calls = [
+                    self._whole(row) for row in rows[start : start + _READ_AT_ONCE] if self._facts.has(row)
+                ]
+            yield calls
+        with self._database.reading():
+            others = Processes(self._database).since(since_ns)
+        yield others
+
+    def _whole(self, row: int) -> Exchange:
+        id, exchange, request = self._facts.fact(row)
+        return replace(
+            exchange, id=id, request_body=request.join(), response_body=self._facts.response_body(row)
+        )
+
+    def correct(self, exchanges: Iterable[Exchange]) -> int:
+        """Gives stored calls the bodies of these, which have their ids. Returns how many had others."""
+        try:
+            with self._database.writing():
+                self._facts.forget_if_swept()
+                stored = (one for one in exchanges if self._facts.row_of(one.id) is not None)
+                corrected = sum(self._facts.correct(*fact) for fact in map(self._prepare, stored) if fact)
+                if corrected:
+                    Derived(self._database).reset(code_stamp())
+        finally:
+            self._facts.forget()
+            self._deriver.forget()
+        return corrected
+
+    def _prepare(self, exchange: Exchange) -> Fact | None:
+        """None if it is no model call. A fault of ours must cost no other exchange, and let no secret through."""
+        try:
+            redacted = self._redactor.exchange(exchange)
+            request = self._facts.split(redacted.request_body)
+        except Exception as error:
+            loss = f"Its bodies could not be redacted ({fault(error)}), so they were not stored."
+            bare = replace(exchange, request_body=b"", response_body=b"", losses=(*exchange.losses, loss))
+            return Fact(exchange_id(exchange), self._redactor.exchange(bare), self._facts.split(b""))
+        return Fact(exchange_id(exchange), redacted, request) if is_call(redacted, request) else None
+
+    def redacted(self, document: Any) -> Any:
+        return self._redactor.document(document)
+
+    def add_document(self, document: Json, tidy: Json, at_ns: int) -> str | None:
+        """Takes valid ATIF that is `redacted`. It has no id if the store had all its calls already."""
+        from witty_insight.atif.bundle import own_name
+        from witty_insight.atif.imported_steps import own_extra
+
+        steps = [step for _, one in walk.family(tidy) for step in one["steps"]]
+        calls = [call for step in steps if (call := own_extra(step).get("call_id"))]
+        with self._database.writing():
+            id, is_new = Documents(self._database).add(document, own_name(document), at_ns, calls)
+        self._documents += [id] if id and is_new else []
+        self._known += not is_new
+        return id
+
+    def add_file(self, name: str, data: bytes) -> str:
+        with self._database.writing():
+            Documents(self._database).add_file(name, data)
+        return name
+
+    def add_links(self, links: Iterable[tuple[str, str, str]]) -> None:
+        """Each is a document's id, a path in it, and the id or file name that this leads to."""
+        with self._database.writing():
+            for link in links:
+                Documents(self._database).link(*link)
+
+    def derive(self) -> None:
+        """Makes what was added exportable."""
+        # The release that took over derives these facts when it next reads the store.
+        with suppress(Superseded):
+            self._deriver.catch_up()
+
+    def derive_some(self, most: int) -> bool:
+        """Returns whether more is waiting."""
+        with suppress(Superseded):
+            return self._deriver.derive_some(most)
+        return False
+
+    def release_memory(self) -> None:
+        """At the cost of reading the next request's history once more."""
+        self._facts.forget()
+        self._deriver.forget()
+        self._database.execute("PRAGMA shrink_memory")
+
+    def rebuild(self) -> None:
+        self._deriver.start_over()
+        self._deriver.catch_up()
+
+    def summary(self) -> Summary:
+        self._deriver.catch_up()
+        derived = Derived(self._database)
+        calls = failed = incomplete = uncounted = 0
+        prompt = completion = None
+        sessions: dict[str, int] = {}
+        with self._database.reading():
+            members = {member.call.id: member for member in filter(None, map(derived.member, self._rows))}
+            for call in whole_calls(member.call for member in members.values()):
+                place = members[call.id].placement
+                if place is None or place.is_copy:
+                    continue
+                calls, failed, incomplete = (
+                    calls + 1,
+                    failed + place.failed,
+                    incomplete + (call.partial or call.cut_short),
+                )
+                sessions[place.session] = min(call.started_ns, sessions.get(place.session, call.started_ns))
+                if not place.failed:
+                    prompt = total(prompt, call.usage.prompt_tokens)
+                    completion = total(completion, call.usage.completion_tokens)
+                    uncounted += None in (call.usage.prompt_tokens, call.usage.completion_tokens)
+            imported = [Bundles(self._database).session_of(id) for id in self._documents]
+        return Summary(
+            calls=calls,
+            failed_calls=failed,
+            incomplete_calls=incomplete,
+            prompt_tokens=prompt,
+            completion_tokens=completion,
+            uncounted_calls=uncounted,
+            session_ids=list(dict.fromkeys([*sorted(sessions, key=sessions.__getitem__), *imported])),
+            documents=len(self._documents),
+            known=self._known,
+            other_exchanges=self._other,
+        )

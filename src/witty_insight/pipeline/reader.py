@@ -1,0 +1,191 @@
+"""A SQLite store, as `api.Store` reads it."""
+
+import re
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from functools import lru_cache
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
+from witty_insight.errors import Unwritable, WittyError
+from witty_insight.insights.findings.finding import Finding
+from witty_insight.insights.usage import Counts, Dimension, Totals
+from witty_insight.model.call import Kind
+from witty_insight.model.exchange import Exchange
+from witty_insight.model.filters import Filters
+from witty_insight.model.group import Group
+from witty_insight.model.json_text import Json
+from witty_insight.model.message import images_in
+from witty_insight.model.placement import parse_id
+from witty_insight.model.recording import Recording
+from witty_insight.pipeline.deriving import Deriver
+from witty_insight.pipeline.indexing import Indexer
+from witty_insight.pipeline.sessions import SessionReader
+from witty_insight.pricing.prices import Prices
+from witty_insight.store.copies import private_copy
+from witty_insight.store.database import Database
+from witty_insight.store.derived import Derived
+from witty_insight.store.documents import Documents
+from witty_insight.store.facts import Facts
+from witty_insight.store.index import Index, Indexed
+from witty_insight.store.processes import Processes
+from witty_insight.trajectory.content import image_file
+from witty_insight.trajectory.convert import Session
+from witty_insight.trajectory.entry import Entry
+from witty_insight.trajectory.processes import NEAR_NS
+
+if TYPE_CHECKING:
+    from witty_insight.atif.bundle import Bundle
+
+
+class LocalReader:
+    def __init__(self, path: Path, prices: Prices, *, may_copy: bool = False) -> None:
+        """Reading may have to derive first. With `may_copy`, a store that cannot be written is read from a copy."""
+        self._path, self._prices, self._may_copy = path, prices, may_copy
+        self._opened = ExitStack()
+        try:
+            self._open(path)
+        except Unwritable as error:
+            self._open_copy(error)
+
+    def _open_copy(self, cause: Unwritable) -> None:
+        if not self._may_copy:
+            raise cause
+        self._may_copy = False
+        self._opened.close()
+        self._open(self._opened.enter_context(private_copy(self._path)))
+
+    def _open(self, path: Path) -> None:
+        self.database = self._opened.enter_context(closing(Database(path, create=False)))
+        self._facts = Facts(self.database)
+        self._derived = Derived(self.database)
+        self._deriver = Deriver(self.database, self._facts)
+        self._sessions = SessionReader(self.database, self._facts, self._deriver, self._prices)
+        self._session = lru_cache(maxsize=8)(self._sessions.session)
+        self._index = Index(self.database)
+
+    @contextmanager
+    def reading(self, *, indexed: bool = False) -> Iterator[None]:
+        try:
+            self._catch_up(indexed)
+        except Unwritable as error:
+            self._open_copy(error)
+            self._catch_up(indexed)
+        self._session.cache_clear()
+        with self.database.reading():
+            yield
+
+    def _catch_up(self, indexed: bool) -> None:
+        self._deriver.catch_up()
+        if indexed:
+            Indexer(self.database, self._sessions).catch_up()
+
+    def close(self) -> None:
+        self._opened.close()
+
+    def version(self) -> object:
+        with self.database.reading():
+            return self.database.execute("PRAGMA data_version").fetchone()[0]
+
+    def exact(self, id: str, kind: Kind) -> Group | None:
+        parsed = parse_id(id)
+        row = parsed and self._facts.row_of(parsed[1])
+        member = self._derived.member(row) if row else None
+        if parsed and member and member.placement:
+            return self._derived.group(getattr(member.placement, parsed[0]))
+        named = [*(self._derived.sessions_named(id, id, 1)), *self._derived.aliased(id, id, kind, 1)]
+        return self._derived.group(named[0] if named else id)
+
+    def starting_with(self, prefix: str, kind: Kind, limit: int) -> list[str]:
+        ours = prefix if re.match("[stc]-", prefix) else f"{kind[0]}-{prefix}"
+        matches = self._derived.ids_between(ours, ours + "~", limit)
+        if kind == "session":
+            matches += self._derived.sessions_named(prefix, prefix + "\U0010ffff", limit)
+            matches += self._derived.aliased(prefix, prefix + "\U0010ffff", kind, limit)
+        return matches
+
+    def last(self, kind: Kind) -> Group | None:
+        return self._derived.last(kind)
+
+    def every(self, kind: Kind) -> list[Group]:
+        return self._derived.groups(kind)
+
+    def document(self, group: Group, first_calls: int | None = None) -> Json:
+        return self._sessions.document(group, self._session(group.session_id or group.id, first_calls))
+
+    def entries(self, session: Group) -> list[Entry]:
+        read = self._session(session.id, None)
+        if not isinstance(read, Session):
+            raise WittyError(f"{session.id} was imported as ATIF, so its steps are where its file put them")
+        return read.entries
+
+    def bundle(self, group: Group) -> "Bundle | None":
+        return self._sessions.bundles.bundle(group.session_id or group.id)
+
+    def file(self, name: str) -> bytes | None:
+        row = self._derived.row_with_image(name)
+        if row is None:
+            return Documents(self.database).file(name)
+        call = self._deriver.call(row)
+        images = (*images_in(call.reply.message.parts), *reversed(call.request.history.images))
+        return next((file.data for file in map(image_file, images) if file and file.name == name), None)
+
+    def exchange(self, call_id: str) -> Exchange | None:
+        row = self._facts.row_of(call_id)
+        return None if row is None else self._whole(row)
+
+    def recording(self, group: Group) -> Recording:
+        members = [
+            member
+            for member in self._derived.members(group.session_id or group.id)
+            if group.kind == "session" or getattr(member.placement, group.kind, None) == group.id
+        ]
+        if not members:
+            return Recording([], [], [])
+        facts = Processes(self.database)
+        found = (self._facts.head(member.row).process for member in members)
+        processes = list(
+            {(process.pid, process.started_ns): process for process in found if process}.values()
+        )
+        span = members[0].call.started_ns - NEAR_NS, max(member.call.ended_ns for member in members) + NEAR_NS
+        return Recording(
+            (self._whole(member.row) for member in members),
+            list(filter(None, map(facts.exit_of, processes))),
+            [miss for process in (*processes, None) if processes for miss in facts.misses_of(process, *span)],
+        )
+
+    def groups(
+        self, kind: Kind, filters: Filters, after: Group | None, limit: int | None, *, newest_first: bool
+    ) -> list[Group]:
+        return self._index.groups(kind, filters, after, limit, newest_first=newest_first)
+
+    def listed(self, group: Group) -> Group:
+        return self._index.group(group.id) or group
+
+    def counts(self, by: Dimension, filters: Filters) -> list[tuple[str, Counts]]:
+        return self._index.usage(by, filters)
+
+    def findings(self, filters: Filters) -> list[Finding]:
+        return self._index.findings(filters)
+
+    def sessions_with(self, words: list[str], filters: Filters) -> Iterator[Group]:
+        listed = self._index.sessions_with(words, filters)
+        return filter(None, (self._derived.group(session.id) for session in listed))
+
+    def totals(self) -> Totals:
+        misses = Processes(self.database).count_misses()
+        return Totals(self._index.usage_by_agent_and_model(), *self._index.totals(), misses)
+
+    def indexed(self, session: str) -> Indexed | None:
+        """For a shipper, which then reads that session's documents in the same transaction."""
+        self._session.cache_clear()
+        return Indexer(self.database, self._sessions).current(session)
+
+    def _whole(self, row: int) -> Exchange:
+        self._facts.trim()
+        id, exchange, request = self._facts.fact(row)
+        return replace(
+            exchange, id=id, request_body=request.join(), response_body=self._facts.response_body(row)
+        )

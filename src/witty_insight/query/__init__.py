@@ -1,0 +1,214 @@
+"""Reading a store. The command line, the server and the library all go through this."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import islice
+from typing import NamedTuple, Self
+
+from msgspec.structs import replace
+
+from witty_insight.errors import WittyError, fault, is_debugging
+from witty_insight.insights import findings, search
+from witty_insight.insights.compare import Comparison, compare
+from witty_insight.insights.findings.finding import Finding
+from witty_insight.insights.tokens import Breakdown, breakdown
+from witty_insight.insights.usage import Counts, Dimension, Totals, UsageRow, usage_row
+from witty_insight.model.call import Kind
+from witty_insight.model.exchange import Exchange
+from witty_insight.model.filters import Filters
+from witty_insight.model.group import Group
+from witty_insight.model.json_text import Json
+from witty_insight.model.recording import Recording
+from witty_insight.paths import Place
+from witty_insight.pipeline.reader import LocalReader
+from witty_insight.pricing.prices import Prices
+from witty_insight.query.exports import Export, Version, export
+from witty_insight.query.ids import find
+from witty_insight.query.reader import Reader
+from witty_insight.trajectory.entry import Entry
+
+EVERYTHING = Filters()
+
+
+class Examined(NamedTuple):
+    document: Json
+    tokens: Breakdown
+    findings: list[Finding]
+    """With the step numbers of this document."""
+
+
+class Unchecked(WittyError):
+    """A fault of ours kept some sessions from being examined, so an answer about them would be a guess."""
+
+    def __init__(self, sessions: list[str], found: list[Finding]) -> None:
+        self.found = found
+        """The findings of the other sessions."""
+        super().__init__(
+            f"{len(sessions):,} session(s) could not be examined, and the answer lacks them; this is a fault in "
+            f"witty-insight, and `witty-insight --debug findings {sessions[0]}` shows where"
+        )
+
+
+class Store:
+    """For one thread at a time. Each method sees all that was recorded before it was called."""
+
+    def __init__(self, reader: Reader, prices: Prices) -> None:
+        self._reader = reader
+        self._prices = prices
+        self.is_fleet = not isinstance(reader, LocalReader)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._reader.close()
+
+    def is_empty(self) -> bool:
+        with self._reader.reading():
+            return self._reader.last("session") is None
+
+    def version(self) -> object:
+        """Changes whenever another connection has written to the store."""
+        return self._reader.version()
+
+    def listed(self, id: str, kind: Kind | None = None) -> Group:
+        """Takes an id, a unique start of one, an agent's own session id, or `last`."""
+        with self._reader.reading(indexed=True):
+            return self._reader.listed(find(self._reader, id, kind))
+
+    def session_of(self, id: str) -> Group:
+        """The session that holds whatever the id names."""
+        group = self.listed(id)
+        return self.listed(group.session_id) if group.session_id else group
+
+    def sessions(self) -> list[Group]:
+        return self.groups("session")
+
+    def groups(
+        self,
+        kind: Kind,
+        filters: Filters = EVERYTHING,
+        *,
+        after: str | None = None,
+        limit: int | None = None,
+        newest_first: bool = False,
+    ) -> list[Group]:
+        """`after` is the id of the last group of the page before."""
+        with self._reader.reading(indexed=True):
+            previous = None if after is None else find(self._reader, after, kind)
+            return self._reader.groups(
+                kind, self._resolved(filters), previous, limit, newest_first=newest_first
+            )
+
+    def trajectory(self, kind: Kind | None, id: str, first_calls: int | None = None) -> Json:
+        """For reading: an imported one too has the form of a recording, with all its files in one run of steps.
+
+        With `first_calls` it may stop there, and later calls may yet add to its steps or come between them.
+        """
+        with self._reader.reading():
+            return self._reader.document(find(self._reader, id, kind), first_calls)
+
+    @contextmanager
+    def exporting(self, kind: Kind, id: str | None, version: Version = "1.6") -> Iterator[Iterator[Export]]:
+        """With no id, all of that kind, oldest first, as they were at one moment."""
+        with self._reader.reading():
+            groups = self._reader.every(kind) if id is None else [find(self._reader, id, kind)]
+            yield (export(self._reader, group, version) for group in groups)
+
+    def export(self, kind: Kind | None, id: str, version: Version = "1.6") -> Json:
+        with self._reader.reading():
+            return export(self._reader, find(self._reader, id, kind), version).document
+
+    @contextmanager
+    def recordings(self, kind: Kind, id: str | None) -> Iterator[Iterator[Recording]]:
+        with self._reader.reading():
+            groups = self._reader.every(kind) if id is None else [find(self._reader, id, kind)]
+            yield map(self._reader.recording, groups)
+
+    def examine(self, id: str, kind: Kind | None = None) -> Examined:
+        document = self.trajectory(kind, id)
+        tokens = breakdown(document, self._prices)
+        return Examined(document, tokens, findings.find(document, tokens, self._prices))
+
+    def placed_calls(self, id: str) -> tuple[list[Entry], Json]:
+        """The calls and the document of the session that holds whatever the id names."""
+        with self._reader.reading():
+            group = find(self._reader, id, None)
+            if not isinstance(self._reader, LocalReader):
+                raise WittyError(
+                    f"a fleet holds trajectories, and their calls stay on the host; ask on {group.host}"
+                )
+            session = find(self._reader, group.session_id or group.id, "session")
+            return self._reader.entries(session), self._reader.document(session)
+
+    def exchange(self, call_id: str) -> Exchange | None:
+        """As it was stored: redacted."""
+        with self._reader.reading():
+            return self._reader.exchange(call_id)
+
+    def file(self, name: str) -> bytes | None:
+        with self._reader.reading():
+            return self._reader.file(name)
+
+    def usage(self, by: Dimension, filters: Filters = EVERYTHING) -> list[UsageRow]:
+        return [usage_row(key, counts, estimated=by == "tool") for key, counts in self.counts(by, filters)]
+
+    def counts(self, by: Dimension, filters: Filters = EVERYTHING) -> list[tuple[str, Counts]]:
+        with self._reader.reading(indexed=True):
+            return self._reader.counts(by, self._resolved(filters))
+
+    def tokens(self, id: str) -> Breakdown:
+        return breakdown(self.trajectory(None, id), self._prices)
+
+    def findings(self, id: str | None = None, filters: Filters = EVERYTHING) -> list[Finding]:
+        """Raises Unchecked rather than pass over a session whose rules could not run."""
+        with self._reader.reading(indexed=True):
+            group = None if id is None else find(self._reader, id, None)
+            filters = (
+                replace(filters, session=group.session_id or group.id) if group else self._resolved(filters)
+            )
+            found = self._reader.findings(filters)
+        if group:
+            found = [one for one in found if group.id in (one.session_id, one.trace_id, one.conversation_id)]
+        if unchecked := self.unchecked(filters):
+            raise Unchecked(unchecked, found)
+        return found
+
+    def unchecked(self, filters: Filters = EVERYTHING) -> list[str]:
+        """The sessions that are missing from sums, findings and searches because of a fault of ours."""
+        failed = self.groups("session", replace(filters, errors=True))
+        sessions = [group.id for group in failed if group.findings is None]
+        for session in sessions if is_debugging() else ():
+            try:
+                self.examine(session)
+            except Exception as error:
+                fault(error)
+        return sessions
+
+    def search(self, text: str, filters: Filters = EVERYTHING, limit: int | None = None) -> list[search.Hit]:
+        """Newest session first."""
+        with self._reader.reading(indexed=True):
+            sessions = self._reader.sessions_with(search.query_words(text), self._resolved(filters))
+            documents = map(self._reader.document, sessions)
+            return list(islice((hit for document in documents for hit in search.hits(document, text)), limit))
+
+    def compare(self, a: str, b: str) -> Comparison:
+        return compare(self.trajectory(None, a), self.trajectory(None, b))
+
+    def totals(self) -> Totals:
+        with self._reader.reading(indexed=True):
+            return self._reader.totals()
+
+    def _resolved(self, filters: Filters) -> Filters:
+        if not filters.session:
+            return filters
+        return replace(filters, session=find(self._reader, filters.session, "session").id)
+
+
+def open_store(place: Place) -> Store:
+    prices = Prices()
+    if isinstance(place, str):
+        from witty_insight.fleet.reader import FleetReader
+
+        return Store(FleetReader(place, prices), prices)
+    return Store(LocalReader(place, prices, may_copy=True), prices)

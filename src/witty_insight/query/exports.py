@@ -1,0 +1,54 @@
+"""Documents on their way out, in the version that was asked for, with the files that they refer to."""
+
+from collections.abc import Callable, Iterator
+from typing import Literal, NamedTuple, get_args
+
+from witty_insight.atif import walk
+from witty_insight.atif.embedding import with_embedded_subagents
+from witty_insight.model.group import Group
+from witty_insight.model.json_text import Json
+from witty_insight.query.ids import find
+from witty_insight.query.reader import Reader
+
+Version = Literal["1.6", "1.7", "1.8"]
+VERSIONS: tuple[Version, ...] = get_args(Version)
+
+Attachments = Iterator[tuple[str, Json | str]]
+"""Relative paths, each with its document or the name of its media file."""
+
+
+class Export(NamedTuple):
+    document: Json
+    is_imported: bool
+    attachments: Callable[[], Attachments]
+    file: Callable[[str], bytes | None]
+
+
+def export(reader: Reader, group: Group, version: Version) -> Export:
+    """Its functions work only while the reader is reading."""
+    if bundle := reader.bundle(group):
+        from witty_insight.atif.originals import original, referred_to
+
+        return Export(
+            original(bundle, group, version), True, lambda: referred_to(bundle, group, version), reader.file
+        )
+
+    def conversation(id: str) -> Json:
+        return reader.document(find(reader, id, "conversation"))
+
+    document = reader.document(group)
+    if version != "1.6":
+        document = with_embedded_subagents(document, version, conversation)
+    return Export(document, False, lambda: _attachments(document, conversation), reader.file)
+
+
+def _attachments(root: Json, conversation: Callable[[str], Json]) -> Attachments:
+    documents, seen = [root], set()
+    for document in documents:
+        for _, kind, path in walk.references(document):
+            if path not in seen and kind == "media":
+                yield path, path.removeprefix("images/")
+            elif path not in seen:
+                documents.append(conversation(path.removesuffix(".json")))
+                yield path, documents[-1]
+            seen.add(path)

@@ -1,0 +1,54 @@
+"""From what a user typed to a session, trace or conversation."""
+
+from witty_insight.errors import WittyError
+from witty_insight.model.call import Kind
+from witty_insight.model.group import Group
+from witty_insight.query.reader import Reader
+
+HOW_TO_RECORD = "record with `witty-insight run -- CMD`, or `witty-insight import FILE.har`"
+_MATCHES_NAMED = 8
+
+
+class NotFound(WittyError):
+    def __init__(self, kind: Kind, id: str, actual_kind: Kind | None, *, is_empty: bool = False) -> None:
+        self.kind = kind
+        self.id = id
+        self.actual_kind = actual_kind
+        """Set if the id is that of another kind."""
+        if actual_kind:
+            remedy = f"it is a {actual_kind}'s id: try `witty-insight export {actual_kind} {id}`"
+        elif is_empty:
+            remedy = f"the store is empty: {HOW_TO_RECORD}, or name another store with --db"
+        else:
+            remedy = f"`witty-insight list {kind}s` shows the ids"
+        super().__init__(f"{kind} not found: {id}; {remedy}")
+
+
+class Ambiguous(WittyError):
+    def __init__(self, prefix: str, matches: list[str]) -> None:
+        self.matches = matches[:_MATCHES_NAMED]
+        more = " and more" if len(matches) > _MATCHES_NAMED else ""
+        super().__init__(
+            f"{prefix} is the start of several ids: {', '.join(self.matches)}{more}; type more of it"
+        )
+
+
+def find(reader: Reader, id: str, kind: Kind | None) -> Group:
+    """With no kind, any is accepted, and an id that does not say is a session's."""
+    wanted = kind or "session"
+    id = id.encode("utf-8", "replace").decode()
+    group = (
+        reader.last(wanted) if id == "last" else reader.exact(id, wanted) or _by_prefix(reader, id, wanted)
+    )
+    if group is None:
+        raise NotFound(wanted, id, None, is_empty=reader.last("session") is None)
+    if kind and group.kind != kind:
+        raise NotFound(kind, id, group.kind)
+    return group
+
+
+def _by_prefix(reader: Reader, prefix: str, kind: Kind) -> Group | None:
+    matches = sorted(set(reader.starting_with(prefix, kind, _MATCHES_NAMED + 1))) if prefix else []
+    if matches[1:]:
+        raise Ambiguous(prefix, matches)
+    return reader.exact(matches[0], kind) if matches else None

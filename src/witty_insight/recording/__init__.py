@@ -1,0 +1,1 @@
+"""The recorder's loop, the recorded command, and its signals."""

@@ -1,0 +1,89 @@
+"""The loop of `run` and `watch`: from a live capture into the store."""
+
+import ctypes
+import gc
+import math
+import time
+from collections.abc import Callable
+from contextlib import closing, suppress
+
+from witty_insight.capture.source import Source
+from witty_insight.render.terminal import say
+from witty_insight.recording.storing import Storing
+from witty_insight.dialects import may_be_call
+from witty_insight.model.exchange import Exchange, Exit, Miss
+from witty_insight.wire.traffic import Traffic
+
+_DERIVE_SECONDS = 0.5
+# Nothing is drained during a derive. So it is short, and the next waits several times as long as it took.
+_DERIVE_SPACING = 4
+_RELEASE_SECONDS = 60
+_IDLE_SECONDS = 0.5
+_SILENCE_SECONDS, _HURRIED_SILENCE_SECONDS = 30, 2
+_UNFINISHED = "The capture stopped answering, so its last calls may be missing."
+
+Listener = Callable[[list[Miss]], None]
+
+
+class Recorder:
+    def __init__(
+        self, source: Source, storing: Storing, on_unparsed: Listener, on_uncaptured: Listener
+    ) -> None:
+        self._source = source
+        self._storing = storing
+        self._on_unparsed = on_unparsed
+        self._on_uncaptured = on_uncaptured
+        self.traffic = Traffic(may_be_call)
+        self.is_stopping = False
+        self.is_hurried = False
+
+    def hurry(self) -> None:
+        """Cuts short what the end waits for. May be called from any thread."""
+        self.is_hurried = True
+
+    def stop(self, status: int | None = None) -> None:
+        """Takes the wait status of the recorded command. May be called from any thread."""
+        self._source.stop(status)
+        self.is_stopping = True
+
+    def record(self) -> None:
+        """Returns once the source has stopped, and all is stored that can be."""
+        derive_at = release_at = math.inf
+        pause = _DERIVE_SECONDS
+        heard_at = time.monotonic()
+        with closing(self._source.batches(_IDLE_SECONDS)) as batches:
+            for events, exits, misses in batches:
+                exchanges = [exchange for event in events for exchange in self.traffic.feed(event)]
+                if self._add(exchanges, exits, misses) | self._storing.catch_up():
+                    derive_at = min(derive_at, time.monotonic() + pause)
+                    release_at = time.monotonic() + _RELEASE_SECONDS
+                if (began := time.monotonic()) >= derive_at:
+                    is_behind = self._storing.derive_some()
+                    pause = max(_DERIVE_SECONDS, _DERIVE_SPACING * (time.monotonic() - began))
+                    derive_at = time.monotonic() + pause if is_behind else math.inf
+                elif began >= release_at and derive_at == math.inf:
+                    self._release_memory()
+                    release_at = math.inf
+                if events or not self.is_stopping:
+                    heard_at = time.monotonic()
+                elif began - heard_at > (_HURRIED_SILENCE_SECONDS if self.is_hurried else _SILENCE_SECONDS):
+                    say(_UNFINISHED)
+                    self._storing.add([Miss(at_ns=time.time_ns(), note=_UNFINISHED)])
+                    break
+        # Whatever is still open belongs to a process that goes on.
+        self._add(self.traffic.close(time.time_ns(), cut=True), [], [])
+        self._storing.finish(lambda: self.is_hurried)
+
+    def _release_memory(self) -> None:
+        self._storing.release_memory()
+        gc.collect()
+        with suppress(AttributeError):  # Only glibc has it, and needs it.
+            ctypes.CDLL(None).malloc_trim(0)
+
+    def _add(self, exchanges: list[Exchange], exits: list[Exit], uncaptured: list[Miss]) -> bool:
+        """Returns whether there was anything."""
+        unparsed = self.traffic.take_misses()
+        self._on_unparsed(unparsed)
+        self._on_uncaptured(uncaptured)
+        self._storing.add([*exchanges, *exits, *unparsed, *uncaptured])
+        return bool(exchanges or exits or unparsed or uncaptured)

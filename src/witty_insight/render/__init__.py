@@ -1,0 +1,1 @@
+"""Trajectories and figures as text for people."""

@@ -1,0 +1,128 @@
+"""Deletes whole sessions, with all that was derived from them."""
+
+from collections.abc import Iterator
+from itertools import accumulate
+from typing import NamedTuple
+
+from witty_insight.model.group import timestamp
+from witty_insight.retention.sweeping import Marks, sweep
+from witty_insight.store.database import Database
+from witty_insight.store.derived import Derived
+from witty_insight.store.documents import Documents
+from witty_insight.store.index import Index
+from witty_insight.store.words import Words
+from witty_insight.trajectory.processes import NEAR_NS
+
+_BATCH_CALLS = 5000
+# Roughly what a call adds to the derived tables and the index.
+_DERIVED_BYTES = 1500
+
+
+class Candidate(NamedTuple):
+    id: str
+    ended: str
+    calls: int
+
+
+class Pruner:
+    """Takes a store that has been derived and indexed. Its methods make their own transactions."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._execute = database.execute
+        self._derived, self._index, self._words = Derived(database), Index(database), Words(database)
+
+    def candidates(self) -> list[Candidate]:
+        """The longest idle first. A warm-up that no call followed is one too, with no calls."""
+        strays = (
+            "SELECT session, max(started_ns) FROM derived_calls"
+            " WHERE session NOT IN (SELECT id FROM derived_groups) GROUP BY 1"
+        )
+        with self._database.reading():
+            found = [
+                Candidate(group.id, group.ended, group.calls) for group in self._derived.groups("session")
+            ]
+            found += [Candidate(id, timestamp(at_ns), 0) for id, at_ns in self._execute(strays)]
+        return sorted(found, key=lambda candidate: candidate.ended)
+
+    def beyond(
+        self, size: int, candidates: list[Candidate], staying: list[Candidate], going: list[Candidate]
+    ) -> list[Candidate]:
+        """The first candidates, as many as must go for the store to fit. The cost of its indexes is an estimate."""
+        with self._database.reading():
+            if (used := self._database.used_bytes()) <= size:
+                return []
+            marks = Marks(self._database)
+            # What sessions share counts towards the one that stays longest.
+            needed = [
+                0,
+                *accumulate(self._weight(one, marks) for one in [*staying, *candidates[::-1], *going]),
+            ]
+            fixed = self._database.empty_bytes()
+        totals = needed[len(staying) + 1 :][: len(candidates)]
+        fitting = sum(fixed + total * (used - fixed) / needed[-1] <= size for total in totals)
+        return candidates[: len(candidates) - fitting]
+
+    def delete(self, doomed: list[Candidate]) -> list[Candidate]:
+        """Returns those that went: one that has grown since it was chosen stays."""
+        deleted = []
+        for batch in _batches(doomed):
+            with self._database.writing():
+                batch = list(filter(self._is_unchanged, batch))
+                self._delete([candidate.id for candidate in batch])
+            deleted += batch
+        return deleted
+
+    def clean_up(self) -> None:
+        """Also finishes the work of a prune that was killed."""
+        sweep(self._database)
+        with self._database.reading():
+            version, words = self._words.version(), self._words.orphaned()
+            (oldest,) = self._execute("SELECT min(started_ns) FROM derived_calls").fetchone()
+        with self._database.writing():
+            if self._words.version() == version:
+                self._words.purge(words)
+            for table in ("exits", "misses"):
+                self._execute(f"DELETE FROM {table} WHERE at_ns < ?", ((oldest or 2**62) - NEAR_NS,))
+
+    def _weight(self, candidate: Candidate, marks: Marks) -> int:
+        exchanges = (
+            "SELECT head, length(response) FROM derived_calls JOIN exchanges USING (row) WHERE session = ?"
+        )
+        rows = self._execute(exchanges, (candidate.id,)).fetchall()
+        recorded: int = sum(
+            len(head) + response + marks.keep(head) + _DERIVED_BYTES for head, response in rows
+        )
+        return 1 + recorded + sum(map(Documents(self._database).size, self._documents([candidate.id])))
+
+    def _documents(self, sessions: list[str]) -> set[str]:
+        query = "SELECT id FROM derived_documents WHERE session = ?"
+        return {id for session in sessions for (id,) in self._execute(query, (session,))}
+
+    def _is_unchanged(self, candidate: Candidate) -> bool:
+        group = self._derived.group(candidate.id)
+        return (group.ended, group.calls) == candidate[1:] if group else not candidate.calls
+
+    def _delete(self, sessions: list[str]) -> None:
+        Documents(self._database).delete(self._documents(sessions))
+        for session in sessions:
+            for statement in (
+                "DELETE FROM exchanges WHERE row IN (SELECT row FROM derived_calls WHERE session = ?)",
+                "DELETE FROM shipped WHERE session = ?",
+                "DELETE FROM sent WHERE owner IN (SELECT id FROM derived_groups WHERE session = ?)",
+            ):
+                self._execute(statement, (session,))
+            self._index.replace(session, None)
+        self._derived.delete(sessions)
+        self._database.set_state("unclean", 1)
+
+
+def _batches(candidates: list[Candidate]) -> Iterator[list[Candidate]]:
+    batch: list[Candidate] = []
+    calls = 0
+    for candidate in candidates:
+        batch.append(candidate)
+        calls += candidate.calls
+        if calls >= _BATCH_CALLS or candidate is candidates[-1]:
+            yield batch
+            batch, calls = [], 0

@@ -1,0 +1,148 @@
+"""The routes for programs."""
+
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import Response
+
+from witty_insight.insights.compare import Comparison
+from witty_insight.insights.findings.finding import Finding
+from witty_insight.insights.search import Hit
+from witty_insight.insights.tokens import Breakdown
+from witty_insight.insights.usage import DIMENSIONS, UsageRow
+from witty_insight.model.call import Kind
+from witty_insight.model.group import Group
+from witty_insight.query import Store
+from witty_insight.query.exports import VERSIONS
+from witty_insight.render.markdown import SMALLEST, markdown
+from witty_insight.server.metrics import exposition
+from witty_insight.server.openapi import ATIF, Handler, Operation, Parameter
+from witty_insight.server.responses import (
+    FILTERS,
+    HEADERS,
+    choice_in,
+    filters_in,
+    json_reply,
+    number_in,
+    text_in,
+)
+from witty_insight.trajectory.content import media_type_of
+
+PAGE = 100
+LARGEST_PAGE = 1000
+_LONGEST_REPLAY = 10**9
+_KINDS: tuple[Kind, ...] = ("trace", "session", "conversation")
+
+
+def _exporter(kind: Kind) -> Handler:
+    def export(request: Request, store: Store) -> Response:
+        version = choice_in(request, "version", VERSIONS, "1.6")
+        # A reference to a sub-agent is a relative path that ends so.
+        return json_reply(store.export(kind, request.path_params["id"].removesuffix(".json"), version))
+
+    return export
+
+
+def _lister(kind: Kind) -> Handler:
+    def page(request: Request, store: Store) -> Response:
+        limit = number_in(request, "limit", PAGE, 1, LARGEST_PAGE)
+        groups = store.groups(
+            kind, filters_in(request), after=request.query_params.get("after"), limit=limit + 1
+        )
+        if len(groups) <= limit:
+            return json_reply(groups)
+        last = groups[limit - 1]
+        path = "/api/sessions" if kind == "session" else f"/api/sessions/{last.session_id}/{kind}s"
+        following = request.url.include_query_params(after=last.id).replace(path=path)
+        return json_reply(groups[:limit], headers={"Link": f'<{following}>; rel="next"'})
+
+    return page
+
+
+def _image(request: Request, store: Store) -> Response:
+    name = request.path_params["name"]
+    if (data := store.file(name)) is None:
+        raise HTTPException(404, "image not found")
+    return Response(data, headers=HEADERS, media_type=media_type_of(name))
+
+
+def _tokens(request: Request, store: Store) -> Response:
+    return json_reply(store.tokens(request.path_params["id"]))
+
+
+def _show(request: Request, store: Store) -> Response:
+    size = number_in(request, "max_chars", 20_000, SMALLEST, _LONGEST_REPLAY)
+    text = markdown(store.trajectory(None, request.path_params["id"]), size)
+    return Response(text, headers=HEADERS, media_type="text/markdown")
+
+
+def _usage(request: Request, store: Store) -> Response:
+    return json_reply(store.usage(choice_in(request, "by", DIMENSIONS, "model"), filters_in(request)))
+
+
+def _findings(request: Request, store: Store) -> Response:
+    return json_reply(store.findings(None, filters_in(request)))
+
+
+def _search(request: Request, store: Store) -> Response:
+    limit = number_in(request, "limit", PAGE, 1, LARGEST_PAGE)
+    return json_reply(store.search(text_in(request, "q"), filters_in(request), limit))
+
+
+def _compare(request: Request, store: Store) -> Response:
+    return json_reply(store.compare(text_in(request, "a"), text_in(request, "b")))
+
+
+def _metrics(request: Request, store: Store) -> Response:
+    return Response(exposition(store.totals()), headers=HEADERS, media_type="text/plain; version=0.0.4")
+
+
+def _number(name: str, description: str, smallest: int, largest: int) -> Parameter:
+    return Parameter(name, description, {"type": "integer", "minimum": smallest, "maximum": largest})
+
+
+def _text(name: str, description: str) -> Parameter:
+    return Parameter(name, description, {"type": "string", "pattern": r"[^\s\x1c-\x1f\x85]"}, required=True)
+
+
+_LIMIT = _number("limit", f"Default: {PAGE}.", 1, LARGEST_PAGE)
+_PAGED = [*FILTERS, _LIMIT, Parameter("after", "The last id of the page before, as in the Link header.")]
+_IN_SESSION = [parameter for parameter in _PAGED if parameter.name != "session"]
+_VERSION = Parameter("version", "Of ATIF. Default: 1.6.", {"type": "string", "enum": VERSIONS})
+_BY = Parameter("by", "Default: model.", {"type": "string", "enum": DIMENSIONS})
+_SIZE = _number("max_chars", "Default: 20,000.", SMALLEST, _LONGEST_REPLAY)
+
+OPERATIONS = [
+    Operation("/metrics", _metrics, "Totals, for Prometheus", "text/plain"),
+    Operation("/api/sessions", _lister("session"), "Sessions, oldest first", list[Group], _PAGED),
+    *(
+        Operation(
+            f"/api/sessions/{{id}}/{kind}s", _lister(kind), f"A session's {kind}s", list[Group], _IN_SESSION
+        )
+        for kind in _KINDS
+        if kind != "session"
+    ),
+    Operation("/api/sessions/{id}/tokens", _tokens, "Where a session's prompt tokens went", Breakdown),
+    Operation("/api/show/{id:path}", _show, "A replay", "text/markdown", [_SIZE]),
+    Operation("/api/usage", _usage, "Tokens, cost and time", list[UsageRow], [_BY, *FILTERS]),
+    Operation("/api/findings", _findings, "Errors and waste", list[Finding], FILTERS),
+    Operation(
+        "/api/search",
+        _search,
+        "Steps that have a text",
+        list[Hit],
+        [_text("q", "The text."), _LIMIT, *FILTERS],
+    ),
+    Operation(
+        "/api/compare", _compare, "Two runs, aligned", Comparison, [_text(name, "An id.") for name in "ab"]
+    ),
+    *(
+        Operation(f"/api/export/atif/{kind}/images/{{name}}", _image, "An image", "image/*")
+        for kind in _KINDS
+    ),
+    *(
+        Operation(
+            f"/api/export/atif/{kind}/{{id:path}}", _exporter(kind), f"A {kind} as ATIF", ATIF, [_VERSION]
+        )
+        for kind in _KINDS
+    ),
+]

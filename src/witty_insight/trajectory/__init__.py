@@ -1,0 +1,1 @@
+"""From placed calls to steps."""

@@ -1,0 +1,50 @@
+"""What one call adds to a trajectory."""
+
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from witty_insight.model.call import Call
+from witty_insight.model.exchange import Exit
+from witty_insight.model.json_text import Json
+from witty_insight.model.message import Content, ToolCall, ToolResult, Unknown
+from witty_insight.model.placement import Placement
+
+InputKind = Literal["query", "context", "summary", "earlier_query", "earlier_reply", "unpaired_results"]
+
+
+class Input(NamedTuple):
+    """Something in a request that no earlier request of its conversation had."""
+
+    kind: InputKind
+    parts: list[Content]
+    tool_calls: tuple[ToolCall, ...] = ()
+    results: tuple[ToolResult, ...] = ()
+
+
+@dataclass(eq=False, slots=True)
+class Entry:
+    call: Call
+    place: Placement
+    role: str = ""
+    system: str = ""
+    stable_system: str = ""
+    tools: tuple[Json, ...] = ()
+    inputs: list[Input] = field(default_factory=list)
+    results: dict[int, list[ToolResult]] = field(default_factory=dict)
+    """By the position of the tool call in the reply."""
+    loose_results: list[ToolResult] = field(default_factory=list)
+    """Results of tools that the agent ran from the reply's text."""
+    unknown: list[Unknown] = field(default_factory=list)
+    """What its request or its reply is the first to hold."""
+    prompt_change: Json | None = None
+    exit: Exit | None = None
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def tool_calls(self) -> tuple[ToolCall, ...]:
+        return self.call.reply.message.tool_calls
+
+    def unanswered(self) -> list[int]:
+        return [
+            at for at, call in enumerate(self.tool_calls) if at not in self.results and not call.on_server
+        ]

@@ -1,0 +1,74 @@
+"""Names the role or sub-agent that made each call, where the wire shows one."""
+
+from collections.abc import Iterable, Mapping
+
+from witty_insight.lineage.profile import Profile, compiled, first_value
+from witty_insight.model.message import ToolCall
+from witty_insight.trajectory.entry import Entry
+
+_LONGEST_NAME = 80
+
+_Setup = tuple[str, frozenset[str]]
+
+
+def add_roles(entries: Iterable[Entry], profiles: Mapping[str, Profile]) -> None:
+    """Takes a session's entries in time order, and the profile for each call's id."""
+    by_call: dict[str, Entry] = {}
+    latest: dict[str, Entry] = {}
+    latest_main: Entry | None = None
+    known: dict[tuple[str, _Setup], str] = {}
+    for entry in entries:
+        place, profile = entry.place, profiles[entry.call.id]
+        key = place.conversation, _setup(entry)
+        previous = latest.get(place.conversation)
+        role = _name(first_value(profile.role, entry.call))
+        if role or place.thread == "side":
+            entry.role = role
+        elif previous:
+            entry.role = _handed_over(previous, entry, profile) or known.get(key, _kept(previous, entry))
+        elif place.thread == "main" and latest_main:
+            entry.role = _handed_over(latest_main, entry, profile)
+        elif origin := by_call.get(place.origin):
+            entry.role = _started_as(origin, entry, profiles[origin.call.id])
+        known[key] = entry.role
+        by_call[entry.call.id] = latest[place.conversation] = entry
+        latest_main = entry if place.thread == "main" else latest_main
+
+
+def _setup(entry: Entry) -> _Setup:
+    return entry.stable_system, frozenset(tool["function"]["name"] for tool in entry.tools)
+
+
+def _kept(previous: Entry, entry: Entry) -> str:
+    """A prompt may hold the time, and tools come and go. When both change, another agent speaks."""
+    (system, tools), (system_now, tools_now) = _setup(previous), _setup(entry)
+    is_same = entry.place.thread == "subagent" or system == system_now or tools == tools_now
+    return previous.role if is_same else ""
+
+
+def _handed_over(previous: Entry, entry: Entry, profile: Profile) -> str:
+    """A hand-off that changes neither prompt nor tools was refused, or was to a person."""
+    if _setup(previous) != _setup(entry):
+        for call in previous.tool_calls:
+            if found := compiled(profile.handoff_tools).fullmatch(call.name):
+                return _argument(call, profile) or _name(found[1] if found.lastindex else "")
+    return ""
+
+
+def _started_as(origin: Entry, first: Entry, profile: Profile) -> str:
+    at = first.place.origin_tool
+    if at is None or at >= len(origin.tool_calls):
+        return ""
+    call = origin.tool_calls[at]
+    is_the_agent = first.place.evidence == "task" and not compiled(profile.general_tools).fullmatch(call.name)
+    return _argument(call, profile) or (_name(call.name) if is_the_agent else "")
+
+
+def _argument(call: ToolCall, profile: Profile) -> str:
+    return next(filter(None, (_name(call.arguments.get(key)) for key in profile.role_arguments)), "")
+
+
+def _name(value: object) -> str:
+    """Anything longer than a short line is prose."""
+    name = value.strip() if isinstance(value, str) else ""
+    return name if len(name) <= _LONGEST_NAME and "\n" not in name else ""

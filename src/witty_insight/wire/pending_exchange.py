@@ -1,0 +1,67 @@
+"""An exchange while its bytes are still arriving, whichever protocol carries it."""
+
+from typing import Literal
+
+from witty_insight.model.exchange import Exchange, Headers, Process
+from witty_insight.wire.body import Body
+from witty_insight.wire.context import Desk
+
+PAIRING_IN_DOUBT = "Bytes before the response were lost or unreadable, so it may answer another request."
+
+
+class Draft:
+    """An unwanted exchange has a draft too, which holds no bodies, so that responses stay in step."""
+
+    def __init__(
+        self, desk: Desk, process: Process | None, started_ns: int, method: str, url: str, headers: Headers
+    ) -> None:
+        self._desk = desk
+        self._process = process
+        self._started_ns = started_ns
+        self.url = url
+        self._relays = desk.is_serving(process)
+        self.wanted = method not in ("", "CONNECT") and desk.wanted(method, url)
+        self.protocol: Literal["http/1.1", "http/2"] = "http/1.1"
+        self._first_byte_ns: int | None = None
+        self._last_byte_ns: int | None = None
+        self.method = method
+        """Empty for a request that went by unseen."""
+        self.request_headers = headers
+        self.status: int | None = None
+        self.losses: list[str] = []
+        self.request = Body(desk, "request", self.losses, self.wanted)
+        self.request.headers = headers
+        self.response = Body(desk, "response", self.losses, self.wanted)
+
+    def begin_response(self, status: int | None, headers: Headers, at_ns: int) -> None:
+        self.status, self.response.headers, self._last_byte_ns = status, headers, at_ns
+
+    def add_response(self, data: bytes, at_ns: int) -> None:
+        if self._first_byte_ns is None:
+            self._first_byte_ns = at_ns
+        self._last_byte_ns = at_ns
+        self.response.add(data)
+
+    def finish(self, at_ns: int) -> None:
+        if self.wanted:
+            self._desk.finished.append(self.take(at_ns))
+
+    def take(self, at_ns: int) -> Exchange:
+        """A response ends with its last byte, however long its connection then stayed open."""
+        request_body, response_body = self.request.take(), self.response.take()
+        return Exchange(
+            started_ns=self._started_ns,
+            first_byte_ns=self._first_byte_ns,
+            ended_ns=at_ns if self._last_byte_ns is None else self._last_byte_ns,
+            protocol=self.protocol,
+            method=self.method,
+            url=self.url,
+            request_headers=self.request_headers,
+            request_body=request_body,
+            status=self.status,
+            response_headers=self.response.headers,
+            response_body=response_body,
+            losses=tuple(dict.fromkeys(self.losses)),
+            process=self._process,
+            relays=self._relays,
+        )
