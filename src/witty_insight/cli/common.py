@@ -1,8 +1,6 @@
 """What the commands share: the choice of a store."""
 
-from witty_insight.render.terminal import counted, say
 import os
-import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -12,8 +10,8 @@ import click
 
 from witty_insight import privilege
 from witty_insight.errors import WittyError
-from witty_insight.model.printable import printable
 from witty_insight.paths import Place, asides_of, default_store, own_store, place_of
+from witty_insight.render.terminal import counted, say
 
 _PATIENCE_SECONDS = 10
 

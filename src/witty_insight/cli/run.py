@@ -9,6 +9,8 @@ from witty_insight.capture.source import Source
 from witty_insight.cli.common import db_option
 from witty_insight.errors import WittyError
 from witty_insight.process_name import set_process_name
+from witty_insight.recording.child import Child
+from witty_insight.render.terminal import say
 
 _SUPERVISION = "witty_insight.cli.run_supervision"
 

@@ -10,14 +10,14 @@ import click
 
 from witty_insight.capture.source import Source
 from witty_insight.cli.common import chosen_place, store_what_waits
-from witty_insight.render.terminal import say
-from witty_insight.recording.recorder import Recorder
-from witty_insight.recording.child import Child, end_like
-from witty_insight.recording.signals import take_last_signals
-from witty_insight.recording.summary import WireMisses, call_lines, loss_lines
-from witty_insight.recording.storing import Storing
 from witty_insight.errors import WittyError, fault
 from witty_insight.paths import own_store
+from witty_insight.recording.child import Child, end_like
+from witty_insight.recording.recorder import Recorder
+from witty_insight.recording.signals import take_last_signals
+from witty_insight.recording.storing import Storing
+from witty_insight.recording.summary import WireMisses, call_lines, loss_lines
+from witty_insight.render.terminal import say
 
 _FAILED = 1 << 8
 """Exit status 1, as a wait status."""

@@ -11,16 +11,15 @@ from witty_insight import privilege
 from witty_insight.capture.ebpf.recording import Recording
 from witty_insight.capture.ebpf.scope import check_process, find_cgroup
 from witty_insight.cli.common import db_option, store_path
-from witty_insight.render.terminal import counted, say, to_stderr
-from witty_insight.recording.recorder import Recorder
 from witty_insight.cli.retention import age_option, size_option
 from witty_insight.cli.serve_options import Listening, serve_options
-from witty_insight.recording.storing import Storing
-from witty_insight.recording.watch_helpers import keep_pruning, serving
 from witty_insight.model.exchange import Miss
 from witty_insight.process_name import set_process_name
+from witty_insight.recording.recorder import Recorder
+from witty_insight.recording.storing import Storing
+from witty_insight.recording.watch_helpers import keep_pruning, serving
 from witty_insight.redact import redact_note
-from witty_insight.render.terminal import counted, say
+from witty_insight.render.terminal import counted, say, to_stderr
 
 _STOPS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _NOTES_REMEMBERED = 1024

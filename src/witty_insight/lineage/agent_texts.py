@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from witty_insight.lineage.fingerprint import Ask
 from witty_insight.lineage.graph import AT_ONCE_NS, Graph, Node, gap_ns
+from witty_insight.model.fingerprint import Ask
 
 
 @dataclass

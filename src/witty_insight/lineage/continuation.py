@@ -13,7 +13,8 @@ from witty_insight.lineage.graph import (
     same_client,
     same_setup,
 )
-from witty_insight.lineage.keys import Seek, prefix_key
+from witty_insight.lineage.keys import prefix_key
+from witty_insight.model.fingerprint import Seek
 
 RETRY_WITHIN_NS = 600 * SECOND
 

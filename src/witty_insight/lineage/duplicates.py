@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from witty_insight.lineage.fingerprint import Fingerprint
+from witty_insight.model.fingerprint import Fingerprint
 
 # Two recorders read the same kernel clock, but each turns it into the time of day for itself.
 _CLOCK_JITTER_NS = 5_000_000

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Literal
 
-from witty_insight.lineage.fingerprint import LAST_TURN_TEXT, SYSTEM_TEXT, Ask, Fingerprint
-from witty_insight.lineage.keys import Seek
+from witty_insight.lineage.fingerprint import LAST_TURN_TEXT, SYSTEM_TEXT
+from witty_insight.model.fingerprint import Ask, Fingerprint, Seek
 
 SECOND = 10**9
 # No person answers sooner than the first of these, and few sooner than the second.

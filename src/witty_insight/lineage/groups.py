@@ -3,8 +3,8 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
-from witty_insight.lineage.fingerprint import Fingerprint
 from witty_insight.model.call import Kind, total
+from witty_insight.model.fingerprint import Fingerprint
 from witty_insight.model.group import Group, timestamp
 from witty_insight.model.placement import Placement
 

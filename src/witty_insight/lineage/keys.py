@@ -9,36 +9,18 @@ import re
 from collections.abc import Iterator, Sequence
 from itertools import islice
 
-from msgspec import Struct
-
 from witty_insight.lineage.turns import Turn, client_calls, echo_digest, spoken
 from witty_insight.model.call import Call
+from witty_insight.model.fingerprint import DISTINCT_TEXT, Seek, is_distinct
 from witty_insight.model.message import Aside, History, Message, digest, part_digest
 
 # A shorter text turns up in unrelated calls by chance.
-DISTINCT_TEXT = 24
 DISTINCT_TASK = 12
 _DISTINCT_ID = 15
 # A reply is recognised this many turns from the end, behind calls that were missed or turns that were invented.
 TURNS_SEARCHED = 6
 # Of the input that a reply answered, this many parts are tried, since the last ones may be gone later.
 _INPUTS_TRIED = 3
-
-
-class Seek(Struct, frozen=True, array_like=True):
-    """A key under which an earlier call would have offered the reply that this history holds."""
-
-    key: int
-    evidence: str
-    turn: int = 0
-    """How many later turns the history has."""
-    before: int = 0
-    """The digest of the history before that reply."""
-
-
-def is_distinct(text: str, length: int) -> bool:
-    """Counted in bytes, since a Chinese character says as much as a short word."""
-    return len(text[:length].encode("utf-8", "replace")) >= length
 
 
 def prefix_key(history: int) -> int:

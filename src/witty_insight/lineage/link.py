@@ -9,7 +9,6 @@ from witty_insight.lineage.agent_teams import Relays
 from witty_insight.lineage.agent_texts import find_habits
 from witty_insight.lineage.continuation import find_parents
 from witty_insight.lineage.duplicates import find_copies
-from witty_insight.lineage.fingerprint import Ask, Fingerprint
 from witty_insight.lineage.graph import (
     ALONGSIDE_NS,
     Graph,
@@ -26,6 +25,7 @@ from witty_insight.lineage.side_calls import find_side_calls, quotes_query
 from witty_insight.lineage.split_calls import whole_calls
 from witty_insight.lineage.subagents import find_subagents
 from witty_insight.model.call import Thread
+from witty_insight.model.fingerprint import Ask, Fingerprint
 from witty_insight.model.placement import Placement, group_id
 
 _WEAK_LINKS = {

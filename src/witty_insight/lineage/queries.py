@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Callable
 
 from witty_insight.lineage.agent_texts import Habits, is_mid_turn
-from witty_insight.lineage.fingerprint import Ask
 from witty_insight.lineage.graph import AT_ONCE_NS, TIME_TO_TYPE_NS, Graph, Node, gap_ns
+from witty_insight.model.fingerprint import Ask
 
 _MAY_BE_STEERING = (
     "Words that came with a tool's result were taken for the agent's, but the user may have typed them."

@@ -1,8 +1,8 @@
 """Finds replies that an agent retold in words of its own, in the model's name or in the user's role."""
 
-from witty_insight.lineage.fingerprint import LAST_TURN_TEXT, Ask
+from witty_insight.lineage.fingerprint import LAST_TURN_TEXT
 from witty_insight.lineage.graph import ALONGSIDE_NS, Graph, Node, gap_ns, same_client, same_setup
-from witty_insight.lineage.keys import Seek
+from witty_insight.model.fingerprint import Ask, Seek
 
 _QUOTED = 60
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from witty_insight.lineage.fingerprint import Ask
 from witty_insight.lineage.graph import Graph, Node
+from witty_insight.model.fingerprint import Ask
 
 
 class Sessions:

@@ -13,7 +13,7 @@ from witty_insight.lineage.graph import (
     same_client,
     same_setup,
 )
-from witty_insight.lineage.keys import DISTINCT_TEXT, is_distinct
+from witty_insight.model.fingerprint import DISTINCT_TEXT, is_distinct
 
 _DISTINCT_QUERY = 8
 

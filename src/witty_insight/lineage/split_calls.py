@@ -5,8 +5,8 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from witty_insight.lineage.fingerprint import Fingerprint
 from witty_insight.model.call import Call
+from witty_insight.model.fingerprint import Fingerprint
 from witty_insight.model.message import History
 
 _OF_THE_REPLY = (

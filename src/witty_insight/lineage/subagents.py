@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 
-from witty_insight.lineage.fingerprint import Task
 from witty_insight.lineage.graph import (
     CANDIDATES,
     NEIGHBOURHOOD_NS,
@@ -13,7 +12,8 @@ from witty_insight.lineage.graph import (
     same_own_thread,
     same_setup,
 )
-from witty_insight.lineage.keys import DISTINCT_TASK, is_distinct
+from witty_insight.lineage.keys import DISTINCT_TASK
+from witty_insight.model.fingerprint import Task, is_distinct
 
 
 def find_subagents(graph: Graph) -> None:

@@ -1,24 +1,23 @@
 """Brings the derived tables up to the facts. Recording, importing and rebuilding all run this code."""
 
 import hashlib
-from functools import cache, cached_property, lru_cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import NamedTuple
 
 from witty_insight import dialects
 from witty_insight.errors import WittyError
-from witty_insight.lineage.fingerprint import Fingerprint, fingerprint, prompt_texts
+from witty_insight.lineage.fingerprint import fingerprint, prompt_texts
 from witty_insight.lineage.groups import summarise
-from witty_insight.lineage.link import link
 from witty_insight.lineage.profile import Profile, Profiles, user_profile_folder
 from witty_insight.lineage.split_calls import whole_calls
 from witty_insight.model.call import Call
+from witty_insight.model.fingerprint import Fingerprint
 from witty_insight.model.message import images_in
-from witty_insight.model.placement import group_id
 from witty_insight.pipeline.bundles import Bundles
-from witty_insight.pipeline.related import Related
+from witty_insight.pipeline.linking import Linker
 from witty_insight.store.database import Database
-from witty_insight.store.derived import Derived, Member
+from witty_insight.store.derived import Derived
 from witty_insight.store.facts import Facts
 from witty_insight.trajectory.content import image_file
 
@@ -30,6 +29,8 @@ _DERIVING_CODE = (
     "lineage/profiles/*.toml",
     "store/*.py",
     "atif/*.py",
+    "trajectory/*.py",
+    "pipeline/*.py",
 )
 
 
@@ -54,9 +55,8 @@ class Deriver:
         self._database = database
         self._facts = facts
         self._derived = Derived(database)
-        self._related = Related(database)
         self._stamped = False
-        self._prompt = lru_cache(maxsize=256)(self._read_prompt)
+        self._linker = Linker(database, self._read_prompt)
 
     @cached_property
     def profiles(self) -> Profiles:
@@ -98,7 +98,7 @@ class Deriver:
             self._check_stamp()
 
     def forget(self) -> None:
-        self._prompt.cache_clear()
+        self._linker.forget()
 
     def call(self, row: int) -> Call:
         """A call that has been derived."""
@@ -141,35 +141,18 @@ class Deriver:
         return prompt_texts(self.call(row))
 
     def _place(self, readings: list[_Reading], *, first: bool) -> None:
-        sessions = (
-            set() if first else set().union(*(self._related.sessions(reading.call) for reading in readings))
-        )
-        stored = {member.row: member for session in sessions for member in self._derived.members(session)}
         for reading in readings:
             self._derived.add_reply(reading.row, reading.dialect, reading.reply)
-            self._related.add(reading.row, reading.call)
-        calls = {row: member.call for row, member in stored.items()} | {new.row: new.call for new in readings}
-        placements = link(list(calls.values()), self._prompt)
-        images = {reading.row: reading.images for reading in readings}
-        warm_ups = {
-            id: place.session for place in placements.values() for id in (place.prelude, *place.pieces)
-        }
-        changed = set()
-        for row, call in calls.items():
-            place = placements.get(call.id)
-            session = place.session if place else warm_ups.get(call.id, group_id("session", call.id))
-            member = Member(row, session, call, place)
-            if row not in stored:
-                self._derived.add_member(member, images[row])
-                changed.add(session)
-            elif (session, place) != (stored[row].session, stored[row].placement):
-                self._derived.move_member(member)
-                changed |= {session, stored[row].session}
+        changed = self._linker.place({reading.row: reading.call for reading in readings}, first=first)
+        for reading in readings:
+            self._derived.add_images(reading.row, reading.images)
         self._derived.mark_stale(changed)
-        placed = (
-            (call, placements[call.id]) for call in whole_calls(calls.values()) if call.id in placements
+        members = [member for session in changed for member in self._derived.members(session)]
+        places = {member.call.id: member.placement for member in members}
+        calls = whole_calls(member.call for member in members)
+        self._derived.replace_groups(
+            changed, summarise((call, place) for call in calls if (place := places[call.id]))
         )
-        self._derived.replace_groups(sessions, summarise(placed))
 
 
 class Superseded(WittyError):

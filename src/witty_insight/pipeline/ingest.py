@@ -1,7 +1,5 @@
 """Exchanges and documents in; facts and derived rows out."""
 
-from witty_insight.pipeline.bundles import Bundles
-from witty_insight.pipeline.deriving import Deriver, Superseded, code_stamp
 import sqlite3
 import sys
 from array import array
@@ -22,6 +20,8 @@ from witty_insight.model.exchange import AnyFact, Exchange, Exit, Miss
 from witty_insight.model.exchange_id import exchange_id
 from witty_insight.model.json_text import Json
 from witty_insight.model.pieces import SplitBody
+from witty_insight.pipeline.bundles import Bundles
+from witty_insight.pipeline.deriving import Deriver, Superseded, code_stamp
 from witty_insight.redact import Redactor
 from witty_insight.store.database import Database
 from witty_insight.store.derived import Derived

@@ -2,9 +2,9 @@
 
 from enum import IntEnum
 
-from witty_insight.lineage.fingerprint import Fingerprint
 from witty_insight.lineage.graph import CANDIDATES, NEIGHBOURHOOD_NS, NEIGHBOURS
 from witty_insight.lineage.keys import prefix_key
+from witty_insight.model.fingerprint import Fingerprint
 from witty_insight.model.message import digest
 from witty_insight.store.database import Database
 

@@ -12,9 +12,9 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 from witty_insight.errors import StoreError
-from witty_insight.pipeline.ingest import Ingest
 from witty_insight.model.exchange import Exchange
 from witty_insight.paths import aside_prefix, is_private
+from witty_insight.pipeline.ingest import Ingest
 
 MOST_BYTES = 256 << 20
 """For all that waits in one folder for one store."""

@@ -8,10 +8,10 @@ from collections.abc import Callable
 from contextlib import closing, suppress
 
 from witty_insight.capture.source import Source
-from witty_insight.render.terminal import say
-from witty_insight.recording.storing import Storing
 from witty_insight.dialects import may_be_call
 from witty_insight.model.exchange import Exchange, Exit, Miss
+from witty_insight.recording.storing import Storing
+from witty_insight.render.terminal import say
 from witty_insight.wire.traffic import Traffic
 
 _DERIVE_SECONDS = 0.5

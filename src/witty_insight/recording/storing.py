@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from witty_insight.recording.aside import Aside
-from witty_insight.render.terminal import counted, say
 from witty_insight.errors import StoreError, StoreLocked, WittyError
-from witty_insight.pipeline.ingest import Callers, Ingest, Summary, is_call
 from witty_insight.model.exchange import AnyFact, Exchange, Miss, Process
 from witty_insight.paths import aside_folders
+from witty_insight.pipeline.ingest import Callers, Ingest, Summary, is_call
+from witty_insight.recording.aside import Aside
+from witty_insight.render.terminal import counted, say
 
 LOCK_SECONDS = 30
 """How long a recorder that is ending waits for a lock."""

@@ -4,11 +4,9 @@ import shlex
 from collections.abc import Iterator
 
 from witty_insight.capture.source import Source
-from witty_insight.render.terminal import counted
-from witty_insight.recording.storing import Storing
-from witty_insight.pipeline.ingest import Summary
 from witty_insight.model.exchange import Miss
 from witty_insight.pipeline.ingest import Summary
+from witty_insight.recording.storing import Storing
 from witty_insight.redact import redact_note
 from witty_insight.render.terminal import counted
 from witty_insight.wire.traffic import Traffic

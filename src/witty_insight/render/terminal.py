@@ -3,6 +3,7 @@
 import os
 import sys
 from pathlib import Path
+
 import click
 
 from witty_insight.model.printable import printable

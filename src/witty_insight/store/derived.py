@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import msgspec
 
-from witty_insight.lineage.fingerprint import Fingerprint
 from witty_insight.model.call import Kind, Reply
+from witty_insight.model.fingerprint import Fingerprint
 from witty_insight.model.group import Group
 from witty_insight.model.placement import Placement
 from witty_insight.store.blobs import Blobs, checked
@@ -112,12 +112,14 @@ class Derived:
         found = self._execute("SELECT row FROM derived_images WHERE name = ?", (name,)).fetchone()
         return found[0] if found else None
 
-    def add_member(self, member: Member, images: Iterable[str]) -> None:
-        # Once for each session, since any other may be pruned.
+    def add_images(self, row: int, names: Iterable[str]) -> None:
+        """Notes them once for each session, since any other session may be pruned."""
         self._database.executemany(
-            "INSERT OR IGNORE INTO derived_images VALUES (?, ?, ?)",
-            ((name, member.session, member.row) for name in images),
+            "INSERT OR IGNORE INTO derived_images SELECT ?, session, row FROM derived_calls WHERE row = ?",
+            ((name, row) for name in names),
         )
+
+    def add_member(self, member: Member) -> None:
         placement = member.placement and _encode(member.placement)
         if placement and member.call.own_session:
             self._execute(

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from tests.support.parts import require
-from witty_insight.capture.ebpf.unread import Unread
+from witty_insight.capture.ebpf.unprobed_tls import Unread
 
 # A real handshake, and then records that no library wrote: to the recorder, a library that it has no probe for.
 UNPROBED = """
