@@ -45,7 +45,7 @@ def connection(data):
     traffic = Traffic(wire.everything, SMALL)
     wire.feed(traffic, wire.events(script))
     assert not [miss.note for miss in traffic.take_misses() if miss.note.startswith("The parser failed")]
-    assert traffic._desk.room == SMALL.buffered_bytes
+    assert traffic._context.room == SMALL.buffered_bytes
 
 
 def packed(script):

@@ -69,14 +69,12 @@ def _check(name: str, test: Callable[[], str]) -> Check:
 
 
 def _load() -> str:
-    from witty_insight.capture.ebpf.recording import Recording
+    from witty_insight.capture.ebpf.source import EbpfSource
 
-    recording = Recording()
-    recording.start([])
-    recording.stop()
-    how = (
-        "sudo" if recording.uses_sudo or privilege.sudo_user() else "capabilities" if os.geteuid() else "root"
-    )
+    source = EbpfSource()
+    source.start([])
+    source.stop()
+    how = "sudo" if source.uses_sudo or privilege.sudo_user() else "capabilities" if os.geteuid() else "root"
     return f"{how}; the kernel accepts the BPF program"
 
 
@@ -97,6 +95,6 @@ def _store(path: Path) -> str:
 
 
 def _tls(name: str) -> str:
-    from witty_insight.capture.ebpf.tls_inventory import survey
+    from witty_insight.capture.ebpf.tls_inventory import inventory
 
-    return survey(name)
+    return inventory(name)

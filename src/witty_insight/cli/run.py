@@ -45,25 +45,25 @@ def _prepare(capture: str, words: tuple[str, ...]) -> tuple[str, Source, Child]:
             if capture == "ebpf":
                 raise
             say(f"recording through a proxy, as eBPF cannot be used ({error})")
-    from witty_insight.capture.proxy.recording import ProxyRecording
+    from witty_insight.capture.proxy.source import ProxySource
 
     privilege.give_up()
-    proxy, child = ProxyRecording(), Child(words)
+    proxy, child = ProxySource(), Child(words)
     proxy.start(child.pid, words)
     child.variables |= proxy.variables
     return "the proxy", proxy, child
 
 
 def _with_ebpf(words: tuple[str, ...]) -> tuple[Source, Child]:
-    from witty_insight.capture.ebpf.command import CommandRecording
+    from witty_insight.capture.ebpf.command import CommandSource
 
-    recording = CommandRecording()
-    recording.while_loading = lambda: import_module(_SUPERVISION)
+    source = CommandSource()
+    source.while_loading = lambda: import_module(_SUPERVISION)
     child = Child(words)
     try:
-        recording.attach(child.pid, words[0])
+        source.attach(child.pid, words[0])
     except WittyError:
         child.discard()
         raise
     privilege.give_up()
-    return recording, child
+    return source, child

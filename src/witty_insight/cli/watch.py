@@ -8,8 +8,8 @@ from contextlib import closing, nullcontext
 import click
 
 from witty_insight import privilege
-from witty_insight.capture.ebpf.recording import Recording
 from witty_insight.capture.ebpf.scope import check_process, find_cgroup
+from witty_insight.capture.ebpf.source import EbpfSource
 from witty_insight.cli.common import db_option, store_path
 from witty_insight.cli.retention import age_option, size_option
 from witty_insight.cli.serve_options import Listening, serve_options
@@ -59,15 +59,15 @@ def command(
         raise click.UsageError("say what to record: --pid N, --cgroup PATH or --all")
     set_process_name("witty-insight watch")
     privilege.check_install_is_readable()
-    recording = Recording()
+    source = EbpfSource()
     scope = [f"--pid={check_process(pid)}" for pid in pids] + [f"--cgroup={find_cgroup(c)}" for c in cgroups]
-    recording.start(scope + ["--all"] * everyone)
+    source.start(scope + ["--all"] * everyone)
     privilege.give_up()
     path = store_path(db)
     server = serving([f"--db={path}", *listening.words()]) if serve else nullcontext()
     with closing(Storing(path, summarise=False, remake_seconds=_REMAKE_SECONDS)) as storing, server:
         log = _Log()
-        recorder = Recorder(recording, storing, log.add, log.add)
+        recorder = Recorder(source, storing, log.add, log.add)
         stopped = threading.Event()
 
         def stop(*_: object) -> None:

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from witty_insight.dialects import common
 from witty_insight.dialects.common import Dialect
 from witty_insight.dialects.events import Events, read_events
-from witty_insight.dialects.lost_text import around_holes
+from witty_insight.dialects.lost_text import around_gaps
 from witty_insight.dialects.recognition import dialect_of, is_model_traffic, may_be_call, path_of
 from witty_insight.dialects.registry import DIALECTS
 from witty_insight.dialects.written_calls import with_written_calls
@@ -67,7 +67,7 @@ def _read_call(id: str, exchange: Exchange, request: SplitBody, response_body: b
         reply = Reply() if refused else _read_reply(dialect, events, fields)
         if HOLE in response_body and not refused:
             stretches = (dialect.read_reply(read_events(part), fields) for part in response_body.split(HOLE))
-            reply = replace(reply, message=around_holes(reply.message, [part.message for part in stretches]))
+            reply = replace(reply, message=around_gaps(reply.message, [part.message for part in stretches]))
         if response_body == HOLE and not exchange.losses:
             reply = Reply(finished=True, problems=("Its response is damaged in the store.",))
         if not whole and not exchange.losses and not parsed.piece:

@@ -147,7 +147,7 @@ def _read_source(kind: str, source: Json, title: str) -> list[Content]:
         case "content":
             return [*_read_result(source.get("content"))]
         case _:
-            return [common.linked(kind, as_str(source.get("url") or source.get("file_id")), title)]
+            return [common.at_url(kind, as_str(source.get("url") or source.get("file_id")), title)]
 
 
 def _read_result(content: Any) -> tuple[Content, ...]:

@@ -145,7 +145,7 @@ def _read_media(kind: str, block: Json) -> list[Part]:
         return [common.embedded(media_type, as_str(source["bytes"]), name)]
     if "text" in source or "content" in source:
         return [*common.texts(source.get("text")), *_read_blocks("user", source.get("content")).parts]
-    return [common.linked(kind, as_str(as_dict(source.get("s3Location")).get("uri")), name)]
+    return [common.at_url(kind, as_str(as_dict(source.get("s3Location")).get("uri")), name)]
 
 
 class _Block:

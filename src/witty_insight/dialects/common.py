@@ -61,16 +61,16 @@ def read_history(items: Any, read_message: Callable[[Json], Message]) -> History
             history = History(history, with_written_calls(read_message(item)))
         return history
     new = []
-    for link in items.backwards():
-        if read_message in link.memo:
-            history = link.memo[read_message]
+    for node in items.backwards():
+        if read_message in node.memo:
+            history = node.memo[read_message]
             break
-        new.append(link)
-    for link in reversed(new):
-        memo = link.piece.memo
+        new.append(node)
+    for node in reversed(new):
+        memo = node.piece.memo
         if read_message not in memo:
-            memo[read_message] = with_written_calls(read_message(as_dict(loads(link.piece.data))))
-        history = link.memo[read_message] = History(history, memo[read_message])
+            memo[read_message] = with_written_calls(read_message(as_dict(loads(node.piece.data))))
+        history = node.memo[read_message] = History(history, memo[read_message])
     return history
 
 
@@ -137,7 +137,7 @@ def embedded(media_type: str, data: str, name: str = "") -> Content:
     return Attachment(media_type, name)
 
 
-def linked(kind: str, url: str, name: str = "") -> Content:
+def at_url(kind: str, url: str, name: str = "") -> Content:
     """Content given by URL, which is never fetched."""
     if inline := _DATA_URL.match(url):
         return embedded(inline[1], url[inline.end() :], name)

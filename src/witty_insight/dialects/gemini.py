@@ -144,7 +144,7 @@ def _read_part(part: Json) -> list[Part]:
     if inline := _camel(part.get("inlineData")):
         return [common.embedded(as_str(inline.get("mimeType")), as_str(inline.get("data")))]
     if file := _camel(part.get("fileData")):
-        return [common.linked(as_str(file.get("mimeType")) or "file", as_str(file.get("fileUri")))]
+        return [common.at_url(as_str(file.get("mimeType")) or "file", as_str(file.get("fileUri")))]
     if "text" in part:
         return [
             Reasoning(found.text) if part.get("thought") else found for found in common.texts(part["text"])

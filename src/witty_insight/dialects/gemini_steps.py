@@ -79,7 +79,7 @@ def read_content(content: Any) -> list[Part]:
                 common.embedded(media_type or ("" if kind == "image" else kind), as_str(block["data"]))
             )
         else:
-            parts.append(common.linked(media_type or kind, as_str(block.get("uri"))))
+            parts.append(common.at_url(media_type or kind, as_str(block.get("uri"))))
         parts += _read_annotations(block.get("annotations"))
     return parts
 

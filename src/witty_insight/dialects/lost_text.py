@@ -6,7 +6,7 @@ from witty_insight.model.message import Message, Part, Text, ToolCall
 LOST = "[… lost …]"
 
 
-def around_holes(joined: Message, stretches: list[Message]) -> Message:
+def around_gaps(joined: Message, stretches: list[Message]) -> Message:
     """Fragments from both sides of a hole must not join into a text or an argument that was never sent.
 
     `joined` is read from all the events, and each of `stretches` from those between two holes.

@@ -90,13 +90,13 @@ def _read_chunk(chunk: Json) -> list[Part]:
             return [Reasoning(part.text) for part in thought if isinstance(part, Text)]
         case "image_url" | "video_url" | "audio_url" | "document_url":
             url = as_dict(chunk.get(kind)).get("url") or chunk.get(kind)
-            return [common.linked(kind.removesuffix("_url"), as_str(url))]
+            return [common.at_url(kind.removesuffix("_url"), as_str(url))]
         case "input_audio" | "audio" | "video":
             return [Attachment(kind)]
         case "file":
             file = as_dict(chunk.get("file"))
             name = as_str(file.get("filename") or file.get("file_id"))
-            return [common.linked("file", as_str(file.get("file_data")), name or "unnamed")]
+            return [common.at_url("file", as_str(file.get("file_data")), name or "unnamed")]
         case "text" | "input_text" | "output_text" | "refusal":
             return [*common.texts(chunk.get("text"), chunk.get("refusal"))]
         case "" if "text" in chunk:

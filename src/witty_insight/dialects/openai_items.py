@@ -156,9 +156,9 @@ def _read_content(content: Any) -> tuple[Part, ...]:
         kind = as_str(chunk.get("type"))
         name = as_str(chunk.get("filename") or chunk.get("file_id"))
         if kind in ("input_image", "computer_screenshot"):
-            parts.append(common.linked("image", as_str(chunk.get("image_url")), name))
+            parts.append(common.at_url("image", as_str(chunk.get("image_url")), name))
         elif kind == "input_file":
-            parts.append(common.linked("file", as_str(chunk.get("file_url") or chunk.get("file_data")), name))
+            parts.append(common.at_url("file", as_str(chunk.get("file_url") or chunk.get("file_data")), name))
         elif kind in ("input_audio", "output_audio", "audio"):
             parts += common.texts(chunk.get("transcript")) or [Attachment("audio")]
         elif kind in _TEXTS and (kind or "text" in chunk):

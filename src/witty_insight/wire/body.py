@@ -5,7 +5,7 @@ from itertools import pairwise
 
 from witty_insight.model.exchange import HOLE, Headers, header
 from witty_insight.model.json_text import loads
-from witty_insight.wire.context import Desk
+from witty_insight.wire.context import Context
 from witty_insight.wire.encoding import decode
 from witty_insight.wire.headers import header_tokens
 
@@ -18,25 +18,25 @@ _PLAIN_TEXT = re.compile(rb"\s*(?:[{\[:]|data:|event:|\Z)")
 class Body:
     """A true prefix of what was sent, or, of a stream of lines, also the whole lines after each hole."""
 
-    def __init__(self, desk: Desk, name: str, losses: list[str], keep: bool) -> None:
-        self._desk = desk
+    def __init__(self, context: Context, name: str, losses: list[str], keep: bool) -> None:
+        self._context = context
         self._name = name
         self._losses = losses
         self._keeping = keep
         self._data = bytearray()
-        self._holes: list[int] = []
+        self._gaps: list[int] = []
         self._headers_whole = True
         self.headers: Headers = ()
 
     def add(self, data: bytes) -> None:
         if not self._keeping:
             return
-        room = min(self._desk.room, self._desk.limits.body_bytes - len(self._data))
+        room = min(self._context.room, self._context.limits.body_bytes - len(self._data))
         if len(data) > room:
             data = data[:room]
             self.cut(f"was cut at {len(self._data) + room:,} bytes, the most that could be held")
         self._data += data
-        self._desk.room -= len(data)
+        self._context.room -= len(data)
 
     def cut(self, fault: str) -> None:
         """Keeps nothing more. `fault` ends a sentence that begins "The request" or "The response"."""
@@ -44,12 +44,12 @@ class Body:
             self._keeping = False
             self._note(fault)
 
-    def hole(self, size: int) -> None:
+    def gap(self, size: int) -> None:
         in_lines = _LINE_TYPES.search(header(self.headers, "content-type")) or _EVENT_FIELD.match(self._data)
         if not in_lines or self._codings():
             self.cut(f"is cut short where the capture lost {size:,} bytes")
-        elif self._keeping and self._holes[-1:] != [len(self._data)]:
-            self._holes.append(len(self._data))
+        elif self._keeping and self._gaps[-1:] != [len(self._data)]:
+            self._gaps.append(len(self._data))
             self._note("lacks a part that the capture lost")
 
     def lose_headers(self) -> None:
@@ -60,11 +60,11 @@ class Body:
     def take(self) -> bytes:
         """The decoded body. Its room is given back, and later bytes are ignored."""
         data, self._data, self._keeping = bytes(self._data), bytearray(), False
-        self._desk.room += len(data)
-        if self._holes:
-            later = (_from_whole_line(data[start:end]) for start, end in pairwise([*self._holes, len(data)]))
-            data = HOLE.join([data[: self._holes[0]], *filter(None, later)])
-        data, fault = decode(data, self._codings(), self._desk.limits.body_bytes)
+        self._context.room += len(data)
+        if self._gaps:
+            later = (_from_whole_line(data[start:end]) for start, end in pairwise([*self._gaps, len(data)]))
+            data = HOLE.join([data[: self._gaps[0]], *filter(None, later)])
+        data, fault = decode(data, self._codings(), self._context.limits.body_bytes)
         if not self._headers_whole and not _PLAIN_TEXT.match(data):
             # Redaction could not see into it.
             data, fault = b"", "is in an unknown encoding"

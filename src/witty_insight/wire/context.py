@@ -14,7 +14,7 @@ Wanted = Callable[[str, str], bool]
 RECORD_AGAIN = "record again, from the agent's start and with less load on the machine"
 
 
-class Reader(Protocol):
+class Parser(Protocol):
     """One protocol on one connection. It leaves its exchanges on the desk."""
 
     def feed(self, chunk: Chunk) -> None: ...
@@ -25,7 +25,7 @@ class Reader(Protocol):
         """`fault` is given when the capture, not a peer, ends the connection."""
 
 
-class Desk:
+class Context:
     """The choice of exchanges, the room for bodies, who is serving, and the finished work."""
 
     def __init__(self, wanted: Wanted, limits: Limits) -> None:
@@ -40,8 +40,8 @@ class Desk:
         note = f"{what}, so a model call may be missing; {remedy}."
         self.misses.append(Miss(at_ns=at_ns, process=opened.process, note=note))
 
-    def miss_request(self, opened: Opened, at_ns: int, host: str) -> None:
-        self.miss(opened, at_ns, f"The head of a request to {host or 'an unknown host'} was not captured")
+    def miss_request(self, opened: Opened, at_ns: int, hostname: str) -> None:
+        self.miss(opened, at_ns, f"The head of a request to {hostname or 'an unknown host'} was not captured")
 
     def count_serving(self, process: Process | None, change: int) -> None:
         """Of the requests that may be calls, which a process has received and not begun to answer."""

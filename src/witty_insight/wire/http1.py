@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from witty_insight.model.exchange import Headers, header
 from witty_insight.model.stream import Chunk, Gap, Opened
-from witty_insight.wire.context import Desk, Reader
+from witty_insight.wire.context import Context, Parser
 from witty_insight.wire.headers import header_tokens
 from witty_insight.wire.http1_framing import (
     PLAIN_STATUS_LINE,
@@ -15,9 +15,9 @@ from witty_insight.wire.http1_framing import (
     Framer,
     stated_extent,
 )
-from witty_insight.wire.pending_exchange import PAIRING_IN_DOUBT, Draft
+from witty_insight.wire.pending_exchange import PAIRING_IN_DOUBT, PendingExchange
 
-Switch = Callable[[Draft, int], Reader | None]
+Switch = Callable[[PendingExchange, int], Parser | None]
 """Gives the reader of what follows an upgrade or the opening of a tunnel, and takes over the draft."""
 
 _SHORTEST_REQUEST = len(b"GET / HTTP/1.1\n\n")
@@ -29,13 +29,13 @@ _RESPONSE_UNREADABLE = "could not be read as HTTP"
 class Http1:
     """A gap may be reported late, with the next bytes of its direction, after traffic in the other."""
 
-    def __init__(self, desk: Desk, opened: Opened, switch: Switch) -> None:
+    def __init__(self, context: Context, opened: Opened, switch: Switch) -> None:
         self.switch = switch
-        self.desk = desk
+        self.context = context
         self.opened = opened
-        self.unanswered: deque[Draft] = deque()
-        self.sending: Draft | None = None
-        self.receiving: Draft | None = None
+        self.unanswered: deque[PendingExchange] = deque()
+        self.sending: PendingExchange | None = None
+        self.receiving: PendingExchange | None = None
         self.pipelined = False
         self.forgotten = 0
         """Requests given up at the limit, whose responses are still to come."""
@@ -45,13 +45,13 @@ class Http1:
         """Requests that are not answered yet, or responses to those that wait, may have gone by unseen."""
         self.orphaned = False
         """The latest response answered a request that was not seen, which has been reported."""
-        self.host = ""
+        self.hostname = ""
         self.has_request = False
-        self.successor: Reader | None = None
+        self.successor: Parser | None = None
         self.switched = False
         """What follows is not HTTP/1: an upgrade or a tunnel."""
-        self.requests = Framer(REQUEST_LINE, _Requests(self), desk.limits.head_bytes)
-        self.responses = Framer(PLAIN_STATUS_LINE, _Responses(self), desk.limits.head_bytes, STATUS_LINE)
+        self.requests = Framer(REQUEST_LINE, _Requests(self), context.limits.head_bytes)
+        self.responses = Framer(PLAIN_STATUS_LINE, _Responses(self), context.limits.head_bytes, STATUS_LINE)
 
     def feed(self, chunk: Chunk) -> None:
         if self.switched:
@@ -88,15 +88,15 @@ class Http1:
         self.give_up(0, at_ns, fault or self.adrift)
 
     def miss(self, at_ns: int) -> None:
-        self.desk.miss_request(self.opened, at_ns, self.host)
+        self.context.miss_request(self.opened, at_ns, self.hostname)
 
     def give_up(self, keep: int, at_ns: int, fault: str | None) -> None:
         """Finishes all but the newest `keep` exchanges as they stand."""
         while len(self.unanswered) > keep:
-            draft = self.unanswered.popleft()
+            pending = self.unanswered.popleft()
             if fault:
-                draft.response.cut(fault)
-            draft.finish(at_ns)
+                pending.response.cut(fault)
+            pending.finish(at_ns)
 
     def _skip_sent(self, gap: Gap) -> None:
         hides_head = self.requests.in_head or self.requests.overshoot(gap.size) >= _SHORTEST_REQUEST
@@ -111,7 +111,7 @@ class Http1:
             self.miss(gap.at_ns)
         if not has_stand_in:
             # Stands in for the unseen request, so that its response is given to no other.
-            self.unanswered.append(Draft(self.desk, None, gap.at_ns, "", "", ()))
+            self.unanswered.append(PendingExchange(self.context, None, gap.at_ns, "", "", ()))
 
     def _pass_over_responses(self, gap: Gap) -> None:
         if not self.responses.skip(gap.size, gap.at_ns):
@@ -132,8 +132,8 @@ class Http1:
             and (last := self.unanswered[-1]).wanted
             and header(last.request_headers, "upgrade")
         ):
-            self.desk.miss(
-                self.opened, gap.at_ns, f"The capture lost the opening of a WebSocket to {self.host}"
+            self.context.miss(
+                self.opened, gap.at_ns, f"The capture lost the opening of a WebSocket to {self.hostname}"
             )
         if not self.pipelined:
             # This client waits for each response, so the next one can only answer its newest request.
@@ -145,8 +145,8 @@ class Http1:
     def doubt_pairing(self) -> None:
         # In a pipeline, one response that is missed shifts all others for as long as any request waits.
         self.unsure = self.unsure or self.pipelined
-        for draft in self.unanswered:
-            draft.losses.append(PAIRING_IN_DOUBT)
+        for pending in self.unanswered:
+            pending.losses.append(PAIRING_IN_DOUBT)
 
 
 class _Requests:
@@ -156,9 +156,9 @@ class _Requests:
     def begin(self, start: tuple[bytes, ...], headers: Headers, at_ns: int) -> int | Extent:
         http = self._http
         method, url = (part.decode("latin-1") for part in start)
-        http.host, http.has_request, http.orphaned = header(headers, "host"), True, False
+        http.hostname, http.has_request, http.orphaned = header(headers, "host"), True, False
         if url.startswith("/"):
-            url = f"{'https' if http.opened.tls else 'http'}://{http.host}{url}"
+            url = f"{'https' if http.opened.tls else 'http'}://{http.hostname}{url}"
         if http.responses.rejoining:
             http.responses.abandon()
         if http.adrift and not http.pipelined:
@@ -169,10 +169,10 @@ class _Requests:
         if not http.pipelined and http.unanswered and not http.unanswered[-1].method:
             # A client that waits has by now had the answer to the unseen request.
             http.unanswered.pop()
-        if len(http.unanswered) >= http.desk.limits.unanswered_requests:
+        if len(http.unanswered) >= http.context.limits.unanswered_requests:
             http.forgotten += http.unanswered[0].status is None
             http.give_up(len(http.unanswered) - 1, at_ns, "was not awaited, as too many requests followed")
-        http.sending = Draft(http.desk, http.opened.process, at_ns, method, url, headers)
+        http.sending = PendingExchange(http.context, http.opened.process, at_ns, method, url, headers)
         if http.unsure:
             http.sending.losses.append(PAIRING_IN_DOUBT)
         http.unanswered.append(http.sending)
@@ -186,9 +186,9 @@ class _Requests:
         if self._http.sending:
             self._http.sending.request.cut(fault)
 
-    def hole(self, size: int) -> None:
+    def gap(self, size: int) -> None:
         if self._http.sending:
-            self._http.sending.request.hole(size)
+            self._http.sending.request.gap(size)
 
     def end(self, at_ns: int) -> None:
         self._http.sending = None
@@ -200,30 +200,30 @@ class _Requests:
 class _Responses:
     def __init__(self, http: Http1) -> None:
         self._http = http
-        self._invited: Draft | None = None
+        self._invited: PendingExchange | None = None
         """The request that was last told to continue."""
 
     def begin(self, start: tuple[bytes, ...], headers: Headers, at_ns: int) -> int | Extent:
         http = self._http
         status = int(start[0])
-        draft = http.unanswered[0] if http.unanswered else None
+        pending = http.unanswered[0] if http.unanswered else None
         http.adrift = None
         if status < 200 and status != 101:
-            self._invited = draft
+            self._invited = pending
             return 0
         if http.forgotten:
             http.forgotten -= 1
-            draft = None
-        elif not draft:
+            pending = None
+        elif not pending:
             http.miss(at_ns)
             http.orphaned = True
-        http.receiving = draft
-        method = draft.method if draft else ""
-        if draft:
-            draft.begin_response(status, headers, at_ns)
+        http.receiving = pending
+        method = pending.method if pending else ""
+        if pending:
+            pending.begin_response(status, headers, at_ns)
         if status == 101 or (method == "CONNECT" and status < 300):
             http.switched = True
-            if draft:
+            if pending:
                 http.successor = http.switch(http.unanswered.popleft(), at_ns)
             return 0
         if method == "HEAD" or status in (204, 304):
@@ -239,24 +239,24 @@ class _Responses:
         if self._http.receiving:
             self._http.receiving.response.cut(fault)
 
-    def hole(self, size: int) -> None:
+    def gap(self, size: int) -> None:
         if self._http.receiving:
-            self._http.receiving.response.hole(size)
+            self._http.receiving.response.gap(size)
 
     def end(self, at_ns: int) -> None:
         http = self._http
-        draft, http.receiving = http.receiving, None
+        pending, http.receiving = http.receiving, None
         if http.switched:
             http.responses.stop()
-        if not http.unanswered or draft is not http.unanswered[0]:
+        if not http.unanswered or pending is not http.unanswered[0]:
             return
-        if draft is http.sending:
-            expecting = "100-continue" in header_tokens(draft.request_headers, "expect")
-            if expecting and draft is not self._invited and (draft.status or 0) >= 300:
+        if pending is http.sending:
+            expecting = "100-continue" in header_tokens(pending.request_headers, "expect")
+            if expecting and pending is not self._invited and (pending.status or 0) >= 300:
                 # Refused on its head alone, so the body will not be sent.
                 http.requests.abandon()
             else:
-                draft.request.cut("had not been seen to its end when the response ended")
+                pending.request.cut("had not been seen to its end when the response ended")
         http.unanswered.popleft().finish(at_ns)
 
     def lose_place(self) -> None:

@@ -77,7 +77,7 @@ class Listener(Protocol):
     def cut(self, fault: str) -> None:
         """The rest of this message cannot be kept."""
 
-    def hole(self, size: int) -> None:
+    def gap(self, size: int) -> None:
         """Bytes of this body were lost."""
 
     def end(self, at_ns: int) -> None: ...
@@ -144,7 +144,7 @@ class Framer:
         """
         self._now_ns = at_ns
         if self.in_body:
-            self._listener.hole(size)
+            self._listener.gap(size)
         if self._state == self._until_close:
             return True
         if self._state == self._counted and size <= self._remaining:

@@ -2,23 +2,23 @@
 
 from witty_insight.model.exchange import Headers, header
 from witty_insight.model.stream import Chunk, Gap, Opened
-from witty_insight.wire.context import Desk
+from witty_insight.wire.context import Context
 from witty_insight.wire.http2_frames import Frames
-from witty_insight.wire.pending_exchange import Draft
+from witty_insight.wire.pending_exchange import PendingExchange
 
-_UNKNOWN_HOST = "unknown.invalid"
+_UNKNOWN_HOSTNAME = "unknown.invalid"
 
 
 class _Peer:
     """What the client's side and the server's have in common. Both dictionaries are keyed by `sent`."""
 
-    def __init__(self, desk: Desk, opened: Opened, *, client: bool, midway: bool = False) -> None:
+    def __init__(self, context: Context, opened: Opened, *, client: bool, midway: bool = False) -> None:
         # Most agents never speak HTTP/2, and need not wait for hpack to load.
         from witty_insight.wire.http2_headers import HeaderBlocks
 
-        self._desk = desk
+        self._context = context
         self._opened = opened
-        limit = desk.limits.head_bytes
+        limit = context.limits.head_bytes
         self._blocks = {sent: HeaderBlocks(limit) for sent in (True, False)}
         self._frames = {
             sent: Frames(self, sent, limit, preface=sent == client and not midway, lost=midway)
@@ -51,15 +51,20 @@ class Http2(_Peer):
     """A client numbers its streams 1, 3, 5, so the next number shows whether a gap hid a request."""
 
     def __init__(
-        self, desk: Desk, opened: Opened, *, midway: bool = False, upgraded: Draft | None = None
+        self,
+        context: Context,
+        opened: Opened,
+        *,
+        midway: bool = False,
+        upgraded: PendingExchange | None = None,
     ) -> None:
-        super().__init__(desk, opened, client=True, midway=midway)
-        self._drafts: dict[int, Draft] = {}
+        super().__init__(context, opened, client=True, midway=midway)
+        self._pending: dict[int, PendingExchange] = {}
         self._sending: set[int] = set()
         self._unanswered: dict[int, bool] = {}
         """The streams with no response so far, and whether a gap may have hidden its head."""
         self._newest = -1
-        self._host = ""
+        self._hostname = ""
         self._unsure = midway
         """Frames of the client went by unseen since its newest request."""
         self._heads_unseen = midway
@@ -67,20 +72,20 @@ class Http2(_Peer):
         if upgraded:
             upgraded.protocol = "http/2"
             upgraded.status, upgraded.response.headers = None, ()
-            self._drafts[1], self._newest = upgraded, 1
+            self._pending[1], self._newest = upgraded, 1
             self._unanswered[1] = False
 
     def close(self, at_ns: int, fault: str | None = None) -> None:
         if self._unsure:
-            self._desk.miss_request(self._opened, at_ns, self._host)
-        for stream in list(self._drafts):
+            self._context.miss_request(self._opened, at_ns, self._hostname)
+        for stream in list(self._pending):
             self._finish(stream, at_ns, fault)
 
     def head(self, sent: bool, stream: int, block: bytes, promise: bool, at_ns: int) -> None:
         if sent and stream > self._newest:
             self._request(stream, block, at_ns)
             return
-        draft = self._draft(stream, at_ns)
+        pending = self._pending_on(stream, at_ns)
         headers, whole = self._blocks[sent].read(block)
         if sent:
             return
@@ -92,42 +97,42 @@ class Http2(_Peer):
             return
         head_may_be_lost = self._unanswered.pop(stream)
         self._heads_unseen = self._heads_unseen or bool(header(headers, "trailer"))
-        if draft:
+        if pending:
             number = int(status) if len(status) == 3 and status.isdecimal() else None
-            draft.begin_response(number, _ordinary(headers), at_ns)
+            pending.begin_response(number, _ordinary(headers), at_ns)
             if not (whole and number):
-                draft.response.lose_headers()
+                pending.response.lose_headers()
             if head_may_be_lost and not number:
-                draft.response.cut("may have begun among bytes that the capture lost")
+                pending.response.cut("may have begun among bytes that the capture lost")
 
     def data(self, sent: bool, stream: int, data: bytes, at_ns: int) -> None:
-        if draft := self._draft(stream, at_ns):
+        if pending := self._pending_on(stream, at_ns):
             if sent:
-                draft.request.add(data)
+                pending.request.add(data)
             elif stream not in self._unanswered:
-                draft.add_response(data, at_ns)
+                pending.add_response(data, at_ns)
             else:
                 del self._unanswered[stream]
-                draft.response.cut("began among bytes that the capture lost")
+                pending.response.cut("began among bytes that the capture lost")
 
     def end(self, sent: bool, stream: int, at_ns: int) -> None:
-        draft = self._draft(stream, at_ns)
+        pending = self._pending_on(stream, at_ns)
         if sent:
             self._sending.discard(stream)
-        elif draft:
+        elif pending:
             if stream in self._sending:
-                draft.request.cut("had not been seen to its end when the response ended")
+                pending.request.cut("had not been seen to its end when the response ended")
             self._finish(stream, at_ns)
 
     def reset(self, stream: int, at_ns: int) -> None:
-        if self._draft(stream, at_ns):
+        if self._pending_on(stream, at_ns):
             # The answer may be on its way all the same.
             self._heads_unseen = self._heads_unseen or stream in self._unanswered
             self._finish(stream, at_ns)
 
     def go_away(self, sent: bool, last_stream: int, at_ns: int) -> None:
         if not sent:
-            for stream in [stream for stream in self._drafts if stream > last_stream]:
+            for stream in [stream for stream in self._pending if stream > last_stream]:
                 self._finish(stream, at_ns)
 
     def lose(self, sent: bool, stream: int | None, size: int, at_ns: int) -> None:
@@ -135,17 +140,17 @@ class Http2(_Peer):
             self._unsure = True
         elif stream is None and (self._unanswered or self._unsure or self._heads_unseen):
             self._blocks[False].forget()
-        for number, draft in self._drafts.items():
+        for number, pending in self._pending.items():
             if stream not in (None, number):
                 continue
             if sent:
                 if number in self._sending:
-                    draft.request.hole(size)
+                    pending.request.gap(size)
             elif number in self._unanswered:
                 # It stays open: if its head comes after all, nothing of it was lost.
                 self._unanswered[number] = True
             else:
-                draft.response.hole(size)
+                pending.response.gap(size)
 
     def _request(self, stream: int, block: bytes, at_ns: int) -> None:
         if self._unsure and stream > self._newest + 2:
@@ -153,55 +158,55 @@ class Http2(_Peer):
         self._newest, self._unsure = stream, False
         headers, whole = self._blocks[True].read(block)
         method, path = header(headers, ":method"), header(headers, ":path")
-        host = header(headers, ":authority") or header(headers, "host")
-        self._host = host or self._host
+        hostname = header(headers, ":authority") or header(headers, "host")
+        self._hostname = hostname or self._hostname
         scheme = header(headers, ":scheme") or ("https" if self._opened.tls else "http")
-        url = f"{scheme}://{host or _UNKNOWN_HOST}{path}"
+        url = f"{scheme}://{hostname or _UNKNOWN_HOSTNAME}{path}"
         if method == "CONNECT":
-            if header(headers, ":protocol") and self._desk.wanted("GET", url):
-                what = f"A WebSocket to {host} ran inside HTTP/2, where it is not read"
-                self._desk.miss(self._opened, at_ns, what, "have the agent use HTTP/1.1 for it")
+            if header(headers, ":protocol") and self._context.wanted("GET", url):
+                what = f"A WebSocket to {hostname} ran inside HTTP/2, where it is not read"
+                self._context.miss(self._opened, at_ns, what, "have the agent use HTTP/1.1 for it")
         elif not (method and path):
             if method != "GET":
-                self._desk.miss_request(self._opened, at_ns, self._host)
+                self._context.miss_request(self._opened, at_ns, self._hostname)
             method = ""
-        if len(self._drafts) >= self._desk.limits.streams:
+        if len(self._pending) >= self._context.limits.streams:
             self._heads_unseen = True
-            self._finish(next(iter(self._drafts)), at_ns, "was not awaited, as too many requests followed")
-        draft = Draft(self._desk, self._opened.process, at_ns, method, url, _ordinary(headers))
-        draft.protocol = "http/2"
+            self._finish(next(iter(self._pending)), at_ns, "was not awaited, as too many requests followed")
+        pending = PendingExchange(self._context, self._opened.process, at_ns, method, url, _ordinary(headers))
+        pending.protocol = "http/2"
         if not whole:
-            draft.request.lose_headers()
-        self._drafts[stream] = draft
+            pending.request.lose_headers()
+        self._pending[stream] = pending
         self._sending.add(stream)
         self._unanswered[stream] = False
         self._heads_unseen = self._heads_unseen or "trailers" in header(headers, "te")
 
-    def _draft(self, stream: int, at_ns: int) -> Draft | None:
+    def _pending_on(self, stream: int, at_ns: int) -> PendingExchange | None:
         if stream > self._newest and stream % 2:
             self._miss_up_to(stream, at_ns)
-        return self._drafts.get(stream)
+        return self._pending.get(stream)
 
     def _miss_up_to(self, stream: int, at_ns: int) -> None:
-        self._desk.miss_request(self._opened, at_ns, self._host)
+        self._context.miss_request(self._opened, at_ns, self._hostname)
         self._blocks[True].forget()
         self._newest, self._heads_unseen = stream, True
 
     def _finish(self, stream: int, at_ns: int, fault: str | None = None) -> None:
-        draft = self._drafts.pop(stream)
+        pending = self._pending.pop(stream)
         if self._unanswered.pop(stream, False):
-            draft.response.lose_headers()
+            pending.response.lose_headers()
         if fault:
-            draft.response.cut(fault)
+            pending.response.cut(fault)
         self._sending.discard(stream)
-        draft.finish(at_ns)
+        pending.finish(at_ns)
 
 
-class Http2Serving(_Peer):
+class Http2ServerSide(_Peer):
     """The server's side, read only to know when its process acts as a gateway."""
 
-    def __init__(self, desk: Desk, opened: Opened) -> None:
-        super().__init__(desk, opened, client=False)
+    def __init__(self, context: Context, opened: Opened) -> None:
+        super().__init__(context, opened, client=False)
         self._asked: set[int] = set()
 
     def close(self, at_ns: int, fault: str | None = None) -> None:
@@ -213,15 +218,15 @@ class Http2Serving(_Peer):
             self.reset(stream, at_ns)
             return
         headers, _ = self._blocks[False].read(block)
-        is_new = stream not in self._asked and len(self._asked) < self._desk.limits.streams
-        if is_new and self._desk.wanted(header(headers, ":method"), header(headers, ":path")):
+        is_new = stream not in self._asked and len(self._asked) < self._context.limits.streams
+        if is_new and self._context.wanted(header(headers, ":method"), header(headers, ":path")):
             self._asked.add(stream)
-            self._desk.count_serving(self._opened.process, 1)
+            self._context.count_serving(self._opened.process, 1)
 
     def reset(self, stream: int, at_ns: int) -> None:
         if stream in self._asked:
             self._asked.remove(stream)
-            self._desk.count_serving(self._opened.process, -1)
+            self._context.count_serving(self._opened.process, -1)
 
     def lose(self, sent: bool, stream: int | None, size: int, at_ns: int) -> None:
         if stream is None and sent:

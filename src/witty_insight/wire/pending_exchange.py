@@ -4,23 +4,29 @@ from typing import Literal
 
 from witty_insight.model.exchange import Exchange, Headers, Process
 from witty_insight.wire.body import Body
-from witty_insight.wire.context import Desk
+from witty_insight.wire.context import Context
 
 PAIRING_IN_DOUBT = "Bytes before the response were lost or unreadable, so it may answer another request."
 
 
-class Draft:
+class PendingExchange:
     """An unwanted exchange has a draft too, which holds no bodies, so that responses stay in step."""
 
     def __init__(
-        self, desk: Desk, process: Process | None, started_ns: int, method: str, url: str, headers: Headers
+        self,
+        context: Context,
+        process: Process | None,
+        started_ns: int,
+        method: str,
+        url: str,
+        headers: Headers,
     ) -> None:
-        self._desk = desk
+        self._context = context
         self._process = process
         self._started_ns = started_ns
         self.url = url
-        self._relays = desk.is_serving(process)
-        self.wanted = method not in ("", "CONNECT") and desk.wanted(method, url)
+        self._relays = context.is_serving(process)
+        self.wanted = method not in ("", "CONNECT") and context.wanted(method, url)
         self.protocol: Literal["http/1.1", "http/2"] = "http/1.1"
         self._first_byte_ns: int | None = None
         self._last_byte_ns: int | None = None
@@ -29,9 +35,9 @@ class Draft:
         self.request_headers = headers
         self.status: int | None = None
         self.losses: list[str] = []
-        self.request = Body(desk, "request", self.losses, self.wanted)
+        self.request = Body(context, "request", self.losses, self.wanted)
         self.request.headers = headers
-        self.response = Body(desk, "response", self.losses, self.wanted)
+        self.response = Body(context, "response", self.losses, self.wanted)
 
     def begin_response(self, status: int | None, headers: Headers, at_ns: int) -> None:
         self.status, self.response.headers, self._last_byte_ns = status, headers, at_ns
@@ -44,7 +50,7 @@ class Draft:
 
     def finish(self, at_ns: int) -> None:
         if self.wanted:
-            self._desk.finished.append(self.take(at_ns))
+            self._context.finished.append(self.take(at_ns))
 
     def take(self, at_ns: int) -> Exchange:
         """A response ends with its last byte, however long its connection then stayed open."""

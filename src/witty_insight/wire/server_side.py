@@ -1,17 +1,17 @@
 """The server's side of an HTTP/1 connection, read only to know when its process acts as a gateway."""
 
 from witty_insight.model.stream import Chunk, Gap, Opened
-from witty_insight.wire.context import Desk
+from witty_insight.wire.context import Context
 from witty_insight.wire.http1_framing import REQUEST_LINE, STATUS_LINE
 
 _LONGEST_LINE = 8192
 
 
-class Serving:
+class Http1ServerSide:
     """Goes by start lines alone, since the capture skips most of what follows them."""
 
-    def __init__(self, desk: Desk, opened: Opened) -> None:
-        self._desk = desk
+    def __init__(self, context: Context, opened: Opened) -> None:
+        self._context = context
         self._process = opened.process
         self._held = b""
         self._asked = False
@@ -34,8 +34,8 @@ class Serving:
                 self._answer()
         elif line := REQUEST_LINE.search(data):
             self._held, self._asked = b"", True
-            self._counted = self._desk.wanted(line[1].decode(), line[2].decode("latin-1"))
-            self._desk.count_serving(self._process, self._counted)
+            self._counted = self._context.wanted(line[1].decode(), line[2].decode("latin-1"))
+            self._context.count_serving(self._process, self._counted)
 
     def skip(self, gap: Gap) -> None:
         if gap.sent and not self._switched:
@@ -45,5 +45,5 @@ class Serving:
         self._answer()
 
     def _answer(self) -> None:
-        self._desk.count_serving(self._process, -self._counted)
+        self._context.count_serving(self._process, -self._counted)
         self._held, self._asked, self._counted = b"", False, False

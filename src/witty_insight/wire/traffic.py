@@ -6,7 +6,7 @@ from witty_insight import errors
 from witty_insight.model.exchange import Exchange, Miss
 from witty_insight.model.stream import Chunk, Closed, Event, Gap, Opened
 from witty_insight.wire.connection import Connection
-from witty_insight.wire.context import Desk, Wanted
+from witty_insight.wire.context import Context, Wanted
 from witty_insight.wire.limits import Limits
 
 
@@ -17,7 +17,7 @@ class Traffic:
     """
 
     def __init__(self, wanted: Wanted, limits: Limits | None = None) -> None:
-        self._desk = Desk(wanted, limits or Limits())
+        self._context = Context(wanted, limits or Limits())
         self._connections: OrderedDict[int, Connection] = OrderedDict()
         """The longest idle comes first."""
         self._latest_ns = 0
@@ -50,7 +50,7 @@ class Traffic:
 
     def take_misses(self) -> list[Miss]:
         """Those since the last time. Some show only when their connection closes."""
-        misses, self._desk.misses = self._desk.misses, []
+        misses, self._context.misses = self._context.misses, []
         return misses
 
     def close(self, at_ns: int, *, cut: bool = False) -> list[Exchange]:
@@ -73,12 +73,12 @@ class Traffic:
     def _open(self, opened: Opened) -> None:
         if earlier := self._connections.pop(opened.connection, None):
             self._close(earlier, self._latest_ns)
-        if len(self._connections) >= self._desk.limits.connections:
+        if len(self._connections) >= self._context.limits.connections:
             _, idlest = self._connections.popitem(last=False)
             self._close(
                 idlest, self._latest_ns, "was not followed to its end, as too many connections were open"
             )
-        self._connections[opened.connection] = Connection(self._desk, opened)
+        self._connections[opened.connection] = Connection(self._context, opened)
 
     def _close(self, connection: Connection, at_ns: int, fault: str | None = None) -> None:
         try:
@@ -88,8 +88,8 @@ class Traffic:
 
     def _miss(self, connection: Connection, error: Exception) -> None:
         what = f"The parser failed on a connection ({errors.fault(error)})"
-        self._desk.miss(connection.opened, self._latest_ns, what, "please report this")
+        self._context.miss(connection.opened, self._latest_ns, what, "please report this")
 
     def _take(self) -> list[Exchange]:
-        finished, self._desk.finished = self._desk.finished, []
+        finished, self._context.finished = self._context.finished, []
         return finished

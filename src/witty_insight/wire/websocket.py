@@ -2,26 +2,28 @@
 
 from witty_insight.model.exchange import Exchange, header
 from witty_insight.model.stream import Chunk, Gap, Opened
-from witty_insight.wire.context import Desk
+from witty_insight.wire.context import Context
 from witty_insight.wire.websocket_calls import socket_calls
 from witty_insight.wire.websocket_frames import Messages
 
 
 class WebSocket:
-    def __init__(self, desk: Desk, opened: Opened, handshake: Exchange) -> None:
-        self._desk = desk
+    def __init__(self, context: Context, opened: Opened, handshake: Exchange) -> None:
+        self._context = context
         self._opened = opened
-        self._host = header(handshake.request_headers, "host")
-        self._calls = socket_calls(handshake, desk.limits)
-        self._messages = {sent: Messages(masked=sent, limit=desk.limits.body_bytes) for sent in (True, False)}
+        self._hostname = header(handshake.request_headers, "host")
+        self._calls = socket_calls(handshake, context.limits)
+        self._messages = {
+            sent: Messages(masked=sent, limit=context.limits.body_bytes) for sent in (True, False)
+        }
 
     def feed(self, chunk: Chunk) -> None:
         for message in self._messages[chunk.sent].feed(chunk.data):
             if message is None:
                 self._lose(chunk.sent, chunk.at_ns)
             else:
-                relays = self._desk.is_serving(self._opened.process)
-                self._desk.finished += self._calls.add(
+                relays = self._context.is_serving(self._opened.process)
+                self._context.finished += self._calls.add(
                     message, sent=chunk.sent, at_ns=chunk.at_ns, relays=relays
                 )
 
@@ -32,13 +34,13 @@ class WebSocket:
     def close(self, at_ns: int, fault: str | None = None) -> None:
         if fault and self._messages[True].in_message:
             self._lose(True, at_ns)
-        self._desk.finished += self._calls.close(fault)
+        self._context.finished += self._calls.close(fault)
 
     def _lose(self, sent: bool, at_ns: int) -> None:
         if not sent:
             self._calls.lose_events()
         elif not self._calls.awaits_unseen_request:
-            self._desk.miss(
-                self._opened, at_ns, f"A message on a WebSocket to {self._host} could not be read"
+            self._context.miss(
+                self._opened, at_ns, f"A message on a WebSocket to {self._hostname} could not be read"
             )
             self._calls.lose_request(at_ns)

@@ -54,8 +54,8 @@ class Pending:
 
 def bundled(messages: list[bytes], follows: str | None = None) -> bytes:
     """One body for a request that took several messages. `follows` is the id of the response before it."""
-    link = b"" if follows is None else b',"follows":' + dumps(follows).encode()
-    return b'{"socket_messages":[%b]%b}' % (b",".join(messages), link)
+    reference = b"" if follows is None else b',"follows":' + dumps(follows).encode()
+    return b'{"socket_messages":[%b]%b}' % (b",".join(messages), reference)
 
 
 def parsed(message: bytes) -> Json:

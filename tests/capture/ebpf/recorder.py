@@ -6,21 +6,21 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from witty_insight.capture.ebpf.command import CommandRecording
+from witty_insight.capture.ebpf.command import CommandSource
 from witty_insight.recording.child import Child, end_like
 
 output, *command = sys.argv[1:]
-recording = CommandRecording()
+source = CommandSource()
 child = Child(command)
-recording.attach(child.pid, command[0])
+source.attach(child.pid, command[0])
 child.start()
 with ThreadPoolExecutor(1) as supervisor:
-    ending = supervisor.submit(child.supervise)
-    ending.add_done_callback(lambda _: recording.stop())
+    ending = supervisor.submit(child.supervise, source.includes)
+    ending.add_done_callback(lambda _: source.stop())
     while Path(f"{output}.stall").exists():
         time.sleep(0.01)
     events, exits, misses = (
-        [item for part in parts for item in part] for parts in zip(*recording.batches(1), strict=True)
+        [item for part in parts for item in part] for parts in zip(*source.batches(1), strict=True)
     )
-Path(output).write_bytes(pickle.dumps((events, recording.warnings, misses, exits)))
+Path(output).write_bytes(pickle.dumps((events, source.warnings, misses, exits)))
 end_like(ending.result())

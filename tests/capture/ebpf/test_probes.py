@@ -14,7 +14,7 @@ from witty_insight.capture.ebpf.probes import Probes
 
 def links_after_release(pids):
     probes.release_unused(probes.strays(), pids)
-    while probes.close_a_link():
+    while probes.detach_one():
         pass
     return len(os.listdir("/proc/self/fd")) - before
 

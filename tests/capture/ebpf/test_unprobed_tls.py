@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from tests.support.parts import require
-from witty_insight.capture.ebpf.unprobed_tls import Unread
+from witty_insight.capture.ebpf.unprobed_tls import UnprobedTls
 
 # A real handshake, and then records that no library wrote: to the recorder, a library that it has no probe for.
 UNPROBED = """
@@ -86,7 +86,7 @@ list(ThreadPoolExecutor(20).map(talk, range(20)))"""
 @pytest.mark.parametrize("seed", range(10))
 def test_the_count_holds_while_threads_wait_for_their_turn(seed, unprobed):
     """Every request has the same size, so only the times tell the sockets apart."""
-    chance, unread, sockets, happenings = random.Random(seed), Unread(), {}, []
+    chance, unread, sockets, happenings = random.Random(seed), UnprobedTls(), {}, []
     for thread in range(20 + unprobed):
         at_ns = 1
         for turn in range(10 if thread < 20 else 1):

@@ -18,7 +18,7 @@ import pytest
 
 from tests.support.product import bare_environment, eventually
 from witty_insight.capture.proxy import tap
-from witty_insight.capture.proxy.recording import ProxyRecording
+from witty_insight.capture.proxy.source import ProxySource
 from witty_insight.capture.proxy.streams import reset_on_close
 from witty_insight.capture.proxy.upstream import Address, Routes
 from witty_insight.capture.proxy.variables import proxy_variables
@@ -56,7 +56,7 @@ def proxied(tmp_path, code, *arguments):
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen(command, env=bare_environment(tmp_path), text=True, **pipes) as client:
         try:
-            recording = ProxyRecording()
+            recording = ProxySource()
             recording.start(client.pid)
             print(json.dumps(recording.variables), file=client.stdin, flush=True)
             yield client, recording

@@ -1,10 +1,10 @@
 """Records one command and its descendants with eBPF."""
 
 from witty_insight.capture.ebpf.command_files import command_files
-from witty_insight.capture.ebpf.recording import Recording
+from witty_insight.capture.ebpf.source import EbpfSource
 
 
-class CommandRecording(Recording):
+class CommandSource(EbpfSource):
     """Make it, fork, call `attach` in the parent, and only then let the child exec."""
 
     def attach(self, pid: int, command: str) -> None:

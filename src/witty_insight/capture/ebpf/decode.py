@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from witty_insight.capture.ebpf import records
 from witty_insight.capture.ebpf.processes import Processes
-from witty_insight.capture.ebpf.unprobed_tls import Socket, Unread
+from witty_insight.capture.ebpf.unprobed_tls import Socket, UnprobedTls
 from witty_insight.model.exchange import Process
 from witty_insight.model.stream import Chunk, Closed, Event, Gap, Opened
 
@@ -51,7 +51,7 @@ class Decoder:
         self._booted_ns = booted_ns
         self.connections = 0
         self.processes = Processes()
-        self.unread = Unread()
+        self.unprobed = UnprobedTls()
         self._open: dict[bytes, _Connection] = {}
         self._sealed: dict[bytes, Socket] = {}
         self._early: dict[_Connection, _Early] = {}
@@ -83,7 +83,9 @@ class Decoder:
                 events.append(Opened(connection.number, self._process(identity, kind, data, at_ns), tls))
             if connection.awaits_first_write and (sent or kind == records.SENT):
                 connection.awaits_first_write = False
-                self.unread.read(_pid(identity), sent or size, at_ns, spoke_first=bool(sent or not received))
+                self.unprobed.read(
+                    _pid(identity), sent or size, at_ns, spoke_first=bool(sent or not received)
+                )
             is_early = flags & records.EARLY and kind != records.CLOSED
             if not is_early and connection in self._early:
                 events += self._release(connection)
@@ -112,7 +114,7 @@ class Decoder:
 
     def advance(self, now_ns: int) -> list[Event]:
         """Gives up waiting for what should have come by now."""
-        self.unread.settle(now_ns)
+        self.unprobed.settle(now_ns)
         due = [
             connection
             for connection, early in self._early.items()
@@ -141,7 +143,7 @@ class Decoder:
         elif kind == records.LEFT:
             self.processes.left(pid, started_ns)
         elif kind == records.PROBED:
-            self.unread.probed(at_ns)
+            self.unprobed.probed(at_ns)
 
     def _follow_sealed(self, identity: bytes, kind: int, offset: int, data: bytes, at_ns: int) -> None:
         _, _, pid, opened_ns = records.IDENTITY.unpack(identity)
@@ -150,12 +152,12 @@ class Decoder:
             if kind == records.CLOSED:
                 return
             process = self._process(identity, kind, data, at_ns)
-            sealed = self._sealed[identity] = self.unread.opened(pid, process, opened_ns + self._booted_ns)
+            sealed = self._sealed[identity] = self.unprobed.opened(pid, process, opened_ns + self._booted_ns)
         sealed.add(offset, data if kind == records.SENT else b"", at_ns)
         if kind == records.PEER:
             sealed.address = _address(data)
         elif kind == records.CLOSED:
-            self.unread.closed(pid, self._sealed.pop(identity), at_ns)
+            self.unprobed.closed(pid, self._sealed.pop(identity), at_ns)
 
 
 def _pid(identity: bytes) -> int:
@@ -165,9 +167,9 @@ def _pid(identity: bytes) -> int:
 
 def _address(peer: bytes) -> str:
     address, family, port = records.ADDRESS.unpack(peer)
-    host = (
+    ip = (
         socket.inet_ntoa(address[:4])
         if family == socket.AF_INET
         else f"[{socket.inet_ntop(family, address)}]"
     )
-    return f"{host}:{int.from_bytes(port)}"
+    return f"{ip}:{int.from_bytes(port)}"

@@ -38,7 +38,7 @@ class Section(NamedTuple):
     address: int
     offset: int
     size: int
-    link: int
+    sh_link: int
 
     def address_of(self, offset: int) -> int:
         return self.address + offset - self.offset
@@ -61,9 +61,9 @@ class Elf:
                 names[name : name + 64].partition(b"\0")[0],
                 *(type_, flags, address, offset),
                 0 if type_ == _NO_BITS else max(min(size, len(data) - offset), 0),
-                link,
+                sh_link,
             )
-            for name, type_, flags, address, offset, size, link in rows
+            for name, type_, flags, address, offset, size, sh_link in rows
         ]
 
     def unpack(self, layout: str, offset: int) -> tuple[Any, ...]:
@@ -123,9 +123,9 @@ class Elf:
         """Those that the file defines: several, if it holds several copies or versions."""
         found = set()
         for table in self.sections:
-            if table.type not in _SYMBOL_TABLES or table.link >= len(self.sections):
+            if table.type not in _SYMBOL_TABLES or table.sh_link >= len(self.sections):
                 continue
-            names = self.sections[table.link]
+            names = self.sections[table.sh_link]
             # A name may be the tail of a longer one.
             for name_at in self.find(name.encode() + b"\0", [names]):
                 for at in self.find((name_at - names.offset).to_bytes(8, "little")[:4], [table]):

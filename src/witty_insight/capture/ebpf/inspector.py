@@ -70,7 +70,7 @@ class Inspector:
             ):  # A whole host is too much to search so often.
                 self._release(self._probes.deleted())
                 deleted_at = now
-            if not self._probes.close_a_link():
+            if not self._probes.detach_one():
                 select.select([_STDIN, self._wakeups.fileno()], [], [], _TICK_SECONDS)
                 self._wakeups.poll(0)
         self._take_questions(grace_seconds=0)  # For the last handshakes that could not wait.

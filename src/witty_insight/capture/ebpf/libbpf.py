@@ -124,10 +124,10 @@ class BpfObject:
         return self._pointer(self._library.bpf_program__attach(self._program(program)))
 
     def attach_uprobe(self, program: str, path: str, offset: int, *, on_return: bool) -> int:
-        link = self._library.bpf_program__attach_uprobe(
+        attachment = self._library.bpf_program__attach_uprobe(
             self._program(program), on_return, _EVERY_PROCESS, os.fsencode(path), offset
         )
-        return self._pointer(link)
+        return self._pointer(attachment)
 
     def attach_to_cgroup(self, program: str, cgroup: Path) -> int:
         fd = os.open(cgroup, os.O_RDONLY)
@@ -136,8 +136,8 @@ class BpfObject:
         finally:
             os.close(fd)
 
-    def detach(self, link: int) -> None:
-        self._library.bpf_link__destroy(link)
+    def detach(self, attachment: int) -> None:
+        self._library.bpf_link__destroy(attachment)
 
     def _program(self, name: str) -> int:
         part = self._part_of(name)

@@ -34,7 +34,7 @@ class _Probed(NamedTuple):
     name: Path
     status: os.stat_result
     on_overlay: bool
-    links: list[int]
+    attachments: list[int]
     fd: int
     is_leased: bool
 
@@ -88,7 +88,7 @@ class Probes:
         return {_inode(probed) for probed in self._probed.values() if not _is_at_its_name(probed)}
 
     def release_unused(self, inodes: set[int], pids: Iterable[int]) -> None:
-        """`close_a_link` does the rest."""
+        """`detach_one` does the rest."""
         unused = inodes - _inodes_in_use(pids)
         for file in [file for file, probed in self._probed.items() if _inode(probed) in unused]:
             self._release(file)
@@ -103,16 +103,16 @@ class Probes:
                 if _inode(probed) in _inodes_in_use(running()):
                     self._cannot_probe(str(probed.name), "it was opened for writing while in use")
         for inode in inodes:
-            self._close_links(inode)
+            self._detach_all(inode)
         return inodes
 
-    def close_a_link(self) -> bool:
+    def detach_one(self) -> bool:
         """Returns whether there was one. Each takes the kernel up to 0.1 s, so other work goes between them."""
         if not self._released:
             return False
         probed = self._released[0]
-        self._bpf.detach(probed.links.pop())
-        if not probed.links:
+        self._bpf.detach(probed.attachments.pop())
+        if not probed.attachments:
             os.close(self._released.pop(0).fd)
         return True
 
@@ -123,7 +123,7 @@ class Probes:
             return
         if file in self._probed:
             self._release(file)
-        self._close_links(status.st_ino & INODE_BITS)
+        self._detach_all(status.st_ino & INODE_BITS)
         if len(self._versions) >= _VERSIONS_KEPT:
             self._versions = {file: _version(probed.status) for file, probed in self._probed.items()}
         self._versions[file] = _version(status)
@@ -134,7 +134,7 @@ class Probes:
                 status
             ):
                 return
-        name, links = path.readlink(), []
+        name, attachments = path.readlink(), []
         try:
             fd = os.open(path, os.O_RDONLY)
         except OSError as error:
@@ -145,13 +145,13 @@ class Probes:
             for failure in failures:
                 self._cannot_probe(str(name), failure)
             for site in sites:
-                links.append(
+                attachments.append(
                     self._bpf.attach_uprobe(site.program, str(path), site.offset, on_return=site.on_return)
                 )
         except OSError as error:
             self._cannot_probe(str(name), error.strerror)
-        if links:
-            self._probed[file] = _Probed(name, status, on_overlay, links, fd, _lease(fd))
+        if attachments:
+            self._probed[file] = _Probed(name, status, on_overlay, attachments, fd, _lease(fd))
             self.files_probed += 1
         else:
             os.close(fd)
@@ -163,10 +163,10 @@ class Probes:
             if twin not in self._probed:
                 del self._versions[twin]
 
-    def _close_links(self, inode: int) -> None:
+    def _detach_all(self, inode: int) -> None:
         self._released.sort(key=lambda probed: _inode(probed) != inode)
         while self._released and _inode(self._released[0]) == inode:
-            self.close_a_link()
+            self.detach_one()
 
     def _locate(self, fd: int, status: os.stat_result) -> Located:
         try:

@@ -19,7 +19,7 @@ _SECONDS_FOR_A_FILE = 60
 _REMEDY = "use `run --capture proxy`, or give it a local gateway's http:// URL"
 
 
-def survey(command: str) -> str:
+def inventory(command: str) -> str:
     """Raises WittyError if the command has TLS, and none that can be read."""
     files = command_files(command)
     if not files:

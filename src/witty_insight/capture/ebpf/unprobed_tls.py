@@ -94,7 +94,7 @@ class _Reading(NamedTuple):
         return record_size - min(self.size, _LONGEST_PLAINTEXT) in _OVERHEADS
 
 
-class Unread:
+class UnprobedTls:
     def __init__(self) -> None:
         self._sockets: dict[int, list[Socket]] = {}
         """By pid, those that nothing accounts for yet."""

@@ -13,9 +13,9 @@ import threading
 from contextlib import suppress
 from multiprocessing.connection import Connection
 
+from witty_insight.capture.proxy.dispatcher import Dispatcher
 from witty_insight.capture.proxy.heirs import Heirs
 from witty_insight.capture.proxy.peers import Peers
-from witty_insight.capture.proxy.relay import Relay
 from witty_insight.capture.proxy.tap import Tap
 from witty_insight.capture.proxy.trust import Trust
 from witty_insight.capture.proxy.upstream import Routes
@@ -24,7 +24,9 @@ from witty_insight.process_name import set_process_name
 _POLL_SECONDS = 0.5
 
 
-async def _serve(listener: socket.socket, recorder: Connection, relay: Relay, tap: Tap, heirs: Heirs) -> None:
+async def _serve(
+    listener: socket.socket, recorder: Connection, dispatcher: Dispatcher, tap: Tap, heirs: Heirs
+) -> None:
     loop = asyncio.get_running_loop()
     sender = threading.Thread(target=tap.send_until_ended)
     sender.start()
@@ -37,7 +39,7 @@ async def _serve(listener: socket.socket, recorder: Connection, relay: Relay, ta
             except OSError:  # Out of descriptors, say: the client waits in the backlog.
                 await asyncio.sleep(0.1)
                 continue
-            clients.add(task := asyncio.create_task(relay.serve(client)))
+            clients.add(task := asyncio.create_task(dispatcher.serve(client)))
             task.add_done_callback(clients.discard)
 
     accepting = asyncio.create_task(accept())
@@ -74,7 +76,7 @@ def main() -> None:
         os.chdir("/")  # So that it keeps no disk mounted.
         recorder.send(trust.variables)
         tap = Tap(recorder)
-        relay = Relay(tap, trust, Routes(), Peers(pid, heirs), credentials)
-        asyncio.run(_serve(listener, recorder, relay, tap, heirs))
+        dispatcher = Dispatcher(tap, trust, Routes(), Peers(pid, heirs), credentials)
+        asyncio.run(_serve(listener, recorder, dispatcher, tap, heirs))
     finally:
         shutil.rmtree(folder, ignore_errors=True)

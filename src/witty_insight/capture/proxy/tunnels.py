@@ -90,7 +90,7 @@ class Tunnels:
 
     async def _secure(self, server: Stream, address: Address, hello: Hello) -> ssl.SSLContext:
         """Shakes hands with the server, and returns what stands in for it. Raises _Unreadable."""
-        name, best = hello.server_name or address.host, hello.protocol
+        name, best = hello.server_name or address.hostname, hello.protocol
         offers = ("h2", "http/1.1") if best == "h2" else (best,) if best else ()
         try:
             await server.writer.start_tls(self._listening_context(offers), server_hostname=name)

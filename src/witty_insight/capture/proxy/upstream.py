@@ -17,7 +17,7 @@ _DEFAULT_PORTS = {"http": 80, "https": 443}
 
 
 class Address(NamedTuple):
-    host: str
+    hostname: str
     port: int
 
     @classmethod
@@ -28,7 +28,7 @@ class Address(NamedTuple):
         return cls(url.hostname, url.port or _DEFAULT_PORTS.get(url.scheme, 80))
 
     def __str__(self) -> str:
-        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+        return f"[{self.hostname}]:{self.port}" if ":" in self.hostname else f"{self.hostname}:{self.port}"
 
 
 class Routes:
@@ -64,10 +64,12 @@ def _read_proxy(scheme: str, url: str) -> SplitResult:
 def _covers(name: str, address: Address) -> bool:
     """Whether an entry of NO_PROXY names an address."""
     try:
-        return ip_address(address.host) in ip_network(name, strict=False)
+        return ip_address(address.hostname) in ip_network(name, strict=False)
     except ValueError:
         domain = name.lstrip("*.")
-        return not domain or any(f".{host}".endswith(f".{domain}") for host in (address.host, str(address)))
+        return not domain or any(
+            f".{hostname}".endswith(f".{domain}") for hostname in (address.hostname, str(address))
+        )
 
 
 def credentials_line(proxy: SplitResult) -> bytes:

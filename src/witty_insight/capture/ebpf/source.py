@@ -22,7 +22,7 @@ _PIPE_BYTES = 1 << 20
 _WARNINGS_KEPT = 100
 
 
-class Recording:
+class EbpfSource:
     """Raises WittyError, as it is made or started, if eBPF cannot be used."""
 
     def __init__(self) -> None:
@@ -71,7 +71,7 @@ class Recording:
                     break
         finally:
             os.close(self._frames)
-        self._decoder.unread.settle(None)
+        self._decoder.unprobed.settle(None)
         if kind is None or not self._stopped_in_order:
             self._warn("the process that loads eBPF ended early, so any later calls were missed")
         yield self._batch([])
@@ -87,13 +87,13 @@ class Recording:
     def remarks(self) -> list[str]:
         outlived = f"{self._left_running:,} of the command's processes outlived it; recording ended with it"
         return [
-            *self._decoder.unread.sentences(),
+            *self._decoder.unprobed.sentences(),
             *([outlived] if self._left_running else []),
             *self.warnings,
         ]
 
     def why_no_calls(self) -> str | None:
-        if self._decoder.unread.sentences():
+        if self._decoder.unprobed.sentences():
             return "the command uses TLS that could not be read"
         if self._decoder.connections:
             return None
@@ -102,7 +102,7 @@ class Recording:
     def _batch(self, events: list[Event]) -> Batch:
         misses, self._misses = self._misses, []
         return Batch(
-            events, self._decoder.processes.take_exits(), misses + self._decoder.unread.take_misses()
+            events, self._decoder.processes.take_exits(), misses + self._decoder.unprobed.take_misses()
         )
 
     def _warn(self, warning: str) -> None:

@@ -25,7 +25,7 @@ _WHO_ARE_YOU = (
 )
 
 
-class Relay:
+class Dispatcher:
     def __init__(self, tap: Tap, trust: Trust, routes: Routes, peers: Peers, credentials: str) -> None:
         self._tap = tap
         self._trust = trust
@@ -88,5 +88,5 @@ class Relay:
                 with closing(server), self._tap.watching(await finding, tls=False) as see:
                     # Some clients leave TLS to their proxy.
                     if is_secure:
-                        await server.writer.start_tls(self._trust.context(), server_hostname=address.host)
+                        await server.writer.start_tls(self._trust.context(), server_hostname=address.hostname)
                     request = await Visit(near, server, forwarder, see).carry(request)

@@ -26,7 +26,7 @@ _REMARKS_KEPT = 10
 _MAIN = f"from {__package__}.server import main; main()"
 
 
-class ProxyRecording:
+class ProxySource:
     """Records whatever is started with `variables` in its environment."""
 
     def __init__(self) -> None:
