@@ -153,9 +153,9 @@ def test_every_kind_of_fact_comes_through_as_if_it_had_never_waited(db):
     assert (storing.stored, storing.is_whole) == (0, False)
     assert exported(db, "session") == exported(direct, "session")
     with closing(sqlite3.connect(db)) as store:
-        assert store.execute("SELECT signal, note FROM exits, misses").fetchall() == [
-            (11, "Something was missed.")
-        ]
+        assert store.execute(
+            "SELECT max(json_extract(data, '$.signal')), max(json_extract(data, '$.note')) FROM annotations"
+        ).fetchall() == [(11, "Something was missed.")]
 
 
 def test_deriving_what_an_earlier_recorder_left_does_not_come_before_the_command(db, monkeypatch):

@@ -3,7 +3,6 @@
 import base64
 import re
 from collections.abc import Iterator
-from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from typing import Any
@@ -19,7 +18,7 @@ from witty_insight.interchange.har_bodies import (
     whole_text,
 )
 from witty_insight.interchange.json_stream import JsonStream
-from witty_insight.model.exchange import Exchange, Exit, Headers, Miss
+from witty_insight.model.exchange import KINDS, Annotation, Exchange, Headers
 from witty_insight.model.exchange_id import exchange_id
 from witty_insight.model.json_text import Json, as_count, as_dict, as_dicts, as_str
 from witty_insight.wire.websocket_calls import socket_calls
@@ -30,11 +29,6 @@ _SAVE_AGAIN = "save the traffic as HAR with content, from a browser's network pa
 _NO_BODY = "The HAR was saved without the body of its {}."
 
 
-class _Facts(msgspec.Struct):
-    exits: list[Exit]
-    misses: list[Miss]
-
-
 class HarFile:
     def __init__(self, stream: JsonStream) -> None:
         self._stream = stream
@@ -43,8 +37,7 @@ class HarFile:
         """Ids of the exchanges whose bodies were not saved as the standard says."""
         self.faults: list[str] = []
         """Entries that could not be read at all."""
-        self.exits: list[Exit] = []
-        self.misses: list[Miss] = []
+        self.annotations: list[Annotation] = []
 
     def exchanges(self) -> Iterator[Exchange]:
         """Raises ValueError where the file stops being a HAR."""
@@ -67,6 +60,13 @@ class HarFile:
         self.restored.add(id := exchange_id(standard))
         return replace(exchange, id=id)
 
+    def _read_annotations(self, lists: Json) -> None:
+        for name, kind in KINDS.items():
+            try:
+                self.annotations += [msgspec.convert(one, kind) for one in as_dicts(lists.get(name))]
+            except msgspec.ValidationError as error:
+                self.faults.append(f"_witty.{name}: {error}")
+
     def _entries(self) -> Iterator[Any]:
         stream, has_entries = self._stream, False
         for outer in stream.keys():  # noqa: SIM118
@@ -82,9 +82,7 @@ class HarFile:
                             "garbled; import it again as mitmproxy saved it"
                         )
                 elif key == "_witty":
-                    with suppress(msgspec.ValidationError):
-                        facts = msgspec.convert(stream.value(), _Facts)
-                        self.exits, self.misses = facts.exits, facts.misses
+                    self._read_annotations(as_dict(stream.value()))
                 else:
                     stream.value()
         if not has_entries:

@@ -10,27 +10,31 @@ from msgspec.structs import replace
 
 from witty_insight import __version__
 from witty_insight.atif.text import to_bytes
-from witty_insight.model.exchange import Exchange, Exit, Headers, Miss, header
+from witty_insight.model.exchange import Annotation, Exchange, Exit, Headers, Miss, header, subject_of
 from witty_insight.model.json_text import Json
 from witty_insight.model.recording import Recording
 
 
 def har_chunks(recordings: Iterable[Recording]) -> Iterator[bytes]:
     """An entry at a time, since each request repeats the ones before and the whole can be very large."""
-    exits: list[Exit] = []
-    misses: list[Miss] = []
+    # Earlier releases need both of these lists, even when they are empty.
+    annotations: dict[str, list[Annotation]] = {Exit.kind: [], Miss.kind: []}
     yield (
         b'{"log":{"version":"1.2","creator":{"name":"witty-insight","version":"%b"},"entries":[\n'
         % __version__.encode()
     )
     separator = b""
     for recording in recordings:
-        exits += recording.exits
-        misses += recording.misses
+        processes = {}
         for exchange in recording.exchanges:
             yield separator + to_bytes(_entry(exchange), indent=False)
             separator = b","
-    yield b'],"_witty":%b}}\n' % to_bytes({"exits": exits, "misses": misses}, indent=False)
+            processes[subject_of(exchange.process)] = exchange.process
+        for fact in recording.annotations:
+            # The store keeps only the pid and start of a miss's process. Its calls have the rest.
+            whole = replace(fact, process=processes.get(fact.subject)) if isinstance(fact, Miss) else fact
+            annotations.setdefault(fact.kind, []).append(whole)
+    yield b'],"_witty":%b}}\n' % to_bytes(annotations, indent=False)
 
 
 def _entry(exchange: Exchange) -> Json:

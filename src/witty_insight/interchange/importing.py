@@ -64,7 +64,7 @@ class Importer:
                     f"{files.name_of(path)}: corrected {corrected:,} of its calls, which an earlier import had misread"
                 )
             self._ingest.add(batch)
-        self._ingest.add([*har.exits, *har.misses])
+        self._ingest.add(har.annotations)
         self.has_read = True
         if har.faults:
             self.errors.append(

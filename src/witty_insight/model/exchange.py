@@ -1,11 +1,12 @@
-"""The recorded fact: one request with its response."""
+"""The recorded facts: exchanges, each a request with its response, and small annotations beside them."""
 
-from typing import Annotated, Literal
+from typing import Annotated, ClassVar, Literal, get_args
 
 from msgspec import Meta, Struct
 
 Int64 = Annotated[int, Meta(ge=-(2**62), le=2**62)]
 """A file may hold any number, and SQLite does not."""
+ALL_TIME = (-(2**62), 2**62)
 
 Headers = tuple[tuple[str, str], ...]
 """In wire order, with names in lower case."""
@@ -67,24 +68,49 @@ class Exchange(Struct, frozen=True, kw_only=True, omit_defaults=True):
 class Exit(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """How a process ended: with a status, or by a signal."""
 
+    kind: ClassVar[str] = "exits"
+    is_final: ClassVar[bool] = True
     pid: Int64
     started_ns: Int64
     at_ns: Int64
     status: Int64 | None = None
     signal: Int64 | None = None
 
+    @property
+    def subject(self) -> str:
+        return subject_of(self)
+
 
 class Miss(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """Traffic that may have held calls, and of which no exchange could be made."""
 
+    kind: ClassVar[str] = "misses"
+    is_final: ClassVar[bool] = False
     at_ns: Int64
     process: Process | None = None
     note: str
     """A sentence that says what was missed, where it went, and what to try instead."""
 
+    @property
+    def subject(self) -> str:
+        return subject_of(self.process)
 
-AnyFact = Exchange | Exit | Miss
+
+Annotation = Exit | Miss
+"""A small fact about a process or a call. All kinds are redacted, stored, pruned and exported alike.
+
+Each has a time `at_ns`, a `kind` that names it in stores and HAR files, and a `subject`, which is the
+`subject_of` a process or the id of a call. If a kind `is_final`, a subject has at most one fact of it.
+"""
+KINDS: dict[str, type[Annotation]] = {kind.kind: kind for kind in get_args(Annotation)}
+
+Fact = Exchange | Annotation
 """All that a recording gives the store."""
+
+
+def subject_of(process: Process | Exit | None) -> str:
+    """It is empty for a fact that could be about any process."""
+    return f"{process.pid}@{process.started_ns}" if process else ""
 
 
 def header(headers: Headers, name: str) -> str:

@@ -3,11 +3,10 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from witty_insight.model.exchange import Exchange, Exit, Miss
+from witty_insight.model.exchange import Annotation, Exchange
 
 
 class Recording(NamedTuple):
     exchanges: Iterable[Exchange]
     """Redacted, each with its id."""
-    exits: list[Exit]
-    misses: list[Miss]
+    annotations: list[Annotation]

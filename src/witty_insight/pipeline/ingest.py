@@ -16,7 +16,7 @@ from witty_insight.atif import walk
 from witty_insight.errors import StoreError, fault
 from witty_insight.lineage.split_calls import whole_calls
 from witty_insight.model.call import total
-from witty_insight.model.exchange import AnyFact, Exchange, Exit, Miss
+from witty_insight.model.exchange import Annotation, Exchange, Exit, Fact, subject_of
 from witty_insight.model.exchange_id import exchange_id
 from witty_insight.model.json_text import Json
 from witty_insight.model.pieces import SplitBody
@@ -26,7 +26,7 @@ from witty_insight.redact import Redactor
 from witty_insight.store.database import Database
 from witty_insight.store.derived import Derived
 from witty_insight.store.documents import Documents
-from witty_insight.store.facts import Fact, Facts
+from witty_insight.store.facts import Facts, SplitExchange
 from witty_insight.store.processes import Processes
 from witty_insight.store.split import Splitter
 
@@ -39,7 +39,7 @@ class Callers:
     """The processes whose exits are worth keeping."""
 
     def __init__(self) -> None:
-        self.running: set[tuple[int, int]] = set()
+        self.running: set[str] = set()
         self.held_exits: deque[Exit] = deque(maxlen=_EXITS_HELD)
         """Of processes with no call so far: one that was still open at the exit may yet be added."""
 
@@ -145,38 +145,39 @@ class Ingest:
         with self._database.reading():
             return self._database.used_bytes()
 
-    def add(self, facts: Iterable[AnyFact]) -> None:
+    def add(self, facts: Iterable[Fact]) -> None:
         """Commits all or none. Of exchanges it keeps the model calls, and of exits those of their callers."""
         self._facts.trim()
-        calls, exits, misses = [], list(self._callers.held_exits), []
+        calls, annotations = [], list[Annotation](self._callers.held_exits)
         for fact in facts:
-            if isinstance(fact, Exit):
-                exits.append(fact)
-            elif isinstance(fact, Miss):
-                misses.append(replace(fact, note=self._redactor.note(fact.note)))
+            if not isinstance(fact, Exchange):
+                annotations.append(self._redactor.annotation(fact))
             elif call := dialects.may_be_call(fact.method, fact.url) and self._prepare(fact):
                 calls.append(call)
             else:
                 self._other += 1
         running, held = self._callers.running, self._callers.held_exits
-        running.update((one.process.pid, one.process.started_ns) for _, one, _ in calls if one.process)
-        of_callers = [end for end in exits if (end.pid, end.started_ns) in running]
-        self._commit(calls, [*of_callers, *misses])
+        running.update(subject_of(call.exchange.process) for call in calls)
+        exits = [one for one in annotations if isinstance(one, Exit)]
+        early = dict.fromkeys(end for end in exits if end.subject not in running)
+        self._commit(calls, [one for one in annotations if one not in early])
         held.clear()
-        held.extend(end for end in exits if (end.pid, end.started_ns) not in running)
-        running -= {(end.pid, end.started_ns) for end in of_callers}
+        held.extend(early)
+        running -= {end.subject for end in exits}
 
-    def restore(self, facts: Sequence[AnyFact]) -> None:
+    def restore(self, facts: Sequence[Fact]) -> None:
         """Takes what another store has `read_back`. Its calls count as added even if this one has them."""
         self._facts.trim()
         calls = [
-            Fact(one.id, one, self._facts.split(one.request_body))
+            SplitExchange(one.id, one, self._facts.split(one.request_body))
             for one in facts
             if isinstance(one, Exchange)
         ]
         self._commit(calls, [one for one in facts if not isinstance(one, Exchange)], count_known=True)
 
-    def _commit(self, calls: list[Fact], others: Sequence[Exit | Miss], *, count_known: bool = False) -> None:
+    def _commit(
+        self, calls: list[SplitExchange], others: Sequence[Annotation], *, count_known: bool = False
+    ) -> None:
         if not (calls or others):
             return
         rows = []
@@ -202,7 +203,7 @@ class Ingest:
         with self._database.reading():
             self._rows = self._facts.rows_after(0, sys.maxsize)
 
-    def read_back(self, *, skip: int = 0, since_ns: int = 0) -> Iterator[Sequence[AnyFact]]:
+    def read_back(self, *, skip: int = 0, since_ns: int = 0) -> Iterator[Sequence[Fact]]:
         """As they are stored, in batches: the calls added after the first `skip`, then other facts since a time."""
         rows = list(self._rows)
         for start in range(skip, len(rows), _READ_AT_ONCE):
@@ -214,8 +215,8 @@ class Ingest:
                 ]
             yield calls
         with self._database.reading():
-            others = Processes(self._database).since(since_ns)
-        yield others
+            others = Processes(self._database).where("at_ns >= ?", since_ns)
+        yield list(others.values())
 
     def _whole(self, row: int) -> Exchange:
         id, exchange, request = self._facts.fact(row)
@@ -237,7 +238,7 @@ class Ingest:
             self._deriver.forget()
         return corrected
 
-    def _prepare(self, exchange: Exchange) -> Fact | None:
+    def _prepare(self, exchange: Exchange) -> SplitExchange | None:
         """None if it is no model call. A fault of ours must cost no other exchange, and let no secret through."""
         try:
             redacted = self._redactor.exchange(exchange)
@@ -245,8 +246,8 @@ class Ingest:
         except Exception as error:
             loss = f"Its bodies could not be redacted ({fault(error)}), so they were not stored."
             bare = replace(exchange, request_body=b"", response_body=b"", losses=(*exchange.losses, loss))
-            return Fact(exchange_id(exchange), self._redactor.exchange(bare), self._facts.split(b""))
-        return Fact(exchange_id(exchange), redacted, request) if is_call(redacted, request) else None
+            return SplitExchange(exchange_id(exchange), self._redactor.exchange(bare), self._facts.split(b""))
+        return SplitExchange(exchange_id(exchange), redacted, request) if is_call(redacted, request) else None
 
     def redacted(self, document: Any) -> Any:
         return self._redactor.document(document)

@@ -13,7 +13,7 @@ from witty_insight.errors import Unwritable, WittyError
 from witty_insight.insights.findings.finding import Finding
 from witty_insight.insights.usage import Counts, Dimension, Totals
 from witty_insight.model.call import Kind
-from witty_insight.model.exchange import Exchange
+from witty_insight.model.exchange import Exchange, subject_of
 from witty_insight.model.filters import Filters
 from witty_insight.model.group import Group
 from witty_insight.model.json_text import Json
@@ -143,18 +143,13 @@ class LocalReader:
             if group.kind == "session" or getattr(member.placement, group.kind, None) == group.id
         ]
         if not members:
-            return Recording([], [], [])
-        facts = Processes(self.database)
+            return Recording([], [])
         found = (self._facts.head(member.row).process for member in members)
-        processes = list(
-            {(process.pid, process.started_ns): process for process in found if process}.values()
-        )
+        processes = dict.fromkeys(subject_of(process) for process in found if process)
+        subjects = [*processes, *([subject_of(None)] if processes else []), *(one.call.id for one in members)]
         span = members[0].call.started_ns - NEAR_NS, max(member.call.ended_ns for member in members) + NEAR_NS
-        return Recording(
-            (self._whole(member.row) for member in members),
-            list(filter(None, map(facts.exit_of, processes))),
-            [miss for process in (*processes, None) if processes for miss in facts.misses_of(process, *span)],
-        )
+        annotations = Processes(self.database).about(subjects, *span)
+        return Recording((self._whole(member.row) for member in members), annotations)
 
     def groups(
         self, kind: Kind, filters: Filters, after: Group | None, limit: int | None, *, newest_first: bool

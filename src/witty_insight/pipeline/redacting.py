@@ -18,6 +18,7 @@ from witty_insight.store.derived import Derived
 from witty_insight.store.documents import opening_of
 from witty_insight.store.facts import Head, read_head
 from witty_insight.store.index import Index
+from witty_insight.store.processes import Processes
 from witty_insight.store.shipped import retire_all_parts
 
 _BATCH_BYTES = 4 << 20
@@ -49,7 +50,7 @@ class Redaction:
         self._rewrite("imported path", "document_links", "path", self._path)
         # Also when nothing changed, since that may be thanks to a run that was cut off.
         with self._database.writing():
-            self._rewrite_misses()
+            self._rewrite_annotations()
             retire_all_parts(self._database)
             self._drop_derived()
         return self._database.shrink(rewrite=True)
@@ -139,9 +140,10 @@ class Redaction:
         new = self._redactor.document(old)
         return {} if new == old else {"path": new}
 
-    def _rewrite_misses(self) -> None:
-        execute = self._database.execute
-        for *key, old in execute("SELECT pid, started_ns, at_ns, note FROM misses").fetchall():
-            if (new := self._redactor.note(old)) != old:
-                update = "UPDATE OR REPLACE misses SET note = ? WHERE (pid, started_ns, at_ns, note) = (?, ?, ?, ?)"
-                self.changed["note"] += execute(update, (new, *key, old)).rowcount
+    def _rewrite_annotations(self) -> None:
+        table = Processes(self._database)
+        for row, old in table.where("TRUE").items():
+            if (new := self._redactor.annotation(old)) != old:
+                self._database.execute("DELETE FROM annotations WHERE row = ?", (row,))
+                table.add(new)
+                self.changed["note"] += 1

@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from witty_insight.errors import StoreError, StoreLocked, WittyError
-from witty_insight.model.exchange import AnyFact, Exchange, Miss, Process
+from witty_insight.model.exchange import Exchange, Fact, Miss, Process
 from witty_insight.paths import aside_folders
 from witty_insight.pipeline.ingest import Callers, Ingest, Summary, is_call
 from witty_insight.recording.aside import Aside
@@ -27,7 +27,7 @@ _NOT_STORED = (
     "Calls from here on were lost while the store could not be written; keep free space on its disk."
 )
 
-_Write = Callable[[Ingest, Sequence[AnyFact]], None]
+_Write = Callable[[Ingest, Sequence[Fact]], None]
 
 
 class Storing:
@@ -76,7 +76,7 @@ class Storing:
         """Whether the store has all that was recorded."""
         return not (self._lost or self._asides or self._untold)
 
-    def add(self, facts: Sequence[AnyFact]) -> None:
+    def add(self, facts: Sequence[Fact]) -> None:
         self._check_place()
         if facts:
             self._keep(facts, Ingest.add)
@@ -152,7 +152,7 @@ class Storing:
             callers=self._callers,
         )
 
-    def _keep(self, facts: Sequence[AnyFact], write: _Write) -> None:
+    def _keep(self, facts: Sequence[Fact], write: _Write) -> None:
         if self._write(facts, write):
             return
         for fact in facts:
@@ -163,7 +163,7 @@ class Storing:
             elif isinstance(fact, Miss):
                 self._hold(fact)
 
-    def _write(self, facts: Sequence[AnyFact], write: _Write, *, needs_room: bool = True) -> bool:
+    def _write(self, facts: Sequence[Fact], write: _Write, *, needs_room: bool = True) -> bool:
         """To the store, or else aside. Returns whether either took it."""
         if self._store and not self._trouble:
             try:

@@ -2,12 +2,13 @@
 
 import os
 from collections.abc import Mapping
+from enum import Enum
 from typing import Any
 
 import msgspec
 from msgspec.structs import replace
 
-from witty_insight.model.exchange import Exchange, Headers
+from witty_insight.model.exchange import Annotation, Exchange, Headers, Process
 from witty_insight.redact import heads
 from witty_insight.redact.environment import secrets_in
 from witty_insight.redact.json_strings import hide_in_body, hide_in_json
@@ -71,6 +72,21 @@ class Redactor:
     def document(self, document: Any) -> Any:
         data = msgspec.json.encode(document)
         return document if (hidden := self.json(data)) == data else msgspec.json.decode(hidden)
+
+    def annotation(self, fact: Annotation) -> Annotation:
+        """Each field is treated by its type, so a new kind of fact needs no code here."""
+        return replace(fact, **{name: self._field(getattr(fact, name)) for name in fact.__struct_fields__})
+
+    def _field(self, value: object) -> object:
+        if isinstance(value, Process):
+            return Process(pid=value.pid, started_ns=value.started_ns)
+        if value is None or isinstance(value, int | float | Enum):
+            return value
+        if isinstance(value, str):
+            return self.note(value)
+        if isinstance(value, tuple):
+            return _in_command(value, self._finder)
+        raise TypeError(f"no rule redacts a field of type {type(value).__name__}")
 
     def note(self, note: str) -> str:
         """A note may name a URL or a command."""

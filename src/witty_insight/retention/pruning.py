@@ -82,8 +82,7 @@ class Pruner:
         with self._database.writing():
             if self._words.version() == version:
                 self._words.purge(words)
-            for table in ("exits", "misses"):
-                self._execute(f"DELETE FROM {table} WHERE at_ns < ?", ((oldest or 2**62) - NEAR_NS,))
+            self._execute("DELETE FROM annotations WHERE at_ns < ?", ((oldest or 2**62) - NEAR_NS,))
 
     def _weight(self, candidate: Candidate, marks: Marks) -> int:
         exchanges = (

@@ -6,7 +6,7 @@ from witty_insight.store.database import Database
 from witty_insight.store.facts import Facts
 
 _BATCH = 20_000
-_LINK_BYTES = 16
+_LINK_BYTES = 32
 
 
 class Marks:

@@ -36,7 +36,7 @@ class Head(Struct):
     holes: list[_StoredHole]
 
 
-class Fact(NamedTuple):
+class SplitExchange(NamedTuple):
     id: str
     exchange: Exchange
     """Without its bodies."""
@@ -128,7 +128,7 @@ class Facts:
         query = "SELECT row FROM exchanges WHERE row > ? ORDER BY row LIMIT ?"
         return [found for (found,) in self._database.execute(query, (row, limit))]
 
-    def fact(self, row: int) -> Fact:
+    def fact(self, row: int) -> SplitExchange:
         self._calls += 1
         id, head = self._head(row)
         holes = tuple(
@@ -143,7 +143,7 @@ class Facts:
         exchange = head.exchange
         if any(hole.content in self._damaged for hole in holes):
             exchange = replace(exchange, losses=(*exchange.losses, _DAMAGED_PIECE))
-        return Fact(id, exchange, SplitBody(head.skeleton, holes))
+        return SplitExchange(id, exchange, SplitBody(head.skeleton, holes))
 
     def head(self, row: int) -> Exchange:
         return self._head(row)[1].exchange
@@ -205,9 +205,11 @@ class Facts:
             new.append(link)
         for link in reversed(new):
             previous = link.previous.row if link.previous else None
-            link.row = self._insert(
-                "INSERT INTO links (previous, piece) VALUES (?, ?)", previous, self._add_piece(link.piece)
-            )
+            content = (previous, self._add_piece(link.piece))
+            # The store may have it from before we last forgot, or from another process.
+            query = "SELECT row FROM links WHERE previous IS ? AND piece = ? AND coalesce(previous, 0) < row"
+            found = self._database.execute(query, content).fetchone()
+            link.row = found[0] if found else self._insert("INSERT INTO links VALUES (NULL, ?, ?)", *content)
             self._chains[link.row] = link
         assert chain.row is not None
         return chain.row

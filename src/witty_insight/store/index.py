@@ -85,7 +85,10 @@ class Index:
 
     def ended_sessions(self) -> list[str]:
         """Those with a process that has ended since they were indexed."""
-        query = "SELECT DISTINCT session FROM index_running CROSS JOIN exits USING (pid, started_ns)"
+        query = (
+            "SELECT DISTINCT session FROM index_running"
+            " CROSS JOIN annotations ON kind = 'exits' AND subject = pid || '@' || started_ns"
+        )
         return [session for (session,) in self._execute(query)]
 
     def replace(self, session: str, indexed: Indexed | None) -> None:

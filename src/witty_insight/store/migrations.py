@@ -60,4 +60,27 @@ MIGRATIONS: list[tuple[str, ...]] = [
         )""",
         "CREATE TABLE state (name TEXT PRIMARY KEY, value) WITHOUT ROWID",
     ),
+    (
+        """CREATE TABLE annotations (
+            row INTEGER PRIMARY KEY AUTOINCREMENT,
+            kind TEXT NOT NULL,
+            subject TEXT NOT NULL,
+            at_ns INTEGER NOT NULL,
+            data TEXT NOT NULL
+        )""",
+        "CREATE INDEX annotations_by_subject ON annotations (kind, subject, at_ns)",
+        # Patching an empty object leaves out the nulls, as the structs do.
+        """INSERT INTO annotations SELECT NULL, 'exits', pid || '@' || started_ns, at_ns, json_patch('{}',
+            json_object('pid', pid, 'started_ns', started_ns, 'at_ns', at_ns, 'status', status, 'signal', signal)
+        ) FROM exits""",
+        """INSERT INTO annotations SELECT NULL, 'misses', pid || '@' || started_ns, at_ns,
+            json_object('at_ns', at_ns, 'process', json_object('pid', pid, 'started_ns', started_ns), 'note', note)
+        FROM misses WHERE pid OR started_ns""",
+        """INSERT INTO annotations SELECT NULL, 'misses', '', at_ns, json_object('at_ns', at_ns, 'note', note)
+        FROM misses WHERE NOT (pid OR started_ns)""",
+        "DROP TABLE exits",
+        "DROP TABLE misses",
+        # It is not unique, because format 1 could hold the same link many times.
+        "CREATE INDEX links_by_content ON links (previous, piece)",
+    ),
 ]

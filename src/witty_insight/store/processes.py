@@ -1,51 +1,75 @@
-"""Facts about recorded processes besides their calls: how they ended, and what was missed of them."""
+"""The table of annotations, such as how a process ended and what was missed of it."""
 
-from witty_insight.model.exchange import Exit, Miss, Process
+from collections.abc import Iterable
+
+import msgspec
+
+from witty_insight.model.exchange import ALL_TIME, KINDS, Annotation, Exit, Miss, Process, subject_of
 from witty_insight.store.database import Database
+
+_DAMAGED = "A fact about a process is damaged in the store, and is left out."
 
 
 class Processes:
     """Every method runs inside a transaction of the caller's."""
 
     def __init__(self, database: Database) -> None:
-        self._database = database
+        self._execute = database.execute
 
-    def add(self, fact: Exit | Miss) -> None:
-        if isinstance(fact, Exit):
-            end = (fact.pid, fact.started_ns, fact.at_ns, fact.status, fact.signal)
-            self._database.execute("INSERT OR IGNORE INTO exits VALUES (?, ?, ?, ?, ?)", end)
-        else:
-            miss = (*_key(fact.process), fact.at_ns, fact.note)
-            self._database.execute("INSERT OR IGNORE INTO misses VALUES (?, ?, ?, ?)", miss)
+    def add(self, fact: Annotation) -> None:
+        """Adds nothing if the store has the fact already."""
+        same = "kind = ?1 AND subject = ?2" + ("" if fact.is_final else " AND at_ns = ?3 AND data = ?4")
+        self._execute(
+            "INSERT INTO annotations SELECT NULL, ?1, ?2, ?3, ?4"
+            f" WHERE NOT EXISTS (SELECT 1 FROM annotations WHERE {same})",
+            (fact.kind, fact.subject, fact.at_ns, msgspec.json.encode(fact).decode()),
+        )
 
-    def since(self, at_ns: int) -> list[Exit | Miss]:
-        ended = "SELECT pid, started_ns, at_ns, status, signal FROM exits WHERE at_ns >= ?"
-        missed = "SELECT pid, started_ns, at_ns, note FROM misses WHERE at_ns >= ?"
+    def version(self) -> int:
+        """The row of the last fact that was added. Pruning does not lower it."""
+        found = self._execute("SELECT seq FROM sqlite_sequence WHERE name = 'annotations'").fetchone()
+        return int(found[0]) if found else 0
+
+    def after(self, row: int) -> list[Annotation]:
+        """The facts that were added after that version, in the order of adding."""
+        return list(self.where("row > ? ORDER BY row", row).values())
+
+    def about(self, subjects: Iterable[str], start_ns: int, end_ns: int) -> list[Annotation]:
+        """The facts of every kind in a span of time. A final one counts whatever its time is."""
         return [
-            Exit(pid=pid, started_ns=started, at_ns=at, status=status, signal=signal)
-            for pid, started, at, status, signal in self._database.execute(ended, (at_ns,))
-        ] + [
-            Miss(at_ns=at, process=Process(pid=pid, started_ns=started), note=note)
-            for pid, started, at, note in self._database.execute(missed, (at_ns,))
+            fact
+            for subject in subjects
+            for kind in KINDS.values()
+            for fact in self.find(kind, subject, *(ALL_TIME if kind.is_final else (start_ns, end_ns)))
         ]
 
-    def count_misses(self) -> int:
-        return int(self._database.execute("SELECT count(*) FROM misses").fetchone()[0])
+    def find(self, kind: type[Annotation], subject: str, start_ns: int, end_ns: int) -> list[Annotation]:
+        """The earliest comes first."""
+        condition = "kind = ? AND subject = ? AND at_ns BETWEEN ? AND ? ORDER BY at_ns, data"
+        return list(self.where(condition, kind.kind, subject, start_ns, end_ns).values())
 
     def exit_of(self, process: Process) -> Exit | None:
-        query = "SELECT at_ns, status, signal FROM exits WHERE pid = ? AND started_ns = ?"
-        for at_ns, status, signal in self._database.execute(query, _key(process)):
-            return Exit(
-                pid=process.pid, started_ns=process.started_ns, at_ns=at_ns, status=status, signal=signal
-            )
-        return None
+        found = self.find(Exit, subject_of(process), *ALL_TIME)
+        return next((fact for fact in found if isinstance(fact, Exit)), None)
 
     def misses_of(self, process: Process | None, start_ns: int, end_ns: int) -> list[Miss]:
-        """With no process, those that could be any process's."""
-        query = "SELECT at_ns, note FROM misses WHERE pid = ? AND started_ns = ? AND at_ns BETWEEN ? AND ?"
-        rows = self._database.execute(query, (*_key(process), start_ns, end_ns))
-        return [Miss(at_ns=at_ns, process=process, note=note) for at_ns, note in rows]
+        """With no process, it gives those that could be any process's."""
+        found = self.find(Miss, subject_of(process), start_ns, end_ns)
+        return [fact for fact in found if isinstance(fact, Miss)]
+
+    def count_misses(self) -> int:
+        query = "SELECT count(*) FROM annotations WHERE kind = ?"
+        return int(self._execute(query, (Miss.kind,)).fetchone()[0])
+
+    def where(self, condition: str, *values: object) -> dict[int, Annotation]:
+        """The facts by row. A damaged one reads as a miss, and a kind from a later release is passed over."""
+        query = f"SELECT row, kind, at_ns, CAST(data AS BLOB) FROM annotations WHERE {condition}"
+        rows = self._execute(query, values)
+        return {row: _decoded(KINDS[kind], at_ns, data) for row, kind, at_ns, data in rows if kind in KINDS}
 
 
-def _key(process: Process | None) -> tuple[int, int]:
-    return (process.pid, process.started_ns) if process else (0, 0)
+def _decoded(kind: type[Annotation], at_ns: int, data: bytes) -> Annotation:
+    try:
+        return msgspec.json.decode(data, type=kind)
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        return Miss(at_ns=at_ns, note=_DAMAGED)
