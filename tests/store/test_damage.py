@@ -84,7 +84,7 @@ def test_a_damaged_derived_row_names_its_remedy(tmp_path):
     assert all_documents("session", "--db", db) == before
 
 
-def test_a_damaged_imported_file_costs_that_file_alone(tmp_path):
+def test_a_damaged_imported_file_costs_that_file_alone_until_it_is_imported_again(tmp_path):
     two_sessions(db := tmp_path / "store.db")
     steps = [{"step_id": 1, "source": "user", "message": "Q"}]
     file = {"schema_version": "ATIF-v1.6", "session_id": "x", "agent": {"name": "a", "version": "1"}}
@@ -92,6 +92,8 @@ def test_a_damaged_imported_file_costs_that_file_alone(tmp_path):
     flip_a_bit(db, "documents", "data", 0)
     witty("rebuild", "--db", db)
     assert [session["complete"] for session in answer("list", "--db", db)] == [True, True, False]
+    witty("import", "-", "--db", db, stdin=json.dumps(file | {"steps": steps}))
+    assert [session["complete"] for session in answer("list", "--db", db)] == [True, True, True]
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ from witty_insight.model.json_text import Json
 class Imported(Struct, kw_only=True):
     id: str
     document: Json
-    """As the file had it, but for secrets."""
+    """As the file had it, but for secrets. It is empty if it is damaged in the store."""
     at_ns: int
     """When its file was written. It stands in where the steps have no times."""
     links: dict[str, str] = {}

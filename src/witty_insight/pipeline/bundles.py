@@ -3,6 +3,7 @@
 import re
 from typing import TYPE_CHECKING
 
+from witty_insight.atif.damaged import readable
 from witty_insight.store.database import Database
 from witty_insight.store.derived import Derived
 from witty_insight.store.documents import Documents
@@ -49,7 +50,7 @@ class Bundles:
             return None
         from witty_insight.atif.bundle import Bundle
 
-        return Bundle(session, [self._documents.get(id) for id in members])
+        return Bundle(session, [readable(self._documents.get(id)) for id in members])
 
     def _cursor(self) -> tuple[int, int]:
         return self._database.state("derived_documents_to") or 0, self._database.state(
@@ -62,7 +63,7 @@ class Bundles:
         execute = self._database.execute
         query = "SELECT session FROM derived_documents WHERE id = ?"
         former = {session for id in family for (session,) in execute(query, (id,))}
-        files = [self._documents.get(id) for id in family]
+        files = [readable(self._documents.get(id)) for id in family]
         # The producer's own id is the session's, unless it cannot be in a URL or another session has it.
         name = own_name(files[0].document)
         is_free = _USABLE_ID.fullmatch(name) and (name in former or self._derived.group(name) is None)

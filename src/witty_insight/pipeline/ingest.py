@@ -256,11 +256,12 @@ class Ingest:
         """Takes valid ATIF that is `redacted`. It has no id if the store had all its calls already."""
         from witty_insight.atif.bundle import own_name
         from witty_insight.atif.imported_steps import own_extra
+        from witty_insight.pipeline.documents import add_document
 
         steps = [step for _, one in walk.family(tidy) for step in one["steps"]]
         calls = [call for step in steps if (call := own_extra(step).get("call_id"))]
         with self._database.writing():
-            id, is_new = Documents(self._database).add(document, own_name(document), at_ns, calls)
+            id, is_new = add_document(Documents(self._database), document, own_name(document), at_ns, calls)
         self._documents += [id] if id and is_new else []
         self._known += not is_new
         return id

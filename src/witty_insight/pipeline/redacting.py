@@ -15,7 +15,6 @@ from witty_insight.redact import Redactor
 from witty_insight.store.blobs import Blobs, Damaged, checked
 from witty_insight.store.database import Database
 from witty_insight.store.derived import Derived
-from witty_insight.store.documents import opening_of
 from witty_insight.store.facts import Head, read_head
 from witty_insight.store.index import Index
 from witty_insight.store.processes import Processes
@@ -125,6 +124,7 @@ class Redaction:
     def _document(self, stored: bytes) -> Columns:
         from witty_insight.atif import validation
         from witty_insight.atif.bundle import own_name
+        from witty_insight.pipeline.documents import opening_of
 
         new = self._redactor.json(old := self._blobs.unpack(stored))
         if new == old:

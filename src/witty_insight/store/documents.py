@@ -1,63 +1,13 @@
 """Imported ATIF documents, the paths between them, and their media. These are facts, like exchanges."""
 
-import hashlib
 from collections.abc import Iterable
 
 import msgspec
 
-from witty_insight.atif.imported_steps import time_of
 from witty_insight.model.imported import Imported
 from witty_insight.model.json_text import Json, as_dict
 from witty_insight.store.blobs import Blobs, Damaged, checked
 from witty_insight.store.database import Database
-
-
-def _digest(value: object) -> str:
-    return hashlib.sha256(msgspec.json.encode(value, order="sorted")).hexdigest()[:20]
-
-
-def _story(document: Json) -> list[object]:
-    """What all copies of a run share. Stored documents are looked up by it, so it must not change."""
-    return [
-        [
-            step["source"],
-            step.get("timestamp") and time_of(step),
-            step["message"] if isinstance(step["message"], str) else None,
-        ]
-        + [call["arguments"] for call in step.get("tool_calls") or []]
-        for step in document["steps"]
-    ]
-
-
-def opening_of(document: Json, name: str) -> str:
-    """The digest by which the copies of a run are looked up."""
-    steps = document["steps"]
-    acted = next((at for at, step in enumerate(steps) if step["source"] == "agent"), len(steps))
-    return _digest([name, _story({"steps": steps[: acted + 1]})])
-
-
-def _results(document: Json) -> list[object]:
-    observations = (as_dict(step.get("observation")).get("results", []) for step in document["steps"])
-    return [
-        [result.get("content") for result in results if isinstance(result.get("content"), str)]
-        for results in observations
-    ]
-
-
-def _document(stored: bytes) -> Json:
-    try:
-        document: Json = checked(msgspec.json.decode)(Blobs().unpack(stored))
-    except Damaged:
-        note = "This imported file is damaged in the store; import it again."
-        return {
-            "schema_version": "ATIF-v1.6",
-            "session_id": "",
-            "agent": {"name": "unknown", "version": "unknown"},
-            "steps": [{"step_id": 1, "source": "system", "message": note}],
-            "notes": note,
-            "extra": {"complete": False},
-        }
-    return document
 
 
 class Documents:
@@ -66,32 +16,23 @@ class Documents:
     def __init__(self, database: Database) -> None:
         self._execute = database.execute
 
-    def add(self, document: Json, name: str, at_ns: int, calls: list[str]) -> tuple[str | None, bool]:
-        """Returns its id, and whether the store gained anything. A longer copy of a run replaces a shorter.
-
-        `calls` are the ids in an export of ours. If all were recorded here, it has no id.
-        """
-        from witty_insight.atif.copies import has_times, holds
-
-        story = _story(document)
-        opening = opening_of(document, name)
-        # A document with no name is exported under its id.
+    def candidates(self, opening: str, id: str) -> list[tuple[str, str]]:
+        """The id and the opening of each document that has either, the oldest first."""
         query = "SELECT id, opening FROM documents WHERE opening = ? OR id = ? ORDER BY row"
-        earlier = None
-        for other in self._execute(query, (opening, name[2:] if name.startswith("s-") else "")).fetchall():
-            stored = self.get(other[0]).document
-            if holds(stored, document):
-                return other[0], False
-            if not earlier and holds(document, stored):
-                earlier = other
-        if earlier:
-            id, opening = earlier
-        else:
-            id = _digest([name, story, _results(document)] if name or has_times(document) else document)
-            while self._execute("SELECT 1 FROM documents WHERE id = ?", (id,)).fetchone():
-                id = _digest([id, document])
+        return self._execute(query, (opening, id)).fetchall()
+
+    def content(self, id: str) -> Json:
+        """It is empty if the document is missing or damaged."""
+        found = self._execute("SELECT data FROM documents WHERE id = ?", (id,)).fetchone()
+        try:
+            return as_dict(checked(msgspec.json.decode)(Blobs().unpack(found[0]))) if found else {}
+        except Damaged:
+            return {}
+
+    def put(self, id: str, opening: str, at_ns: int, document: Json, calls: list[str]) -> bool:
+        """Stores nothing, and returns False, if the document only repeats calls that the store has."""
         if calls and not any(self._is_new_call(call, id) for call in calls):
-            return None, False
+            return False
         data = Blobs().pack(msgspec.json.encode(document))
         self._execute(
             "INSERT OR REPLACE INTO documents VALUES (NULL, ?, ?, ?, ?)", (id, opening, at_ns, data)
@@ -101,7 +42,7 @@ class Documents:
                 "INSERT OR IGNORE INTO document_calls VALUES (?, ?, ?)",
                 (id, call, self._is_new_call(call, id)),
             )
-        return id, True
+        return True
 
     def link(self, id: str, path: str, target: str) -> None:
         self._execute("INSERT OR IGNORE INTO document_links VALUES (NULL, ?, ?, ?)", (id, path, target))
@@ -114,14 +55,14 @@ class Documents:
         return found[0] if found else None
 
     def get(self, id: str) -> Imported:
-        at_ns, data = self._execute("SELECT at_ns, data FROM documents WHERE id = ?", (id,)).fetchone()
+        (at_ns,) = self._execute("SELECT at_ns FROM documents WHERE id = ?", (id,)).fetchone()
         repeated = (
             "SELECT call FROM document_calls WHERE document = ?"
             " AND (NOT is_first OR call IN (SELECT id FROM exchanges))"
         )
         return Imported(
             id=id,
-            document=_document(data),
+            document=self.content(id),
             at_ns=at_ns,
             links=dict(self._execute("SELECT path, target FROM document_links WHERE document = ?", (id,))),
             repeated_calls={call for (call,) in self._execute(repeated, (id,))},
