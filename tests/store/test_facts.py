@@ -1,6 +1,9 @@
+import base64
 import json
+import os
 import random
 import sqlite3
+import sys
 from contextlib import closing
 
 import pytest
@@ -103,6 +106,41 @@ def test_each_message_is_stored_once(limit, tmp_path, monkeypatch):
     with closing(sqlite3.connect(path)) as database:
         assert database.execute("SELECT count(*) FROM pieces").fetchone() == (2 + 2 * 59,)
     assert path.stat().st_size < sum(len(exchange.request_body) for exchange in wire.exchanges) / 20
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+def test_a_history_is_not_linked_again_after_it_was_forgotten(tmp_path, restarts):
+    wire, path = Wire(), tmp_path / "store.db"
+    agent = Agent(wire).user("Q")
+    for number in range(20):
+        agent.read(str(number), f"Result {number}")
+    for batch in [[one] for one in wire.exchanges] if restarts else [wire.exchanges]:
+        with Ingest(path) as ingest:
+            for exchange in batch:
+                ingest.add([exchange])
+                ingest.release_memory()
+    with closing(Database(path, create=False)) as database:
+        assert database.execute("SELECT count(*) FROM links").fetchone() == (2 + 2 * 19,)
+        bodies = [Facts(database).fact(row).request.join() for row in range(1, 21)]
+    assert bodies == [exchange.request_body for exchange in wire.exchanges]
+
+
+def test_each_image_is_decoded_once_and_is_not_held(tmp_path, monkeypatch):
+    wire, decoded, decode = Wire(), [], base64.urlsafe_b64decode
+    agent = Agent(wire)
+    for _ in range(40):
+        url = "data:image/png;base64," + base64.b64encode(b"\x89PNG" + os.urandom(3000)).decode()
+        agent.user([{"type": "image_url", "image_url": {"url": url}}]).reply("Seen")
+    monkeypatch.setattr(base64, "urlsafe_b64decode", lambda text: decoded.append(decode(text)) or decoded[-1])
+    with Ingest(tmp_path / "store.db") as ingest:
+        for exchange in wire.exchanges:
+            ingest.add([exchange])
+            ingest.derive()
+            ingest.release_memory()
+    assert len(decoded) == 40
+    decoded.append(os.urandom(3000))
+    # The last was never seen by the product, so it has only the references that this test holds.
+    assert len(set(map(sys.getrefcount, decoded))) == 1
 
 
 def outline_of(split_body):

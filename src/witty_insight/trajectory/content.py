@@ -3,7 +3,6 @@
 import base64
 import hashlib
 from collections.abc import Sequence
-from functools import lru_cache
 from typing import NamedTuple
 
 from witty_insight.model.json_text import Json
@@ -16,12 +15,19 @@ _SIGNATURES = {
     b"GIF8": ("image/gif", "gif"),
     b"RIFF": ("image/webp", "webp"),
 }
+_NAMES_KEPT = 10_000
+_names: dict[tuple[int, int], tuple[str, str] | None] = {}
+"""The file name and media type of each image, by its hash and length, so that no image is held here."""
 
 
 class ImageFile(NamedTuple):
     name: str
     media_type: str
-    data: bytes
+    image: Image
+
+    @property
+    def data(self) -> bytes:
+        return _decoded(self.image)
 
 
 def image_kind(data: bytes) -> tuple[str, str] | None:
@@ -37,17 +43,32 @@ def media_type_of(name: str) -> str:
     return known.get(name.rpartition(".")[2], "application/octet-stream")
 
 
-@lru_cache(maxsize=16)
 def image_file(image: Image) -> ImageFile | None:
+    """An agent sends all its images again with each call, so each is decoded only the first time."""
+    key = (hash(image), len(image.base64))
+    if len(_names) >= _NAMES_KEPT:
+        _names.clear()
     try:
-        data = base64.urlsafe_b64decode(image.base64 + "==")
+        named = _names[key]
+    except KeyError:
+        named = _names[key] = _name_and_type(image)
+    return named and ImageFile(*named, image)
+
+
+def _decoded(image: Image) -> bytes:
+    return base64.urlsafe_b64decode(image.base64 + "==")
+
+
+def _name_and_type(image: Image) -> tuple[str, str] | None:
+    try:
+        data = _decoded(image)
     except ValueError:
         return None
     by_label = (kind for kind in _SIGNATURES.values() if kind[0] == image.media_type)
     kind = image_kind(data) or next(by_label, None)
     if not data or kind is None:
         return None
-    return ImageFile(f"{hashlib.sha256(data).hexdigest()}.{kind[1]}", kind[0], data)
+    return f"{hashlib.sha256(data).hexdigest()}.{kind[1]}", kind[0]
 
 
 class Renderer:
