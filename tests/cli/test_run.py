@@ -394,7 +394,7 @@ def test_a_backlog_is_derived_in_spaced_slices_and_memory_is_released_when_idle(
     def batches(_):
         for number in range(1000):
             clock.now += 0.1
-            yield ["event"] * (number == 0), [], []
+            yield ["event"] * (number == 0), []
 
     def derive_some():
         slices.append(clock.now)

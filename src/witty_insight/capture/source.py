@@ -3,14 +3,13 @@
 from collections.abc import Generator
 from typing import NamedTuple, Protocol
 
-from witty_insight.model.exchange import Exit, Miss
+from witty_insight.model.exchange import Annotation
 from witty_insight.model.stream import Event
 
 
 class Batch(NamedTuple):
     events: list[Event]
-    exits: list[Exit]
-    misses: list[Miss]
+    annotations: list[Annotation]
 
 
 class Source(Protocol):

@@ -9,7 +9,7 @@ from contextlib import closing, suppress
 
 from witty_insight.capture.source import Source
 from witty_insight.dialects import may_be_call
-from witty_insight.model.exchange import Exchange, Exit, Miss
+from witty_insight.model.exchange import Annotation, Exchange, Miss
 from witty_insight.recording.storing import Storing
 from witty_insight.render.terminal import say
 from witty_insight.wire.traffic import Traffic
@@ -52,9 +52,9 @@ class Recorder:
         pause = _DERIVE_SECONDS
         heard_at = time.monotonic()
         with closing(self._source.batches(_IDLE_SECONDS)) as batches:
-            for events, exits, misses in batches:
+            for events, annotations in batches:
                 exchanges = [exchange for event in events for exchange in self.traffic.feed(event)]
-                if self._add(exchanges, exits, misses) | self._storing.catch_up():
+                if self._add(exchanges, annotations) | self._storing.catch_up():
                     derive_at = min(derive_at, time.monotonic() + pause)
                     release_at = time.monotonic() + _RELEASE_SECONDS
                 if (began := time.monotonic()) >= derive_at:
@@ -71,7 +71,7 @@ class Recorder:
                     self._storing.add([Miss(at_ns=time.time_ns(), note=_UNFINISHED)])
                     break
         # Whatever is still open belongs to a process that goes on.
-        self._add(self.traffic.close(time.time_ns(), cut=True), [], [])
+        self._add(self.traffic.close(time.time_ns(), cut=True), [])
         self._storing.finish(lambda: self.is_hurried)
 
     def _release_memory(self) -> None:
@@ -80,10 +80,10 @@ class Recorder:
         with suppress(AttributeError):  # Only glibc has it, and needs it.
             ctypes.CDLL(None).malloc_trim(0)
 
-    def _add(self, exchanges: list[Exchange], exits: list[Exit], uncaptured: list[Miss]) -> bool:
+    def _add(self, exchanges: list[Exchange], annotations: list[Annotation]) -> bool:
         """Returns whether there was anything."""
         unparsed = self.traffic.take_misses()
         self._on_unparsed(unparsed)
-        self._on_uncaptured(uncaptured)
-        self._storing.add([*exchanges, *exits, *unparsed, *uncaptured])
-        return bool(exchanges or exits or unparsed or uncaptured)
+        self._on_uncaptured([fact for fact in annotations if isinstance(fact, Miss)])
+        self._storing.add([*exchanges, *unparsed, *annotations])
+        return bool(exchanges or unparsed or annotations)

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from witty_insight.capture.ebpf.command import CommandSource
+from witty_insight.model.exchange import Exit, Miss
 from witty_insight.recording.child import Child, end_like
 
 output, *command = sys.argv[1:]
@@ -19,8 +20,9 @@ with ThreadPoolExecutor(1) as supervisor:
     ending.add_done_callback(lambda _: source.stop())
     while Path(f"{output}.stall").exists():
         time.sleep(0.01)
-    events, exits, misses = (
+    events, facts = (
         [item for part in parts for item in part] for parts in zip(*source.batches(1), strict=True)
     )
+misses, exits = ([fact for fact in facts if isinstance(fact, kind)] for kind in (Miss, Exit))
 Path(output).write_bytes(pickle.dumps((events, source.warnings, misses, exits)))
 end_like(ending.result())

@@ -68,7 +68,7 @@ def finish(client, recording):
     output = client.communicate(timeout=60)[0].splitlines()
     recording.stop(client.returncode << 8)
     batches = list(recording.batches(5))
-    facts = [fact for batch in batches for fact in (*batch.misses, *batch.exits)]
+    facts = [fact for batch in batches for fact in batch.annotations]
     traffic = Traffic(lambda method, url: True)
     exchanges = [exchange for batch in batches for event in batch.events for exchange in traffic.feed(event)]
     return output, exchanges + traffic.close(time.time_ns()), facts

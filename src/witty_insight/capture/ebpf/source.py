@@ -101,9 +101,8 @@ class EbpfSource:
 
     def _batch(self, events: list[Event]) -> Batch:
         misses, self._misses = self._misses, []
-        return Batch(
-            events, self._decoder.processes.take_exits(), misses + self._decoder.unprobed.take_misses()
-        )
+        misses += self._decoder.unprobed.take_misses()
+        return Batch(events, [*self._decoder.processes.take_exits(), *misses])
 
     def _warn(self, warning: str) -> None:
         if warning not in self.warnings:

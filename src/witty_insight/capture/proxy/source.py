@@ -80,7 +80,7 @@ class ProxySource:
                 for miss in misses:
                     if len(self._remarks) < _REMARKS_KEPT:
                         self._remarks[redact_note(miss.note)] = None
-                yield Batch([event for event in batch if not isinstance(event, Miss)], [], misses)
+                yield Batch([event for event in batch if not isinstance(event, Miss)], [*misses])
         except (EOFError, OSError):
             self._remarks["the proxy ended early, so the command's later connections failed"] = None
         finally:
@@ -89,7 +89,7 @@ class ProxySource:
         if self._status is not None and (left := len(list(self._heirs))):
             self._remarks[f"{left:,} of the command's processes outlived it; recording ended with it"] = None
         if self._command and self._status is not None:
-            yield Batch([], [_exit(self._command, self._status)], [])
+            yield Batch([], [_exit(self._command, self._status)])
 
     def includes(self, pid: int) -> bool:
         return False
