@@ -29,6 +29,12 @@ def contents(db):
     return {"entries": archive["entries"], "processes": archive["_witty"], "media": media, "said": said}
 
 
+def unpack(version, db):
+    """Writes the store of that format to a path, and returns its `contents`."""
+    db.write_bytes(gzip.decompress((STORES / f"{version}.db.gz").read_bytes()))
+    return json.loads((STORES / f"{version}.json").read_text())
+
+
 def main():
     fixture = STORES / f"{len(MIGRATIONS)}.db.gz"
     if fixture.exists():

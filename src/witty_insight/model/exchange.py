@@ -100,7 +100,8 @@ Annotation = Exit | Miss
 """A small fact about a process or a call. All kinds are redacted, stored, pruned and exported alike.
 
 Each has a time `at_ns`, a `kind` that names it in stores and HAR files, and a `subject`, which is the
-`subject_of` a process or the id of a call. If a kind `is_final`, a subject has at most one fact of it.
+`subject_of` a process, or the id of a call or an imported document. A subject has at most one fact of a
+kind that `is_final`.
 """
 KINDS: dict[str, type[Annotation]] = {kind.kind: kind for kind in get_args(Annotation)}
 

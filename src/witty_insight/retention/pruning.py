@@ -10,6 +10,7 @@ from witty_insight.store.database import Database
 from witty_insight.store.derived import Derived
 from witty_insight.store.documents import Documents
 from witty_insight.store.index import Index
+from witty_insight.store.processes import Processes
 from witty_insight.store.words import Words
 from witty_insight.trajectory.processes import NEAR_NS
 
@@ -82,7 +83,7 @@ class Pruner:
         with self._database.writing():
             if self._words.version() == version:
                 self._words.purge(words)
-            self._execute("DELETE FROM annotations WHERE at_ns < ?", ((oldest or 2**62) - NEAR_NS,))
+            Processes(self._database).prune((oldest or 2**62) - NEAR_NS)
 
     def _weight(self, candidate: Candidate, marks: Marks) -> int:
         exchanges = (

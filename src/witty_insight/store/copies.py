@@ -21,7 +21,7 @@ def private_copy(path: Path) -> Iterator[Path]:
     with tempfile.TemporaryDirectory(prefix="witty-insight-", dir=_room_for(path)) as folder:
         copy = Path(folder) / path.name
         try:
-            with closing(Database(path, create=False)) as database:
+            with closing(Database(path, create=False, upgrade=False)) as database:
                 database.copy_to(copy)
         except Unwritable:
             # Nobody can have it open, or we could too. So its files are at rest.

@@ -37,8 +37,13 @@ _CHECK_ACCESS = "check the permissions of it and its folder, or name another sto
 class Database:
     """One connection, for one thread at a time."""
 
-    def __init__(self, path: Path, *, create: bool, busy_seconds: float | None = None) -> None:
-        """A store that does not exist and is not to be created reads as an empty one."""
+    def __init__(
+        self, path: Path, *, create: bool, busy_seconds: float | None = None, upgrade: bool = True
+    ) -> None:
+        """A store that does not exist and is not to be created reads as an empty one.
+
+        Without `upgrade` it keeps an older format, and is then only fit to be copied.
+        """
         self.path = path
         self._busy_seconds = busy_seconds or BUSY_SECONDS
         try:
@@ -60,7 +65,7 @@ class Database:
         self.execute = self._connection.execute
         self.executemany = self._connection.executemany
         try:
-            self._migrate()
+            self._migrate(upgrade)
         except BaseException:
             self.close()
             raise
@@ -145,7 +150,7 @@ class Database:
             message = f"cannot use the store {self.path}: {error}; {_REMEDIES.get(code, _CHECK_ACCESS)}"
             raise _ERRORS.get(code, StoreError)(message) from error
 
-    def _migrate(self) -> None:
+    def _migrate(self, upgrade: bool) -> None:
         with self.reading():
             version = self._version()
         with self._explained():
@@ -159,7 +164,7 @@ class Database:
                 self._enter_wal()
             self.execute("PRAGMA synchronous = NORMAL")
             self.execute("PRAGMA secure_delete = ON")
-        if version == len(MIGRATIONS):
+        if version == len(MIGRATIONS) or not upgrade:
             return
         with self.writing():
             for migration in MIGRATIONS[self._version() :]:

@@ -61,6 +61,14 @@ class Processes:
         query = "SELECT count(*) FROM annotations WHERE kind = ?"
         return int(self._execute(query, (Miss.kind,)).fetchone()[0])
 
+    def prune(self, before_ns: int) -> None:
+        """Deletes the facts about processes from before a time, and those whose call or document is gone."""
+        self._execute(
+            "DELETE FROM annotations WHERE CASE WHEN subject = '' OR instr(subject, '@') THEN at_ns < ?"
+            " ELSE subject NOT IN (SELECT id FROM exchanges) AND subject NOT IN (SELECT id FROM documents) END",
+            (before_ns,),
+        )
+
     def where(self, condition: str, *values: object) -> dict[int, Annotation]:
         """The facts by row. A damaged one reads as a miss, and a kind from a later release is passed over."""
         query = f"SELECT row, kind, at_ns, CAST(data AS BLOB) FROM annotations WHERE {condition}"
