@@ -7,6 +7,7 @@ import pytest
 from tests.support.commands import answer, witty
 from tests.upgrades.make_store import STORES, contents, unpack
 from witty_insight.model.exchange import Exit, Miss, Process
+from witty_insight.store import copies
 from witty_insight.store.database import Database
 from witty_insight.store.migrations import MIGRATIONS
 from witty_insight.store.processes import Processes
@@ -46,6 +47,8 @@ def test_an_older_store_that_cannot_be_written_is_read_through_a_copy(
         return connection
 
     monkeypatch.setattr(sqlite3, "connect", refusing)
+    # Another process may be writing a store that we can open, so only SQLite's backup is sure to be whole.
+    monkeypatch.delattr(copies, "_copy_files")
     assert contents(db) == expected
     assert db.read_bytes() == before
 
