@@ -16,9 +16,9 @@ _CONTAINER_ID = re.compile(r"(?<![0-9a-f])[0-9a-f]{64}(?![0-9a-f])")
 _POD_UID = re.compile(r"pod([0-9a-f]{8}(?:[-_]?[0-9a-f]{4}){3}[-_]?[0-9a-f]{12})")
 
 
-def container_of(lineage: Iterable[int]) -> Container | None:
-    """Takes a pid and then its ancestors', which stand in for a process that has ended already."""
-    for pid in lineage:
+def container_of(pids: Iterable[int]) -> Container | None:
+    """The container of the first of these pids that still exists. Pass a process, then its ancestors."""
+    for pid in pids:
         with suppress(OSError):
             return in_cgroups(Path(f"/proc/{pid}/cgroup").read_text(errors="replace"))
     return None

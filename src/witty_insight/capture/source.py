@@ -14,16 +14,16 @@ class Batch(NamedTuple):
 
 class Source(Protocol):
     def batches(self, idle_seconds: float) -> Generator[Batch, None, None]:
-        """All from before `stop`, with a batch, if only an empty one, every `idle_seconds`."""
+        """Yields all that was captured before `stop`. A batch, if only an empty one, comes every `idle_seconds`."""
 
     def stop(self, status: int | None = None) -> None:
-        """Takes the wait status of the recorded command. May be called from any thread."""
+        """Ends the capture. `status` is the command's wait status. Any thread may call this."""
 
     def includes(self, pid: int) -> bool:
-        """Whether the batches so far show it to be recorded, now or a moment ago. May be called from any thread."""
+        """Whether the process is being recorded, or was a moment ago. Any thread may call this."""
 
     def remarks(self) -> list[str]:
-        """What may have been missed, a sentence each."""
+        """One sentence for each thing that may have been missed."""
 
     def why_no_calls(self) -> str | None:
-        """The likeliest reason, unless traffic was read."""
+        """The likeliest reason why no call was seen, or None if traffic was read."""

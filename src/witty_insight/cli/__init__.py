@@ -55,7 +55,7 @@ class Commands(click.Group):
 
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__, prog_name="witty-insight")
-@click.option("--db", metavar="PATH", help="The store; each command takes this option too.")
+@click.option("--db", metavar="PATH", help="The store to use. Commands take this option too.")
 @click.option("--debug", is_flag=True, help=f"Print a traceback for each fault, as {DEBUG_VARIABLE}=1 does.")
 def cli(db: str | None, debug: bool) -> None:
     """Record the LLM calls of an unmodified agent, and export them as ATIF trajectories."""

@@ -18,7 +18,7 @@ _PATIENCE_SECONDS = 10
 db_option = click.option(
     "--db",
     metavar="PATH",
-    help="The store; to read, also a fleet's URL. Default: $WITTY_INSIGHT_DB, else one in the XDG data folder.",
+    help="The store's file, or a fleet's URL to read. Default: $WITTY_INSIGHT_DB, else in the XDG data folder.",
 )
 
 

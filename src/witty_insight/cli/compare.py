@@ -19,7 +19,7 @@ _WORDS = {"only_a": "only in A", "only_b": "only in B"}
 @json_option
 @db_option
 def command(a: str, b: str, as_json: bool, db: str | None) -> None:
-    """Align two sessions, traces or conversations step by step, and say where they part."""
+    """Align two sessions, traces or conversations step by step, and show where they differ."""
     with open_store(store_place(db)) as store:
         comparison = store.compare(a, b)
     if as_json:

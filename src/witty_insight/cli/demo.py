@@ -52,7 +52,7 @@ def _record(path: Path) -> str:
 @click.command("demo")
 @click.option("--db", metavar="PATH", help="The store. Default: $WITTY_INSIGHT_DB, else a new temporary one.")
 @click.option(
-    "--port", type=click.IntRange(1, 65535), default=7396, show_default=True, help="Where to serve."
+    "--port", type=click.IntRange(1, 65535), default=7396, show_default=True, help="The viewer's port."
 )
 def command(db: str | None, port: int) -> None:
     """Record a bundled agent, with no key and no network.

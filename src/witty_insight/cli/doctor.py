@@ -25,7 +25,7 @@ class Check(Struct):
 
 
 @click.command("doctor", context_settings={"allow_interspersed_args": False})
-@click.option("--session", metavar="ID", help="Instead, say why each call of a session was placed as it was.")
+@click.option("--session", metavar="ID", help="Only explain how this session's calls were linked.")
 @json_option
 @db_option
 @click.argument("words", metavar="[CMD]", nargs=-1, type=click.UNPROCESSED)

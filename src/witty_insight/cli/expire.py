@@ -17,9 +17,9 @@ from witty_insight.render.terminal import counted, say
     metavar="TIME",
     required=True,
     callback=time_option,
-    help="Idle for an age such as 90d, or since a date.",
+    help="Those idle for an age such as 90d, or since a date.",
 )
-@click.option("--dry-run", is_flag=True, help="Only list them.")
+@click.option("--dry-run", is_flag=True, help="List them, but delete nothing.")
 def command(url: str, older_than: datetime, dry_run: bool) -> None:
     """Delete old sessions from a fleet, whichever host shipped them. Prints their ids."""
     from witty_insight.fleet.bulk import Patience

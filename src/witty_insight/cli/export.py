@@ -20,13 +20,13 @@ _FILE_SUFFIXES = (".jsonl", ".ndjson", ".json")
     "kind", metavar="trace|session|conversation", type=click.Choice(["trace", "session", "conversation"])
 )
 @click.argument("id", required=False)
-@click.option("--all", "everything", is_flag=True, help="All of them as JSON Lines, oldest first.")
+@click.option("--all", "everything", is_flag=True, help="Export all, as JSON Lines, oldest first.")
 @click.option(
     "-o",
     "--output",
     metavar="FILE|DIR",
     type=click.Path(path_type=Path, readable=False),
-    help="Write to FILE, and beside it what that refers to. With --all, to a folder, unless it is named *.jsonl.",
+    help="Write to FILE, with the files that it refers to beside it. With --all, to a folder or a .jsonl file.",
 )
 @click.option("--atif-version", "version", type=click.Choice(VERSIONS), default="1.6", show_default=True)
 @click.option(
@@ -49,7 +49,7 @@ def command(
 ) -> None:
     """Print a trajectory as ATIF.
 
-    ID is one that `list` shows, the start of one, an agent's own session id, or `last`.
+    ID is one that `list` shows, its first characters, an agent's own session id, or `last`.
     """
     if everything == (id is not None):
         raise click.UsageError("give either an ID (or `last`) or --all")

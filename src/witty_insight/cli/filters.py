@@ -22,12 +22,12 @@ def time_option(context: click.Context, parameter: click.Parameter, text: str | 
 
 _OPTIONS = (
     click.option(
-        "--since", metavar="TIME", callback=time_option, help="An age such as 2h or 7d, or a date or time."
+        "--since", metavar="TIME", callback=time_option, help="From a date, a time, or an age such as 7d."
     ),
-    click.option("--until", metavar="TIME", callback=time_option, help="Likewise."),
-    click.option("--agent", metavar="NAME", default="", help="A part of the agent's name."),
-    click.option("--model", metavar="NAME", default="", help="A part of a model's name."),
-    click.option("--host", metavar="NAME", default="", help="A part of the recording host's name."),
+    click.option("--until", metavar="TIME", callback=time_option, help="Up to this date, time or age."),
+    click.option("--agent", metavar="NAME", default="", help="Only agents whose name contains NAME."),
+    click.option("--model", metavar="NAME", default="", help="Only models whose name contains NAME."),
+    click.option("--host", metavar="NAME", default="", help="Only machines whose name contains NAME."),
     click.option("--errors", is_flag=True, help="Only where a call or a tool failed, or the agent crashed."),
     click.option("--session", metavar="ID", default="", help="Only this session."),
 )

@@ -24,7 +24,7 @@ from witty_insight.render.terminal import counted, say
     metavar="KIND",
     type=click.Choice([*KINDS, "any"]),
     multiple=True,
-    help="Exit with 1 if there is one of this kind, or of any. May be repeated.",
+    help="Exit with 1 on a finding of this kind, or on all with `any`. Repeatable.",
 )
 @json_option
 @db_option

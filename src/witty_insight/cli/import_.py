@@ -23,7 +23,7 @@ _SAID = 20
 )
 @db_option
 def command(files: tuple[Path, ...], db: str | None) -> None:
-    """Read HAR or ATIF. Importing again adds nothing.
+    """Import HAR or ATIF files. Importing a file again adds nothing.
 
     A FILE may be gzipped, JSON Lines, a folder, or - for stdin.
     """

@@ -27,11 +27,11 @@ _RETRY_SECONDS = 15
     envvar="OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT",
     help="Send messages, arguments and results too.",
 )
-@click.option("--again", is_flag=True, help="Forget what this collector was sent before.")
+@click.option("--again", is_flag=True, help="Also send what this collector already has.")
 @filter_options
 @db_option
 def command(follow: bool, content: bool, again: bool, filters: Filters, db: str | None) -> None:
-    """Send agent, model and tool spans to the collector that the OTEL_ variables name, each once."""
+    """Send new sessions as spans to the OpenTelemetry collector that the OTEL_ variables name."""
     try:
         from witty_insight.otlp import Sender
         from witty_insight.otlp.collector import Collector, CollectorDown

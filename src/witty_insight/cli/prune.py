@@ -39,11 +39,11 @@ class _Choice(NamedTuple):
     "--older-than", metavar="TIME", callback=time_option, help="Idle for an age such as 30d, or since a date."
 )
 @click.option(
-    "--max-size", metavar="SIZE", callback=size_option, help="The longest idle, until the store fits."
+    "--max-size", metavar="SIZE", callback=size_option, help="The longest idle, until the store fits SIZE."
 )
 @click.option("--session", "named", metavar="ID", multiple=True, help="This session.")
-@click.option("--dry-run", is_flag=True, help="Only list them.")
-@click.option("--force", is_flag=True, help="Also those that `ship` has not sent yet.")
+@click.option("--dry-run", is_flag=True, help="List them, but delete nothing.")
+@click.option("--force", is_flag=True, help="Delete even what `ship` has not sent yet.")
 @click.option("--for-watch", is_flag=True, hidden=True)
 @db_option
 def command(

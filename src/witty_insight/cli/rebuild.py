@@ -16,12 +16,12 @@ from witty_insight.store.database import Database
 
 
 @click.command("rebuild")
-@click.option("--redact", is_flag=True, help="First apply today's redaction to all that is stored, for good.")
+@click.option("--redact", is_flag=True, help="First redact all that is stored again. This cannot be undone.")
 @db_option
 def command(redact: bool, db: str | None) -> None:
     """Derive everything again from the stored exchanges.
 
-    Run it after changing a profile. A new release does it by itself, but does not redact again.
+    Run it after changing a profile. After an upgrade it happens by itself, without --redact.
     """
     path = store_path(db)
     if not path.exists():

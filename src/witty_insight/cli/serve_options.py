@@ -21,14 +21,14 @@ class Listening(NamedTuple):
 
 
 _OPTIONS = (
-    click.option("--host", default="127.0.0.1", show_default=True, help="Where to serve."),
+    click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on."),
     click.option(
-        "--port", default=7396, show_default=True, type=click.IntRange(0, 65535), help="0 takes a free one."
+        "--port", default=7396, show_default=True, type=click.IntRange(0, 65535), help="0 is any free port."
     ),
     click.option("--tls-cert", metavar="FILE", help="Serve HTTPS with this PEM chain."),
-    click.option("--tls-key", metavar="FILE", help="Its key, unless the chain's file has it."),
+    click.option("--tls-key", metavar="FILE", help="The key, if it is not in the --tls-cert file."),
     click.option(
-        "--require-token", is_flag=True, help="Also from the owner: use it behind a tunnel or a proxy."
+        "--require-token", is_flag=True, help="Ask even the store's owner for the token, as behind a proxy."
     ),
 )
 

@@ -31,14 +31,14 @@ _RETRY_REFUSED_SECONDS = 600
 @click.command("ship")
 @click.argument("url")
 @click.option("--follow", is_flag=True, help="Go on shipping what is stored, until SIGINT or SIGTERM.")
-@click.option("--again", is_flag=True, help="Forget what this fleet was sent before.")
+@click.option("--again", is_flag=True, help="Also send what this fleet already has.")
 @click.option(
     "--shards",
     metavar="N",
     type=click.IntRange(1, 1024),
     default=4,
     show_default=True,
-    help="For new indexes.",
+    help="The shards of a new index.",
 )
 @db_option
 def command(url: str, follow: bool, again: bool, shards: int, db: str | None) -> None:

@@ -33,7 +33,7 @@ _SIGNS: dict[Style, str] = {"call": "→ ", "result": "← ", "error": "✗ ", "
 
 @click.command("show")
 @click.argument("id")
-@click.option("--full", is_flag=True, help="Cut nothing.")
+@click.option("--full", is_flag=True, help="Do not shorten long texts.")
 @click.option("--follow", is_flag=True, help="Go on printing steps as they are stored, until Ctrl-C.")
 @click.option("--format", "form", type=click.Choice(["text", "markdown"]), default="text", show_default=True)
 @click.option(
@@ -49,7 +49,7 @@ def command(
 ) -> None:
     """Replay a session, trace or conversation, step by step.
 
-    ID may be the start of one, or `last`. The JSON is its ATIF document.
+    ID is one that `list` shows, its first characters, or `last`. --json prints the ATIF document.
     """
     if follow and (as_json or form != "text"):
         raise click.UsageError("--follow prints text, so it goes with neither --json nor --format markdown")

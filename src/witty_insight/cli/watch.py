@@ -28,17 +28,17 @@ _REMAKE_SECONDS = 600
 
 @click.command("watch")
 @click.option(
-    "--pid", "pids", metavar="N", type=click.IntRange(1), multiple=True, help="With its descendants."
+    "--pid", "pids", metavar="N", type=click.IntRange(1), multiple=True, help="A process and its descendants."
 )
-@click.option("--cgroup", "cgroups", metavar="PATH", multiple=True, help="With the cgroups below it.")
-@click.option("--all", "everyone", is_flag=True, help="Every process.")
+@click.option("--cgroup", "cgroups", metavar="PATH", multiple=True, help="This cgroup and those below it.")
+@click.option("--all", "everyone", is_flag=True, help="Record every process.")
 @click.option("--serve", is_flag=True, help="Serve the viewer and the HTTP API too.")
 @serve_options
 @click.option(
-    "--keep-for", metavar="AGE", callback=age_option, help="Prune sessions idle for longer, such as 30d."
+    "--keep-for", metavar="AGE", callback=age_option, help="Delete sessions idle for this long, such as 30d."
 )
 @click.option(
-    "--max-size", metavar="SIZE", callback=size_option, help="Prune the store down to this, such as 2G."
+    "--max-size", metavar="SIZE", callback=size_option, help="Keep the store under this size, such as 2G."
 )
 @db_option
 def command(

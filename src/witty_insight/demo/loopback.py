@@ -19,7 +19,7 @@ class Request:
     method: str
     target: str
     headers: dict[str, str]
-    """With names in lower case."""
+    """The names are in lower case."""
     body: bytes
 
 
@@ -27,7 +27,7 @@ class Request:
 class Response:
     headers: Iterable[tuple[str, str]]
     body: bytes | Iterable[bytes]
-    """Pieces are streamed, a chunk each."""
+    """If it is an iterable, each item is sent as one chunk."""
     status: int = 200
 
 
@@ -35,7 +35,7 @@ class Response:
 class Endpoint:
     port: int
     authority_file: Path
-    """What a client must trust."""
+    """The certificate that a client must trust."""
 
     @property
     def url(self) -> str:

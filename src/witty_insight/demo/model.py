@@ -1,4 +1,4 @@
-"""Speaks the story's turns as streamed OpenAI chat completions."""
+"""The demo's scripted model, which streams the story's turns as OpenAI chat completions."""
 
 import json
 import re
@@ -23,7 +23,7 @@ def _tokens(*values: object) -> int:
 
 
 def _read_from_cache(prompt: list[Any]) -> int:
-    """As with a provider's cache, an earlier prompt is read again only if this one starts with it."""
+    """Counts the cached tokens as a provider would: those of an earlier prompt that this one starts with."""
     hits = [_tokens(*earlier) for earlier in _cache if prompt[: len(earlier)] == earlier]
     _cache.append(prompt)
     return max(hits, default=0)

@@ -1,4 +1,4 @@
-"""Reads exchanges as calls."""
+"""Turns an exchange into a `Call`. Each wire format is a dialect, with a module that registry.py lists."""
 
 from http import HTTPStatus
 
@@ -23,7 +23,7 @@ _LONGEST_ERROR = 2000
 
 
 def read_call(id: str, exchange: Exchange, request: SplitBody, response_body: bytes) -> Call:
-    """Never raises: what cannot be read is named in the reply's `problems`."""
+    """Reads an exchange as a call. It never raises: what cannot be read is named in the reply's `problems`."""
     try:
         return _read_call(id, exchange, request, response_body)
     except Exception as error:
@@ -38,7 +38,7 @@ def unread_call(id: str, exchange: Exchange, cause: Exception) -> Call:
 
 
 def recall(id: str, exchange: Exchange, request: SplitBody, dialect: str, reply: Reply) -> Call:
-    """The call that `read_call` gave, without reading its response again."""
+    """Makes the call that `read_call` gave again, from its stored reply and without reading the response."""
     fields, whole = request.fields() if dialect else ({}, True)
     parsed = DIALECTS[dialect].read_request(path_of(exchange.url), fields) if dialect else Request()
     return Call(

@@ -151,7 +151,7 @@ def _read_source(kind: str, source: Json, title: str) -> list[Content]:
 
 
 def _read_result(content: Any) -> tuple[Content, ...]:
-    """The results of server tools have shapes of their own, which are kept as JSON."""
+    """Reads a tool's result. Those of server tools have shapes of their own, which are kept as JSON."""
     parts: list[Part] = [*common.texts(content)]
     for block in [content] if isinstance(content, dict) else as_dicts(content):
         parts += (
@@ -188,7 +188,7 @@ class _Block:
 
     @property
     def is_something(self) -> bool:
-        """False for the stand-in that took only unknown deltas of a block that never opened."""
+        """False if the block never opened, and has had only deltas of unknown kinds."""
         return bool(self._opening or self._fragments)
 
     def whole(self) -> Json:

@@ -17,17 +17,17 @@ _VALUE_SIZES = {0: 0, 1: 0, 2: 1, 3: 2, 4: 4, 5: 8, 8: 8, 9: 16}
 
 class Frame(NamedTuple):
     headers: dict[str, str]
-    """Only those that are strings."""
+    """The headers whose values are strings. The others are left out."""
     payload: bytes
 
 
 def is_framed(body: bytes) -> bool:
-    """A length under 16 MiB starts with a zero byte, which no text does."""
+    """Whether a body is in AWS's frames. Their lengths start with a zero byte, which no text does."""
     return body.startswith(b"\0")
 
 
 def read_frames(body: bytes) -> Iterator[Frame | None]:
-    """None stands for a stretch that is cut or fails a checksum. Reading goes on at the next sound frame."""
+    """Yields each frame, and None for each stretch that is cut or fails a checksum."""
     done = 0
     search_from = 0
     while found := _MAY_START_FRAME.search(body, search_from):

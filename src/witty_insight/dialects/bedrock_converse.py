@@ -54,7 +54,7 @@ def read_request(path: str, fields: Json) -> Request:
 
 
 def _effort(fields: Json) -> str:
-    """Converse has a field of its own, and passes on those of Anthropic, OpenAI and Nova."""
+    """The reasoning effort, from Converse's own field or from the ones it passes to Anthropic, OpenAI or Nova."""
     extra = as_dict(fields.get("additionalModelRequestFields")) or fields
     return as_str(
         as_dict(fields.get("outputConfig") or extra.get("output_config")).get("effort")
@@ -155,7 +155,7 @@ class _Block:
         self.deltas: list[Any] = []
 
     def whole(self) -> Json:
-        """As Converse would have given it."""
+        """The block as it would be in a response that is not streamed."""
         match self._kind:
             case "text":
                 return {"text": "".join(map(as_str, self.deltas))}

@@ -58,7 +58,7 @@ def _document_as_text(block: Any) -> Any:
 
 
 def _members(value: Any) -> list[Json]:
-    """A whole message has a list where an event has one object."""
+    """A value as a list, since a whole message has a list where a streamed event has one object."""
     return [value] if isinstance(value, dict) else as_dicts(value)
 
 
@@ -129,7 +129,7 @@ def _read_citations(citations: Any) -> Iterator[Citation]:
 
 
 def _read_usage(usage: Json) -> Usage:
-    """`billed_units` leaves out Cohere's own preamble and markup, which the model still reads and writes."""
+    """Prefers `tokens`, since `billed_units` leaves out the preamble and markup that the model also handles."""
     tokens = as_dict(usage.get("tokens") or usage.get("billed_units"))
     return Usage(
         prompt_tokens=as_count(tokens.get("input_tokens")),

@@ -41,12 +41,12 @@ class Dialect(Protocol):
 
     NAME: str
     PATH: re.Pattern[str]
-    """Found in the path that the format usually has."""
+    """Matches the URL path at which this format is usually served."""
 
     def is_request(self, fields: Json) -> bool: ...
 
     def is_event(self, event: Json) -> bool:
-        """Whether only this format answers so."""
+        """Whether a response, or one event of it, has a shape that only this format has."""
 
     def read_request(self, path: str, fields: Json) -> Request: ...
 
@@ -54,7 +54,7 @@ class Dialect(Protocol):
 
 
 def read_history(items: Any, read_message: Callable[[Json], Message]) -> History:
-    """Reads only the messages that no earlier request had."""
+    """Reads a request's messages. Those that an earlier request had are not parsed again."""
     history = History()
     if not isinstance(items, Chain):
         for item in as_dicts(items):
@@ -95,12 +95,12 @@ def system_field(parts: Iterable[Part]) -> tuple[Message, ...]:
 
 
 def texts(*values: Any) -> list[Text]:
-    """Clients write "no text" as null, "" or nothing; all three give no part."""
+    """A text part for each value that is a string and not empty. Clients write "no text" in several ways."""
     return [Text(value) for value in values if isinstance(value, str) and value]
 
 
 def joined_texts(fragments: Iterable[Part]) -> list[Part]:
-    """Makes one text of neighbouring fragments. Each text part of a reply is shown on a line of its own."""
+    """Joins neighbouring texts, since each text part of a reply is shown on a line of its own."""
     parts: list[Part] = []
     for part in fragments:
         if parts and isinstance(last := parts[-1], Text) and isinstance(part, Text):
@@ -111,13 +111,13 @@ def joined_texts(fragments: Iterable[Part]) -> list[Part]:
 
 
 def contents(parts: Iterable[Part]) -> tuple[Content, ...]:
-    """What a tool's result holds. Its place shows what an unknown block is here, so it stays as JSON."""
+    """The parts that a tool's result can hold. An unknown block is part of the result too, as its JSON text."""
     kept = (Text(part.json) if isinstance(part, Unknown) else part for part in parts)
     return tuple(part for part in kept if isinstance(part, Content))
 
 
 def unknown(what: str, name: Any, value: Any) -> Unknown:
-    """`what` is the format's word for it, such as "block", and `name` is its type on the wire."""
+    """Keeps something unknown. `what` is the format's word for it, such as "block", and `name` is its type."""
     return Unknown(f"{what} `{as_str(name)[:80] or 'with no type'}`", dumps(value))
 
 
@@ -126,7 +126,7 @@ def summary(text: Any, encrypted: Any = None) -> Summary:
 
 
 def embedded(media_type: str, data: str, name: str = "") -> Content:
-    """Inline data, which is an image or else only named."""
+    """Content that is given in base64. Images and texts are kept, and anything else is only named."""
     if not media_type or media_type.startswith("image/"):
         return Image(media_type, data)
     if media_type.startswith("text/"):
@@ -146,7 +146,7 @@ def at_url(kind: str, url: str, name: str = "") -> Content:
 
 
 def arguments_of(value: Any) -> Json:
-    """ATIF demands an object, so anything else is kept whole under one key."""
+    """A tool call's arguments. ATIF demands an object, so anything else is kept whole under one key."""
     if value is None or (isinstance(value, str) and not value.strip()):
         return {}
     if isinstance(value, str):
@@ -159,7 +159,7 @@ def arguments_of(value: Any) -> Json:
 
 
 def joined_arguments(fragments: list[str]) -> Json:
-    """Some servers repeat all the arguments so far in each fragment, or once more at the end."""
+    """Joins streamed arguments. Some servers repeat all of them in each fragment, or once more at the end."""
     arguments = arguments_of("".join(fragments))
     if RAW_ARGUMENTS in arguments and len(fragments) > 1:
         *earlier, last = fragments
@@ -171,7 +171,7 @@ def joined_arguments(fragments: list[str]) -> Json:
 
 
 def joined_base64(fragments: list[str]) -> str:
-    """Each fragment is encoded, and padded, by itself."""
+    """Joins fragments of base64, each of which was encoded and padded by itself."""
     try:
         return base64.b64encode(b"".join(map(base64.b64decode, fragments))).decode()
     except ValueError:
@@ -190,9 +190,9 @@ def function_tool(name: Any, description: Any, parameters: Any) -> Json:
 
 
 def merge_usage(known: Json, update: Any) -> None:
-    """Keeps the last non-null value of each field: streams give running totals, and revise them both ways.
+    """Keeps the last non-null value of each field, since a stream's running totals can go up or down.
 
-    No prompt is empty. So where an update has only zeros for it, a gateway wrote 0 for "unchanged".
+    No prompt is empty. So if an update has only zeros for the prompt, a gateway wrote 0 to mean "unchanged".
     """
     given = as_dict(update)
     prompt_counts = _prompt_counts(given) if known else []
@@ -221,7 +221,7 @@ def first_known(*counts: int | None) -> int | None:
 
 
 def error_message(error: Any) -> str:
-    """The words in any provider's error object."""
+    """The message in any provider's error object."""
     if isinstance(error, dict):
         for name in ("error", "message", "Message", "detail", "msg"):
             if error.get(name):
@@ -237,6 +237,6 @@ def has_lapsed(event: Json) -> bool:
 
 
 def signature_of(value: Any) -> tuple[str, ...]:
-    """Spelled one way, since clients re-encode base64. The end is enough to tell two apart."""
+    """The end of a signature, which is enough to tell two apart, in one alphabet, as clients re-encode base64."""
     text = as_str(value).rstrip("=")[-48:]
     return (text.replace("-", "+").replace("_", "/"),) if text else ()

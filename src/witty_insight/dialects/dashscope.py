@@ -37,7 +37,7 @@ def read_request(path: str, fields: Json) -> Request:
 
 
 def _prompt_as_messages(sent: Json) -> list[Json]:
-    """The older form: a prompt, after pairs of earlier turns."""
+    """Converts the older form of a request, which is a prompt with pairs of earlier turns."""
     turns = [*as_dicts(sent.get("history")), {"user": sent.get("prompt")}]
     return [
         {"role": role, "content": turn[speaker]}
@@ -52,7 +52,7 @@ def _read_message(item: Json) -> Message:
 
 
 def _typed(message: Json) -> Json:
-    """Multimodal content names its kind by a key, where OpenAI's has a type."""
+    """Gives each block of multimodal content the `type` that OpenAI's has. DashScope names the kind by a key."""
     content = message.get("content")
     return message | {"content": list(map(_typed_chunk, content))} if isinstance(content, list) else message
 
@@ -107,7 +107,7 @@ def read_reply(events: Events, fields: Json) -> Reply:
 
 
 def _search(results: list[Json]) -> list[Part]:
-    """The response has what a search found, but not its query."""
+    """A search as a tool call with its result. The response has what was found, but not the query."""
     sources = dict.fromkeys(
         Citation(url=as_str(page.get("url")), title=as_str(page.get("title"))) for page in results
     )

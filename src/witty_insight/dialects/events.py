@@ -21,12 +21,12 @@ _CUT_NUMBER = re.compile(rb'(?<=":)\s*[\d.]+\Z')
 class Events(Struct):
     items: list[Json] = []
     done: bool = False
-    """The body is one whole document, or its stream has an end mark."""
+    """True if the body is one whole document, or its stream has an end mark."""
     unreadable: int = 0
 
 
 def read_events(body: bytes) -> Events:
-    """The body decides, not its content type: servers label streams wrongly."""
+    """Reads the events of a body by its look, since servers give streams the wrong content type."""
     if is_framed(body):
         return _read_aws_events(body)
     body = body.removeprefix(b"\xef\xbb\xbf").lstrip()
@@ -39,7 +39,7 @@ def read_events(body: bytes) -> Events:
         lines = _read_lines(body)
         if lines.items and body.startswith(b"{") and _parses(body.partition(b"\n")[0]):
             return lines
-        # The first digits of a count would pass for the count.
+        # A number at the very end may be cut, and its first digits would pass for a token count.
         return Events(_objects(loads_start(_CUT_NUMBER.sub(b"", body))), unreadable=1)
     return Events(_objects(whole), done=isinstance(whole, dict))
 
@@ -76,7 +76,7 @@ def _read_aws_events(body: bytes) -> Events:
 
 
 def _payload(frame: Frame | None) -> bytes:
-    """A chunk holds the model's own event in base64. One that does not is left for `_aws_event` to refuse."""
+    """A frame's payload. A `chunk` frame holds the model's own event in base64, and gives no bytes if not."""
     payload = frame.payload if frame else b""
     if frame and frame.headers.get(":event-type") == "chunk":
         try:
@@ -118,7 +118,7 @@ def _parses(data: bytes) -> bool:
 
 
 def _read_lines(body: bytes) -> Events:
-    """Takes each data line alone where it can, since some servers leave out the blank line between events."""
+    """Reads each data line by itself if it can, since some servers leave out the blank line between events."""
     events = Events()
     unparsed: list[bytes] = []
     is_error = False

@@ -52,7 +52,7 @@ def _unwrapped(value: Json, key: str) -> Json:
 
 
 def _camel(value: Any) -> Json:
-    """The API takes its own field names in snake case too."""
+    """An object with its keys in camel case. The API accepts its field names in snake case too."""
     return {
         re.sub(r"_(.)", lambda found: found[1].upper(), key) if "_" in key else key: item
         for key, item in as_dict(value).items()
@@ -60,7 +60,7 @@ def _camel(value: Any) -> Json:
 
 
 def _objects(value: Any) -> list[Json]:
-    """The API takes one object for a list of one."""
+    """A value as a list of objects. The API accepts one object in place of a list."""
     return [_camel(item) for item in ([value] if isinstance(value, dict) else as_dicts(value))]
 
 
@@ -83,7 +83,7 @@ def read_request(path: str, fields: Json) -> Request:
 
 
 def resumed(history: History) -> History:
-    """A continuation token stands for the reply so far, so the question before it is not asked anew."""
+    """Adds an empty reply for the one that a continuation token resumes, so that the query is not new again."""
     return History(history, Message("assistant", ()))
 
 
@@ -96,7 +96,7 @@ def _read_tools(tools: Any) -> Iterator[Json]:
 
 
 def _json_schema(schema: Any) -> Any:
-    """Gemini's own schemas write types in capitals."""
+    """Converts one of Gemini's own schemas, which write types in capitals, to JSON Schema."""
     if isinstance(schema, list):
         return [_json_schema(item) for item in schema]
     if not isinstance(schema, dict):
@@ -161,7 +161,7 @@ def _is_content(name: str, value: Any) -> bool:
 
 
 def _read_result(result: Json) -> ToolResult:
-    """The API demands an object, so clients wrap a tool's text under one key."""
+    """Reads a tool's result. The API demands an object, so clients wrap a tool's text under one key."""
     response = result.get("response")
     values = as_dict(response)
     match list(values.items()):
@@ -224,7 +224,7 @@ def _finish_reason(chunk: Json) -> str:
 
 
 def _finish_detail(ending: Json) -> str:
-    """Of a candidate's last chunk, or of the feedback on a prompt."""
+    """Why a reply was stopped, from a candidate's last chunk or from the feedback on the prompt."""
     harms = [
         as_str(harm.get("category")) for harm in as_dicts(ending.get("safetyRatings")) if harm.get("blocked")
     ]
@@ -239,7 +239,7 @@ def _read_candidate(chunks: list[Json]) -> Message:
 
 
 def _joined(message: Message) -> list[Part]:
-    """A stream cuts text and thoughts into a part for each chunk."""
+    """Joins the texts and thoughts that a stream has cut into one part for each chunk."""
     parts: list[Part] = []
     for kind, run in groupby(message.parts, key=type):
         if kind is Text or kind is Reasoning:
@@ -251,7 +251,7 @@ def _joined(message: Message) -> list[Part]:
 
 
 def _with_server_ids(parts: list[Part]) -> Iterator[Part]:
-    """A tool that the server ran may be tied to its result only by order, which ids have to stand in for."""
+    """Gives matching ids to each server tool's call and result, which the wire may pair only by their order."""
     id = ""
     for position, part in enumerate(parts):
         if isinstance(part, ToolCall) and part.on_server:

@@ -9,7 +9,7 @@ _STEP = re.compile(r"""\.([^.\[]+)|\[(\d{1,9})\]|\[['"](.*?)['"]\]""")
 
 
 def with_whole_calls(parts: list[Json]) -> list[Json]:
-    """A call that will continue takes in the function-call parts after it."""
+    """Merges each function call that says `willContinue` with the function-call parts after it."""
     whole: list[Json] = []
     open_call: Json | None = None
     for part in parts:

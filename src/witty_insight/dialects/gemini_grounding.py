@@ -16,7 +16,7 @@ def billable_searches(model: str, queries: int) -> int:
 
 
 class Grounding:
-    """Of one candidate, from all its chunks. A later chunk may repeat what an earlier one said."""
+    """The grounding of one candidate, from all its chunks. A later chunk may repeat an earlier one."""
 
     def __init__(self, chunks: list[Json]) -> None:
         reports = [as_dict(chunk.get("groundingMetadata")) for chunk in chunks]
@@ -42,7 +42,7 @@ class Grounding:
         return [*self._from_web, *self._retrieved, *self._recited]
 
     def tool_runs(self, shown: tuple[ToolCall, ...]) -> list[Part]:
-        """A call and its result for each tool. A call that the parts show only gains what was found."""
+        """A call and a result for each tool that ran. If `shown` has the call already, only the result is made."""
         statuses = self._fetched.values()
         pages = [f"{url} {status}" for url, status in self._fetched.items()]
         all_failed = not any(status.endswith("SUCCESS") for status in statuses)

@@ -55,7 +55,7 @@ def read_request(path: str, fields: Json) -> Request:
 
 
 def _read_input(sent: Any) -> History:
-    """A text, a list of steps, or the content of one message: one block or several."""
+    """Reads `input`, which is a text, a list of steps, or the blocks of one message."""
     if isinstance(sent, str):
         sent = {"type": "text", "text": sent}
     items = [sent] if isinstance(sent, dict) else sent
@@ -122,7 +122,7 @@ def read_reply(events: Events, fields: Json) -> Reply:
 
 
 def _after_input(steps: list[Json]) -> list[Json]:
-    """An interaction may list what it was sent before what it made."""
+    """The steps of the reply alone, since an interaction may list its input before them."""
     sent = [at for at, step in enumerate(steps) if step.get("type") in ("user_input", "function_result")]
     return steps[sent[-1] + 1 :] if sent else steps
 

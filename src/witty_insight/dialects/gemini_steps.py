@@ -98,7 +98,7 @@ def _read_annotations(annotations: Any) -> Iterator[Part]:
 
 
 class StreamedStep:
-    """Put together from its opening and its deltas."""
+    """One step of a stream, put together from its opening event and its deltas."""
 
     def __init__(self, opening: Json) -> None:
         self._step = dict(opening)
@@ -107,7 +107,7 @@ class StreamedStep:
         self._arguments: list[str] = []
 
     def add(self, delta: Json) -> bool:
-        """False if the delta is of no known kind."""
+        """Adds a delta, and returns False if its kind is unknown."""
         kind = delta.get("type")
         if kind in CONTENT_TYPES or kind == "thought_summary":
             self._add_block(as_dict(delta.get("content")) or delta)

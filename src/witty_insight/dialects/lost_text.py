@@ -1,4 +1,4 @@
-"""A reply of which the capture lost the middle."""
+"""Marks the places in a reply where the capture lost bytes."""
 
 from witty_insight.dialects import common
 from witty_insight.model.message import Message, Part, Text, ToolCall
@@ -7,9 +7,9 @@ LOST = "[… lost …]"
 
 
 def around_gaps(joined: Message, stretches: list[Message]) -> Message:
-    """Fragments from both sides of a hole must not join into a text or an argument that was never sent.
+    """Keeps the fragments on both sides of a gap from joining into a text or argument that was never sent.
 
-    `joined` is read from all the events, and each of `stretches` from those between two holes.
+    `joined` is read from all the events, and each of `stretches` from those between two gaps.
     """
     first, *later = stretches
     if first.parts and joined.parts == later[-1].parts:

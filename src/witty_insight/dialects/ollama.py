@@ -17,7 +17,7 @@ PATH = re.compile(r"/api/(chat|generate)$")
 
 
 def is_request(fields: Json) -> bool:
-    """Chat apps have these paths too, but name no model."""
+    """A request must name a model, since chat apps use these paths too."""
     return "model" in fields and (common.has_messages(fields) or bool(fields.get("prompt")))
 
 

@@ -66,7 +66,7 @@ def read_message(item: Json) -> Message:
 
 
 def _tool_entries(message: Json) -> list[Json]:
-    """Some servers write every unset field as an empty value."""
+    """A message's tool calls, in the old form or the new. Some servers fill the unused form with empty values."""
     if any(as_dict(message.get("function_call")).values()):
         return [{"function": message["function_call"]}]
     return as_dicts(message.get("tool_calls"))
@@ -121,7 +121,7 @@ def _citation(source: Json) -> Citation:
 
 
 def _sources_beside_choices(event: Json) -> list[Citation]:
-    """Perplexity and xAI list them so, again in each event of a stream."""
+    """The sources that Perplexity and xAI list beside the choices, and repeat in each event of a stream."""
     described = [_citation(source) for source in as_dicts(event.get("search_results"))]
     urls = map(as_str, as_list(event.get("citations")))
     return described + [Citation(url=url) for url in urls if url and all(url != one.url for one in described)]
@@ -250,6 +250,6 @@ def _filtered_categories(choice: Json) -> str:
 
 
 def finish_reason_of(choice: Json) -> str:
-    """DashScope spells out "null" while a reply goes on."""
+    """A choice's finish reason. DashScope writes the string "null" while a reply goes on."""
     reason = as_str(choice.get("finish_reason"))
     return "" if reason == "null" else reason

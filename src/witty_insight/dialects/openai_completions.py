@@ -30,7 +30,7 @@ def read_request(path: str, fields: Json) -> Request:
 
 
 def _prompts(prompt: Any) -> list[Text]:
-    """A text or a batch of texts. A prompt that is sent as the numbers of its tokens is shown as those."""
+    """Reads a prompt or a batch of them. One that is sent as token numbers is shown as those numbers."""
     batch = as_list(prompt) or [prompt]
     are_texts = all(isinstance(item, str | None) for item in batch)
     return common.texts(*batch) if are_texts else [Text(dumps(prompt))]

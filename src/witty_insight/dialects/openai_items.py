@@ -67,7 +67,7 @@ def effort_of(settings: Json) -> str:
 
 def read_item(item: Json) -> Message:
     kind = as_str(item.get("type")) or ("message" if "role" in item else "item_reference")
-    # An item's id is the provider's only where the item is the model's.
+    # Only the model's own items have an id from the provider, so only they get it as a signature.
     signature = common.signature_of(item.get("id"))
     call_id = as_str(item.get("call_id") or item.get("id"))
     match kind:

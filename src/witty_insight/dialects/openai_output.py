@@ -69,7 +69,7 @@ class _Draft:
 
 
 class _Output:
-    """What the events so far have told."""
+    """The state of a response, as far as its events have been read."""
 
     def __init__(self) -> None:
         self.response: Json = {}
@@ -120,7 +120,7 @@ class _Output:
         return items
 
     def _draft_for(self, event: Json, item: Json, item_id: Any) -> _Draft:
-        """Servers name an item by its id or its index, and some keep neither steady."""
+        """Finds the item that an event belongs to. Servers name it by id or by index, and some change both."""
         keys = [
             key for key in (as_str(item_id), as_count(event.get("output_index"))) if key not in ("", None)
         ]

@@ -42,7 +42,7 @@ def is_piece(path: str, fields: Json, events: Events) -> bool:
 
 
 def _unwrapped(fields: Json) -> Json:
-    """Of several messages on a socket, the last has the settings."""
+    """The request's own fields. If it took several messages on a socket, the last one has them."""
     fields = (as_dicts(fields.get("socket_messages")) or [fields])[-1]
     return as_dict(fields.get("response")) or fields
 

@@ -6,7 +6,7 @@ from witty_insight.dialects import common
 from witty_insight.model.call import Billing, Usage, total
 from witty_insight.model.json_text import Json, as_count, as_dict, as_str
 
-# DeepSeek, DashScope and Moonshot, gateways to Anthropic, and Mistral.
+# Other names for cached tokens: DeepSeek's, DashScope's and Moonshot's, Anthropic's, and Mistral's.
 _VENDOR_CACHE_READS = (
     "prompt_cache_hit_tokens",
     "cached_tokens",
@@ -18,7 +18,7 @@ _TICKS_PER_USD = 10**10
 
 
 def usage_in(event: Json) -> Json:
-    """Groq and Bedrock have a stream's counts in fields of their own, and llama.cpp may give only its timings."""
+    """An event's token counts. Groq and Bedrock use fields of their own, and llama.cpp may give only timings."""
     if usage := as_dict(event.get("usage") or as_dict(event.get("x_groq")).get("usage")):
         return usage
     if metrics := as_dict(event.get("amazon-bedrock-invocationMetrics")):
@@ -92,7 +92,7 @@ def _part(details: Json, group: str, name: str) -> int | None:
 
 
 def _stated_cost(usage: Json) -> float | None:
-    """As OpenRouter, Perplexity, DeepInfra and xAI give it."""
+    """The cost that a response states, as those of OpenRouter, Perplexity, DeepInfra and xAI do."""
     given = usage.get("cost", usage.get("estimated_cost"))
     cost = _amount(as_dict(given).get("total_cost", given))
     if cost is None:

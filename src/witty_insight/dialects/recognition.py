@@ -47,7 +47,7 @@ def may_be_call(method: str, url: str) -> bool:
 
 
 def is_model_traffic(exchange: Exchange, request: SplitBody) -> bool:
-    """Whether to keep an exchange: a dialect knows it, or it looks like a model call all the same."""
+    """Whether to keep an exchange: either a dialect knows it, or it looks like a model call in another format."""
     if not may_be_call(exchange.method, exchange.url):
         return False
     if exchange.status is not None and 300 <= exchange.status < 400:
@@ -77,7 +77,7 @@ def is_model_traffic(exchange: Exchange, request: SplitBody) -> bool:
 
 
 def dialect_of(path: str, fields: Json, whole: bool, events: Events, refused: bool) -> Dialect | None:
-    """The bodies count for more than the path: gateways serve one format at the path of another."""
+    """Chooses the dialect by the bodies before the path, since gateways serve one format at another's path."""
     if _may_be_piece(path) and openai_responses.is_piece(path, fields, events):
         return openai_responses
     if dialect := _answering(events, fields, whole) or _at_home(path):

@@ -13,7 +13,7 @@ class _Draft(Struct):
     name: str = ""
     fragments: list[str] = []
     is_custom: bool = False
-    """Its input is free text."""
+    """True for a custom tool, whose input is free text instead of JSON."""
 
     def arguments(self) -> Json:
         return (
@@ -46,7 +46,7 @@ class ToolDeltas:
                 draft = _Draft(index, is_custom=is_custom)
                 self._drafts.append(draft)
             draft.id = draft.id or id
-            # A name is restated, or else comes in fragments like the arguments.
+            # A server either repeats the whole name, or sends it in fragments like the arguments.
             draft.name = name if name.startswith(draft.name) else draft.name + name
             if fragment:
                 draft.fragments.append(fragment)

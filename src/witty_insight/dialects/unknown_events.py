@@ -1,4 +1,4 @@
-"""Keeps the events of a response that its reader does not know."""
+"""Keeps the events of a response that its dialect does not know."""
 
 from collections.abc import Callable
 
@@ -8,7 +8,7 @@ from witty_insight.model.message import Unknown
 
 
 def unknown_events(events: list[Json], is_known: Callable[[Json], object], tag: str = "") -> list[Unknown]:
-    """Each is named by its field `tag`, or else by its first key. If none is known, it is another format."""
+    """The unknown events, named by their `tag` or first key. If no event is known, the format is wrong: keep none."""
     others = [event for event in events if event and not (event.get("error") or is_known(event))]
     if others and not any(map(is_known, events)):
         return []

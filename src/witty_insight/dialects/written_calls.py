@@ -19,7 +19,7 @@ _PARAMETER = re.compile(r"<parameter=([^>\s]+)>\n?(.*?)\n?(?:</parameter>|\Z)", 
 
 
 def with_written_calls(message: Message) -> Message:
-    """A call that cannot be read stays in the text."""
+    """Turns the calls in a reply's text into tool calls. One that cannot be read stays in the text."""
     if message.role != "assistant" or not any(
         isinstance(p, Text) and _OPENING in p.text for p in message.parts
     ):

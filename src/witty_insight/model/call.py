@@ -1,4 +1,4 @@
-"""An exchange, understood."""
+"""A call: an exchange that a dialect has read into a request and a reply, in terms that all formats share."""
 
 from typing import Literal
 
@@ -13,7 +13,7 @@ Kind = Literal["session", "trace", "conversation"]
 
 
 class Usage(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """None means that the wire did not say."""
+    """A call's token counts. None means that the provider did not give that count."""
 
     prompt_tokens: int | None = None
     """Includes cache reads and writes."""
@@ -50,16 +50,16 @@ class Billing(Struct, frozen=True, kw_only=True, omit_defaults=True):
     web_searches: int = 0
     file_searches: int = 0
     billed_tokens: Usage | None = None
-    """Where the provider charges for other counts than those that the model read and wrote."""
+    """The counts that are charged for, if they differ from those that the model read and wrote."""
     advisor_passes: tuple[AdvisorPass, ...] = ()
 
 
 class Request(Struct, frozen=True, kw_only=True):
     model: str = ""
     system: tuple[Message, ...] = ()
-    """From a field of its own. System messages in the history are its preamble."""
+    """The system prompt, if it has a field of its own. Otherwise it is the history's `preamble`."""
     tools: tuple[Json, ...] = ()
-    """In OpenAI's function shape."""
+    """The tool definitions, in the shape of OpenAI's functions."""
     history: History = History()
     previous_response_id: str = ""
     server_conversation: str = ""
@@ -67,13 +67,13 @@ class Request(Struct, frozen=True, kw_only=True):
     generates: bool = True
     """False for a warm-up, which only leaves a prompt on the server for later calls to refer to."""
     steers: bool = False
-    """The user's words while a response ran. The server answers them with that response's settings."""
+    """True for words that the user sent while a response ran. They are answered with that response's settings."""
     piece: Literal["", "input", "reply"] = ""
-    """It is no call, but sends a later call's input ahead, or fetches an earlier one's reply."""
+    """Set if this is only a part of a call: input that is sent ahead, or the fetch of a background reply."""
     compacts: bool = False
-    """It asks the provider for a summary to replace the history."""
+    """True if it asks the provider for a summary to replace the history."""
     fills_cache: bool = False
-    """It allows no output, and is sent only so that the provider caches its prompt."""
+    """True if it allows no output, and is sent only so that the provider caches its prompt."""
     reasoning_effort: str = ""
 
 
@@ -84,7 +84,7 @@ class Reply(Struct, frozen=True, kw_only=True, omit_defaults=True):
     alternatives: tuple[Message, ...] = ()
     """The further choices, when the request asked for several."""
     finish_reason: str = ""
-    """In the provider's own word."""
+    """Why the reply ended, in the provider's own word."""
     finish_detail: str = ""
     """What the provider adds to that word, such as why it refused."""
     refused: bool = False
@@ -92,25 +92,25 @@ class Reply(Struct, frozen=True, kw_only=True, omit_defaults=True):
     billing: Billing = Billing()
     error: str | None = None
     history_lapsed: bool = False
-    """The error only says that the provider no longer has the history, so the client should send it whole."""
+    """True if the error only says that the provider has forgotten the history, and wants it sent whole."""
     finished: bool = False
-    """The response reached its end, as far as its format can show."""
+    """True if the response reached its end, as far as its format can show."""
     streamed: bool = False
     problems: tuple[str, ...] = ()
-    """What could not be read, a sentence each."""
+    """One sentence for each thing that could not be read."""
 
 
 class Call(Struct, frozen=True, kw_only=True):
     id: str
     exchange: Exchange
-    """Without its bodies."""
+    """The exchange that it was read from, without its bodies."""
     dialect: str
-    """Empty if none understood it."""
+    """The name of the dialect that read it, or an empty string if none could."""
     fields: Json
     """The request's JSON, for profiles to look into."""
     request: Request
     is_cut: bool = False
-    """Only the start of the request is known, or nothing of it."""
+    """True if only the start of the request is known, or nothing of it."""
     reply: Reply
 
 

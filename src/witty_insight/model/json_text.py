@@ -1,4 +1,4 @@
-"""Recorded JSON: reading what a strict parser refuses, and looking into values of unknown shape."""
+"""Reads recorded JSON that a strict parser refuses, and looks safely into values of unknown shape."""
 
 import json
 import re
@@ -8,7 +8,7 @@ import msgspec
 
 Json = dict[str, Any]
 DEEPEST = 128
-"""Whatever handles a value later may recurse, and must not meet the end of the stack."""
+"""The deepest nesting that is accepted, so that code which recurses into a value cannot overflow the stack."""
 
 # An escaped backslash and a whole surrogate pair are matched so that they are passed over.
 _SURROGATE_ESCAPES = re.compile(
@@ -17,7 +17,7 @@ _SURROGATE_ESCAPES = re.compile(
 
 
 def without_lone_surrogates(data: bytes) -> bytes:
-    """The same length of JSON. JavaScript writes half a pair whenever it cuts a string inside an emoji."""
+    """Replaces each half of a surrogate pair, as JavaScript leaves in a cut emoji, and keeps the length."""
     return _SURROGATE_ESCAPES.sub(lambda match: rb"\ufffd" if match["lone"] else match[0], data)
 
 
@@ -27,7 +27,7 @@ class TooDeep(ValueError):
 
 
 def loads(data: bytes, deepest: int = DEEPEST) -> Any:
-    """Raises ValueError if the data is not JSON, even with NaN, raw control characters and bad UTF-8 allowed."""
+    """Parses JSON, allowing NaN, raw control characters and bad UTF-8. Raises ValueError for anything worse."""
     try:
         try:
             value = msgspec.json.decode(data)
@@ -86,7 +86,7 @@ def as_str(value: Any) -> str:
 
 
 def as_count(value: Any) -> int | None:
-    """A token count. Some servers write one as 12.0 or "12"."""
+    """A value as a token count, or None if it is not one. Some servers write a count as 12.0 or "12"."""
     if isinstance(value, str) and value.isascii() and value.isdigit() and len(value) < 13:
         return int(value)
     if isinstance(value, int | float) and not isinstance(value, bool) and 0 <= value < 10**12:

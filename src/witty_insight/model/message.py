@@ -25,12 +25,12 @@ class Image(Struct, frozen=True, tag="image"):
 
 
 class Attachment(Struct, frozen=True, tag="attachment", omit_defaults=True):
-    """Content that a trajectory can only name: a file, a sound or a linked image."""
+    """Content that a trajectory can only name: a file, a sound, or an image that is given by its URL."""
 
     kind: str
     name: str = ""
     is_opaque: bool = False
-    """The wire has no more than this either: it held a link, or something encrypted."""
+    """True if the request did not hold the content either, but only a URL, an id or something encrypted."""
 
 
 class ToolCall(Struct, frozen=True, tag="tool_call", omit_defaults=True):
@@ -39,9 +39,9 @@ class ToolCall(Struct, frozen=True, tag="tool_call", omit_defaults=True):
     name: str
     arguments: Json
     on_server: bool = False
-    """The provider ran the tool, so no later request brings its result."""
+    """True if the provider ran the tool, so that no later request brings its result."""
     is_written: bool = False
-    """The model wrote it into its text, so its result comes back as a message."""
+    """True if the model wrote the call into its text, so that its result comes back as a message."""
 
 
 class ToolResult(Struct, frozen=True, tag="tool_result", omit_defaults=True):
@@ -69,7 +69,7 @@ class Summary(Struct, frozen=True, tag="summary", omit_defaults=True):
 
 
 class Unknown(Struct, frozen=True, tag="unknown"):
-    """An item, block or event that no reader knows. It is kept as it came, and nothing is concluded from it."""
+    """An item, block or event that no dialect knows. It is kept as it came, and nothing is concluded from it."""
 
     kind: str
     json: str
@@ -84,13 +84,13 @@ Role = Literal["system", "user", "assistant", "peer"]
 
 
 def digest(*values: str | int) -> int:
-    """63 bits, to fit SQLite's integers."""
+    """A hash of the values. It has 63 bits, to fit SQLite's integers."""
     data = "\x1f".join(map(str, values)).encode("utf-8", "replace")
     return int.from_bytes(hashlib.sha256(data).digest()[:8]) >> 1
 
 
 def part_digest(part: Part) -> int:
-    """Equal for parts that differ only as clients change them when they send them again."""
+    """A hash of a part that ignores the changes which clients make when they send it again."""
     match part:
         case Text() | Reasoning():
             return digest(part.text.strip())
@@ -111,7 +111,7 @@ def part_digest(part: Part) -> int:
 
 
 def _plain(value: Any) -> Any:
-    """A round trip through JavaScript or protobuf turns 1.0 into 1 or back."""
+    """Writes 1.0 as 1, since a round trip through JavaScript or protobuf turns one into the other."""
     if isinstance(value, dict):
         return {key: _plain(item) for key, item in value.items()}
     if isinstance(value, list):
@@ -131,7 +131,7 @@ class Message(Struct, frozen=True, dict=True, omit_defaults=True):
 
     @cached_property
     def digests(self) -> tuple[int, ...]:
-        """One for each part."""
+        """The `part_digest` of each part."""
         return tuple(map(part_digest, self.parts))
 
     @cached_property
@@ -214,7 +214,7 @@ class History:
         return history
 
     def backwards(self) -> Iterator[tuple["History", Message]]:
-        """From the last message to the first one after the preamble, without those that nobody said."""
+        """Yields the messages from the last back to the preamble, and skips the silent ones."""
         node = self
         while node.previous is not None and node.message is not None and node.digest:
             if not node.message.is_silent:

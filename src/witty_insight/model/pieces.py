@@ -9,7 +9,7 @@ HISTORY_KEYS = frozenset({"messages", "input", "contents"})
 
 
 class Piece:
-    """One JSON value. Every request that holds it shares this object, and so what was read from it."""
+    """One JSON value of a request. All requests that hold it share this object, so it is parsed only once."""
 
     __slots__ = ("data", "memo", "row")
 
@@ -25,7 +25,7 @@ class Piece:
 
 
 class Chain:
-    """An array, as its last element and the array before it. Arrays with one beginning share it."""
+    """A JSON array as a linked list: its last element, and the array before it. Arrays share their common start."""
 
     __slots__ = ("memo", "piece", "previous", "row")
 
@@ -36,13 +36,13 @@ class Chain:
         self.memo: dict[object, Any] = {}
 
     def backwards(self) -> Iterator["Chain"]:
-        link: Chain | None = self
-        while link is not None:
-            yield link
-            link = link.previous
+        node: Chain | None = self
+        while node is not None:
+            yield node
+            node = node.previous
 
     def pieces(self) -> list[Piece]:
-        return [link.piece for link in self.backwards()][::-1]
+        return [node.piece for node in self.backwards()][::-1]
 
 
 class Hole(NamedTuple):
@@ -50,7 +50,7 @@ class Hole(NamedTuple):
 
     offset: int
     keys: tuple[str, ...]
-    """Where it is in the JSON. Empty when the piece is a whole body that could not be split."""
+    """The keys that lead to it in the JSON. There are none if it is a whole body that could not be split."""
     content: Piece | Chain
     separator: bytes = b""
 
@@ -65,7 +65,7 @@ class SplitBody(NamedTuple):
         return self._filled([_bytes_of(hole) for hole in self.holes])
 
     def fields(self) -> tuple[Json, bool]:
-        """The body as JSON, with a history left as a Chain, and whether all of it could be read."""
+        """Returns the body as JSON, in which a history stays a Chain, and whether all of it could be read."""
         if not self.skeleton:
             data = self.join()
             try:

@@ -10,7 +10,7 @@ _KINDS: dict[str, Kind] = {"s": "session", "t": "trace", "c": "conversation"}
 
 
 class Placement(Struct, frozen=True, kw_only=True, array_like=True):
-    """Other calls are named by their ids."""
+    """The session, trace and conversation of one call, and how it relates to other calls, named by their ids."""
 
     session: str
     trace: str
@@ -21,7 +21,7 @@ class Placement(Struct, frozen=True, kw_only=True, array_like=True):
     doubts: tuple[str, ...] = ()
     """Where the evidence was weak, a sentence for each choice that may be wrong."""
     is_copy: bool = False
-    """The call was recorded twice, and this is the other record's placement. It is not counted or shown."""
+    """True for the second record of a call. It has the first one's placement, and is not counted or shown."""
     failed: bool = False
     queries: tuple[int, ...] = ()
     """The digests of the parts that are a new query."""
@@ -31,11 +31,11 @@ class Placement(Struct, frozen=True, kw_only=True, array_like=True):
     """The digests of the parts that look like the user's, but are a result of the parent's reply."""
     parent: str = ""
     parent_turn: int = 0
-    """How many turns of the history come after the parent's reply: calls that were not recorded."""
+    """The number of unrecorded replies that come after the parent's reply in the history."""
     extends_parent: bool = False
     compacted: bool = False
     retells_plan: bool = False
-    """The last assistant turn is the agent's own, and any query comes before it."""
+    """True if the agent itself wrote the last assistant turn, in which case any query comes before that turn."""
     repeats: str = ""
     """An earlier attempt, whose input this call sends again."""
     prelude: str = ""
@@ -47,7 +47,7 @@ class Placement(Struct, frozen=True, kw_only=True, array_like=True):
 
 
 def group_id(kind: Kind, first_call: str) -> str:
-    """An id names a call, and means the group that holds that call now. So it outlives merges and rebuilds."""
+    """An id names a call, and means whichever group holds that call now. So it survives merges and rebuilds."""
     return f"{kind[0]}-{first_call}"
 
 

@@ -1,4 +1,4 @@
-"""What a probe saw on a connection, before any protocol is read from it."""
+"""The events of a connection as eBPF or the proxy saw them, before any protocol is parsed."""
 
 from msgspec import Struct
 
@@ -6,7 +6,7 @@ from witty_insight.model.exchange import Process
 
 
 class Opened(Struct, frozen=True, gc=False):
-    """Comes before any other event of its connection."""
+    """The start of a connection. It comes before any other event of that connection."""
 
     connection: int
     process: Process | None
@@ -30,7 +30,7 @@ class Gap(Struct, frozen=True, gc=False):
     size: int
     at_ns: int
     skipped: bool = False
-    """Left out on purpose, and so no loss: they belong to an exchange whose head showed it to be no call."""
+    """True if the bytes were left out on purpose, since their exchange is no model call. They are then no loss."""
 
 
 class Closed(Struct, frozen=True, gc=False):

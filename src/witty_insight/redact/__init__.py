@@ -22,9 +22,10 @@ class Redactor:
         self._finder = Finder(users_patterns(), secrets_in(environment or {}))
 
     def exchange(self, exchange: Exchange) -> Exchange:
-        """Of the request's body, only the call's own keys go. The rest is for `json`, which sees each piece once.
+        """Redacts an exchange. In the request's body it hides only the call's own keys, and leaves the rest to `json`.
 
-        Those keys may have any shape, and providers quote them in errors, and tools print them.
+        Those keys may have any shape, and turn up again in providers' errors and tools' output. The caller runs
+        `json` on each piece of the body, so that a history which is sent again is searched only once.
         """
         keys: set[str] = set()
         url = heads.without_credentials(exchange.url, keys)
@@ -60,7 +61,7 @@ class Redactor:
         )
 
     def json(self, data: bytes) -> bytes:
-        """Any stretch of JSON that is cut between its strings."""
+        """Redacts JSON, or any part of it that does not begin or end inside a string."""
         return hide_in_json(data, self._finder)
 
     def body(self, data: bytes) -> bytes:
@@ -89,12 +90,12 @@ class Redactor:
         raise TypeError(f"no rule redacts a field of type {type(value).__name__}")
 
     def note(self, note: str) -> str:
-        """A note may name a URL or a command."""
+        """Redacts a note, which may name a URL or a command."""
         return _hide(heads.without_credentials(note, set()), self._finder)
 
 
 def redact_note(note: str) -> str:
-    """For a log."""
+    """Redacts a note that is about to be printed, with the secrets of our own environment."""
     return Redactor(os.environ).note(note)
 
 
@@ -103,7 +104,7 @@ def _hide(text: str, finder: Finder) -> str:
 
 
 def _in_command(command: tuple[str, ...], finder: Finder) -> tuple[str, ...]:
-    """Also as one line, since a word may name the next."""
+    """Redacts a command word by word, and then as one line, since a word may name the secret in the next."""
     words = [finder.hide(word.encode("utf-8", "replace")) for word in heads.redact_command(command)]
     line = [part for word in words for part in (word, b" ")]
     for at, hidden in list(in_fragments(line, finder)):

@@ -9,19 +9,19 @@ from witty_insight.redact.named import is_secret
 from witty_insight.redact.names import hint_of
 from witty_insight.redact.secrets import Finder
 
-# One that a person made up, such as Winter-Garden-2031.
+# A password that a person made up, such as Winter-Garden-2031.
 _CHOSEN = re.compile(r"(?=.*\d)(?=.*[^\W\d])(?![/~.$]|\w+://).{12,}")
 _JSON_DEPTH = 3
 
 
 def secrets_in(environment: Mapping[str, str]) -> list[bytes]:
-    """Each in every spelling."""
+    """The secret values in an environment, each as it is and as a URL or nested JSON would escape it."""
     values = (secret for name, value in environment.items() for secret in _secrets(name, value))
     return sorted({spelling.encode() for value in values for spelling in _spellings(value)})
 
 
 def _secrets(name: str, value: str) -> Iterator[str]:
-    # Were a secret to start or end with a quote, or to be a number or an object, it could match JSON's own signs.
+    # Quotes, numbers and whole objects never count as a secret, since they could match the syntax of JSON.
     data = value.encode("utf-8", "replace").strip(b'"\\ \t\r\n')
     value, hint = data.decode(), name != "PWD" and hint_of(name)
     if "://" in value or (hint and value.startswith(('{"', "{\n", "{ ", '["'))):

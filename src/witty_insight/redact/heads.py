@@ -14,7 +14,7 @@ _CREDENTIAL_NAME = re.compile(
 _CREDENTIAL_VALUE = re.compile(r"^(bearer|basic|token) \S|(?<![\w-])(sk-|AIza|eyJ)[\w.-]{12}|api-key", re.I)
 _USER_INFO = re.compile(r"(?<=://)([^/?#\s]*)@")
 _PARAMETER = re.compile(r"(?<=[?&#])([^=&#?\s]+)=([^&#\s]*)")
-# Shorter values, and those with no digit, are stand-ins such as "ollama", which are also ordinary words.
+# A shorter value, or one with no digit, is a dummy key such as "ollama", which is also an ordinary word.
 _SECRET_LIKE = re.compile(r"(?=[\w.~+/-]*\d)[\w.~+/-]{16,}")
 _HAS_ONLY_KEY = re.compile(r"authorization$|api-?_?key$|^key$|token$|secret$", re.IGNORECASE)
 

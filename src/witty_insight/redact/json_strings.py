@@ -11,7 +11,7 @@ from witty_insight.redact.secrets import Finder
 CONTENT = rb'([^"\\\n]*+(?:\\.[^"\\\n]*+)*+)'
 _STRING = re.compile(rb'"' + CONTENT + rb'("?)')
 _IS_JSON = re.compile(rb'(?:\xef\xbb\xbf)?\s*(?:[{\[":]|(?:data|event|id|retry):)')
-# Without one of these, a known secret reads the same in the JSON as in the text.
+# Only these escapes can make a secret read differently in the JSON than in the decoded text.
 _MAY_HIDE_SECRET = re.compile(rb"\\(?:u00[2-7]|/)")
 
 
@@ -40,7 +40,7 @@ def hide_in_json(data: bytes, finder: Finder) -> bytes:
     done: dict[bytes, bytes] = {}
     if finder.patterns or _MAY_HIDE_SECRET.search(data) or b"PRIVATE KEY" in data:
         data = _STRING.sub(in_string, data)
-    # Only here does a value show with its name. No known secret holds a string's end, so the JSON stays whole.
+    # This pass sees each value beside its name. No secret that it finds spans a closing quote, so the JSON stays valid.
     return Finder(literals=finder.literals).hide(data)
 
 

@@ -1,4 +1,4 @@
-"""Random values that a name, a header or a command shows to be secrets."""
+"""Finds random-looking values that a name, a header or a command shows to be secrets."""
 
 import re
 import string
@@ -31,7 +31,7 @@ _TIES = (
 _ESCAPED = r"\\+(?:u00[2-7][0-9a-fA-F]|[!#-\[\]-ac-eg-mo-qsv-~])"
 _CHARACTERS = rf"[!#-\[\]-~]++|{_ESCAPED}"
 _SHORTEST: dict[Hint, int] = {"password": 8, "secret": 12, "key": 16}
-# Only so much is judged, or a text of nothing but names would take time by the square.
+# Only this many bytes of a value are judged. Otherwise a text full of names would take quadratic time.
 _LONGEST = 256
 _SOME = r"[!#-~][!-~]{7}"
 NAME = rf"(?i:{WORDS})[\w-]*|{_CHINESE}"
@@ -82,7 +82,7 @@ def named_spans(text: bytes) -> Iterator[Span]:
 
 
 def placed_spans(text: bytes) -> Iterator[Span]:
-    """After `Bearer`, in cookies, and in the options by which curl, mysql and their like take a password."""
+    """Finds secrets after `Bearer`, in cookies, and in the password options of programs such as curl."""
     at = 0
     while match := compiled(PLACED).search(text, at):
         at = match.start(match.lastindex)
@@ -105,7 +105,7 @@ def is_secret(value: bytes, hint: Hint) -> bool:
 
 
 def unescaped(value: bytes) -> bytes:
-    """The same at every depth of escaping."""
+    """A value without its escapes, so that it reads the same however deeply it was nested in JSON."""
     if b"\\" not in value:
         return value
     plain = re.sub(
@@ -117,7 +117,7 @@ def unescaped(value: bytes) -> bytes:
 def _end_of_secret(text: bytes, start: int, hint: Hint, name: bytes, tie: bytes) -> int | None:
     quote = tie[-1:] if tie.endswith((b'"', b"'", b"`")) else b""
     is_tag = tie.strip(b"\\\"'") == b">"
-    # What has no quotes after a name in JSON is a number or more JSON.
+    # After a name in JSON, a value without quotes is a number or more JSON, and no secret.
     run = None if b'"' in tie and not quote and not is_tag else _VALUE.match(text, start, start + _LONGEST)
     if not run or (is_tag and b"</" not in run[0]):
         return None
@@ -142,7 +142,7 @@ def _end_of_secret(text: bytes, start: int, hint: Hint, name: bytes, tie: bytes)
     elif is_token:
         is_value = not text.startswith(b"(", end)
     else:
-        # With signs and without quotes it may be code, unless it is very odd and fills a line.
+        # An unquoted value with punctuation may be code, unless it looks very random and ends its line.
         plain = unescaped(value)
         odd = oddness(plain)
         fills_line = tie.endswith(b" ") and _LINE_END.match(text, run.end())
@@ -153,7 +153,7 @@ def _end_of_secret(text: bytes, start: int, hint: Hint, name: bytes, tie: bytes)
 
 
 def _unquoted(run: bytes) -> bytes:
-    """A value with no quotes may hold any sign, but what follows it with no space between is not part of it."""
+    """Cuts an unquoted value off from the code or punctuation that follows it without a space."""
     token = _TOKEN.match(run)
     if token and len(token[0]) >= 16 and run[token.end() :].lstrip(b"\\")[:1] in b"\"'`;,<)]}":
         return token[0].rstrip(b".")

@@ -5,7 +5,7 @@ from functools import lru_cache
 from typing import Literal
 
 Hint = Literal["password", "secret", "key"]
-"""Many a mere `key` is that of a table, so it takes more to count as a secret."""
+"""What a name suggests. A plain `key` is often a table's, so its value needs more evidence to count as a secret."""
 
 WORDS = "secret|token|key|pass|pwd|credential|creds|auth|_pat\\b|psk"
 CHINESE_WORDS = ("密码", "密钥", "秘钥", "令牌", "口令")
@@ -19,7 +19,7 @@ _HINTS: dict[Hint, re.Pattern[str]] = {
     ),
     "key": re.compile(r"\bkey\b| pat$"),
 }
-# What is said about a secret, and the keys and tokens that open nothing.
+# Names of facts about a secret, such as its path, and of keys and tokens that grant no access.
 _HARMLESS = re.compile(
     r"(?:\b(?:ids?|name|path|file|dir|sock|url|uri|endpoint|host|arn|type|hash|sha|digest|fingerprint|checksum"
     r"|version|address|regexp?|re|pattern|chars|alphabet|format|prefix|oid|guid|uuid|size|len|length|error)$)"

@@ -17,14 +17,14 @@ _PART_OF_NAME = re.compile(rb"(?:[a-z]{0,10}|[A-Z]{0,10}|(?:[A-Z]?[a-z]{2,10}){1
 
 
 def looks_random(value: bytes) -> bool:
-    """As opposed to a name in code, such as settings.OAUTH2_CLIENT_SECRET."""
-    # Words grow less odd with each letter, so a long run of letters needs less.
+    """Whether a value looks random, unlike a name in code such as settings.OAUTH2_CLIENT_SECRET."""
+    # Real words score lower with each letter, so the bar is lower for a long run of letters and digits.
     enough = 4 if not value.isalnum() else max(-1, min(4, 8 - len(value) / 3))
     return oddness(value) >= enough and not _is_joined_words(value[:_JUDGED])
 
 
 def oddness(value: bytes) -> float:
-    """Roughly the logarithm of how much likelier chance is to give this than a programmer is."""
+    """A score: roughly the logarithm of how much likelier the value is to be random than to be written."""
     return sum(map(_oddness_of_pair, pairwise(value[:_JUDGED].decode("latin-1"))))
 
 
@@ -43,7 +43,7 @@ def _oddness_of_pair(pair: tuple[str, str]) -> float:
 
 
 def _is_joined_words(value: bytes) -> bool:
-    """Abbreviations are odd too, as in CKM_PBE_SHA1_RC2, but they come in short parts and in one case."""
+    """Whether a value is a name like CKM_PBE_SHA1_RC2: odd, but made of short parts that are each in one case."""
     parts = re.split(rb"[_.:/-]+", value)
     is_name = b"_" in value or b"." in value or oddness(value) < len(value) / 2
     return len(parts) > 1 and is_name and all(map(_PART_OF_NAME.fullmatch, parts))

@@ -16,12 +16,12 @@ from witty_insight.redact.shaped import SHAPES_ANYWHERE, shaped_spans
 PLACEHOLDER = "[REDACTED]"
 # A shorter secret could be guessed from its hash.
 _SHORTEST_NAMED = 20
-# Most short texts have nothing to look into, which this shows in one pass.
+# Most short texts hold nothing suspect, which this pattern shows in one pass.
 _SUSPECT = f"{SHAPES_ANYWHERE}|{NAME}|{PLACED}"
 
 
 def placeholder(secret: bytes) -> bytes:
-    """The same however the secret's lines are escaped, so that a reply still matches its echo in the next request."""
+    """A secret's replacement. It ignores escapes, so that a reply still matches its copy in the next request."""
     bare = b"".join(unescaped(secret).split())
     if len(bare) < _SHORTEST_NAMED:
         return PLACEHOLDER.encode()
@@ -54,11 +54,11 @@ def _checked(line: str, where: str) -> Any:
 
 class Finder:
     def __init__(self, patterns: Iterable[Any] = (), literals: Iterable[bytes] = ()) -> None:
-        """Of a pattern with a group, only the first group is secret."""
+        """Also finds these patterns and exact values. If a pattern has groups, only the first is the secret."""
         self.patterns, self.literals = list(patterns), list(literals)
 
     def spans(self, text: bytes) -> list[Span]:
-        """In order, and merged where they overlap."""
+        """Where the secrets in a text are, in order, and merged where they overlap."""
         is_suspect = compiled(_SUSPECT).search(text)
         found = [*shaped_spans(text), *named_spans(text), *placed_spans(text)] if is_suspect else []
         for pattern in self.patterns:
@@ -76,7 +76,7 @@ class Finder:
         return merged
 
     def may_find(self, text: bytes) -> bool:
-        """If not, no stretch of the text has a secret either."""
+        """A quick test. If it is false, neither the text nor any part of it holds a secret."""
         return bool(
             self.patterns
             or any(literal in text for literal in self.literals)

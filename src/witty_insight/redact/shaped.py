@@ -79,7 +79,7 @@ def _is_words(token: bytes) -> bool:
 
 
 def _key_spans(text: bytes, start: int) -> Iterator[Span]:
-    """What follows a private key's first line, be it numbered, indented, quoted or cut short. Quotes stay."""
+    """Finds a private key's lines, even if numbered, indented, quoted or cut short. Quotes are left in place."""
     if not _KEY_LINE.search(text, start, start + 300):
         return
     end = text.find(b"-----END", start, start + _LONGEST_KEY)

@@ -30,7 +30,7 @@ def hide_in_response(body: bytes, finder: Finder) -> bytes:
 
 
 def hide_across_events(body: bytes, finder: Finder) -> bytes:
-    """The fragment in which a secret starts gets the placeholder, and the others lose their share."""
+    """Hides secrets that span events. The placeholder goes in the first event, and the others lose their part."""
     changes = []
     for places in _channels(body):
         texts = [text_of(body[start:end]) for start, end in places]
@@ -41,7 +41,7 @@ def hide_across_events(body: bytes, finder: Finder) -> bytes:
 
 
 def _may_split_a_secret(body: bytes, finder: Finder) -> bool:
-    """A quick look at the strings of each name, joined. It holds unless several texts are streamed in turn."""
+    """A quick test on the joined strings of each name. If several texts are streamed in turn, it just says yes."""
     indexes = list(map(int, _INDEX.findall(body)))
     if indexes != sorted(indexes):
         return True
@@ -76,7 +76,7 @@ def in_fragments(texts: list[bytes], finder: Finder) -> Iterator[tuple[int, byte
 
 
 def _in_growing(texts: list[bytes], finder: Finder) -> Iterator[tuple[int, bytes]]:
-    """Each event repeats all the text so far, and so every beginning of the secret."""
+    """Hides secrets in a stream whose events each repeat all the text so far, and so each start of a secret."""
     whole = texts[-1]
     changes = [(start, end, placeholder(whole[start:end])) for start, end in finder.spans(whole)]
     for at, text in enumerate(texts):
@@ -85,7 +85,7 @@ def _in_growing(texts: list[bytes], finder: Finder) -> Iterator[tuple[int, bytes
 
 
 def _hide_in_frames(body: bytes, finder: Finder) -> bytes:
-    """AWS's frames have checksums, and may hold the model's own events in base64."""
+    """Redacts AWS's frames, which need new checksums and may hold the model's own events in base64."""
     frames = list(read_frames(body))
     events = [_event_in(frame) for frame in frames]
     hidden = hide_in_response(b"".join(b"data: %b\n" % event for event in events), finder)

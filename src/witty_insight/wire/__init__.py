@@ -1,1 +1,1 @@
-"""From the bytes of connections to exchanges, with no I/O. `traffic.Traffic` is the way in."""
+"""Turns the bytes of connections into exchanges, with no I/O. Start reading at `traffic.Traffic`."""

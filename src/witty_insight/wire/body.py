@@ -1,4 +1,4 @@
-"""The bytes of one request or response, with what can be kept around holes."""
+"""Collects the body of one request or response, and keeps what it can when bytes are lost."""
 
 import re
 from itertools import pairwise
@@ -16,7 +16,7 @@ _PLAIN_TEXT = re.compile(rb"\s*(?:[{\[:]|data:|event:|\Z)")
 
 
 class Body:
-    """A true prefix of what was sent, or, of a stream of lines, also the whole lines after each hole."""
+    """A body is kept up to its first gap. Of a stream of lines, the whole lines after each gap are kept too."""
 
     def __init__(self, context: Context, name: str, losses: list[str], keep: bool) -> None:
         self._context = context
@@ -58,7 +58,7 @@ class Body:
             self._note("lacks headers that the capture did not see")
 
     def take(self) -> bytes:
-        """The decoded body. Its room is given back, and later bytes are ignored."""
+        """Returns the decoded body and frees its share of the buffer. Later bytes are ignored."""
         data, self._data, self._keeping = bytes(self._data), bytearray(), False
         self._context.room += len(data)
         if self._gaps:
@@ -82,7 +82,7 @@ class Body:
 
 
 def _from_whole_line(data: bytes) -> bytes:
-    """The first line stays only if it shows itself whole: the tail of a JSON object is never an object."""
+    """Drops the first line after a gap, unless it is plainly whole. The tail of a JSON object is no object."""
     line, _, rest = data.partition(b"\n")
     try:
         whole = _WHOLE_FIELD.fullmatch(line) or isinstance(loads(line.removeprefix(b"data:")), dict)

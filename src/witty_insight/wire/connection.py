@@ -1,4 +1,4 @@
-"""Chooses the reader for a connection from its first bytes, and again after an upgrade or in a tunnel."""
+"""Chooses the parser for a connection from its first bytes, and again after an upgrade or in a tunnel."""
 
 import re
 
@@ -30,7 +30,7 @@ class Connection:
         self.opened = opened
         self._depth = depth
         self._opening: list[Chunk] | None = []
-        """None once the choice is made."""
+        """The first chunks, which are held until a parser is chosen. After that it is None."""
         self._parser: Parser | None = None
 
     def feed(self, chunk: Chunk) -> None:
@@ -92,9 +92,9 @@ class Connection:
 
 
 class _Undecided:
-    """A connection that was joined midway, or whose opening was lost, or that is no HTTP at all.
+    """A connection that was joined midway, or whose opening was lost, or that is not HTTP at all.
 
-    Only signs of HTTP or of a call make a miss, since a database's connection is none.
+    It is reported as a miss only if it shows signs of HTTP or of a call, since it may be a database's.
     """
 
     def __init__(self, context: Context, opened: Opened, switch: Switch) -> None:
@@ -119,7 +119,7 @@ class _Undecided:
             self._parser, self._decided = Http1ServerSide(self._context, self._opened), True
         self._parser.feed(chunk)
         if self._reported and not (self._decided or self._http1.has_request):
-            # The response to the request that was reported.
+            # This is the response to the request that was reported already.
             del self._context.misses[misses:]
         if self._http1.has_request:
             self._decided, suspect = True, self._unread >= _SHORTEST_EXCHANGE

@@ -1,4 +1,4 @@
-"""What the readers of all connections share."""
+"""The interface of a parser, and the state that the parsers of all connections share."""
 
 from collections import Counter
 from collections.abc import Callable
@@ -15,7 +15,7 @@ RECORD_AGAIN = "record again, from the agent's start and with less load on the m
 
 
 class Parser(Protocol):
-    """One protocol on one connection. It leaves its exchanges on the desk."""
+    """Parses one protocol on one connection, and adds its exchanges to `Context.finished`."""
 
     def feed(self, chunk: Chunk) -> None: ...
 
@@ -26,7 +26,7 @@ class Parser(Protocol):
 
 
 class Context:
-    """The choice of exchanges, the room for bodies, who is serving, and the finished work."""
+    """Holds which exchanges to keep, the buffer space left, which processes serve calls, and the results."""
 
     def __init__(self, wanted: Wanted, limits: Limits) -> None:
         self.wanted = wanted
@@ -44,7 +44,7 @@ class Context:
         self.miss(opened, at_ns, f"The head of a request to {hostname or 'an unknown host'} was not captured")
 
     def count_serving(self, process: Process | None, change: int) -> None:
-        """Of the requests that may be calls, which a process has received and not begun to answer."""
+        """Counts the possible calls that a process has received as a server and has not begun to answer."""
         if process:
             self._serving[process.pid] += change
             if not self._serving[process.pid]:

@@ -15,7 +15,7 @@ class _Damaged(Exception):
 
 
 def _inflate(data: bytes, window_bits: int) -> Iterator[bytes]:
-    """A stream that stops early is no error: a client may abandon a compressed response too."""
+    """Inflates in steps. Data that stops early is no error, since a client may abandon a response."""
     inflater = zlib.decompressobj(window_bits)
     position = 0
     while position < len(data):

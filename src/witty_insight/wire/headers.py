@@ -1,4 +1,4 @@
-"""What several protocols ask of headers."""
+"""Header parsing that several protocols share."""
 
 from witty_insight.model.exchange import Headers
 

@@ -18,7 +18,7 @@ from witty_insight.wire.http1_framing import (
 from witty_insight.wire.pending_exchange import PAIRING_IN_DOUBT, PendingExchange
 
 Switch = Callable[[PendingExchange, int], Parser | None]
-"""Gives the reader of what follows an upgrade or the opening of a tunnel, and takes over the draft."""
+"""Takes over the exchange that upgraded the connection or opened a tunnel, and returns the parser for the rest."""
 
 _SHORTEST_REQUEST = len(b"GET / HTTP/1.1\n\n")
 _SHORTEST_RESPONSE = len(b"HTTP/1.1 204\n\n")
@@ -27,7 +27,7 @@ _RESPONSE_UNREADABLE = "could not be read as HTTP"
 
 
 class Http1:
-    """A gap may be reported late, with the next bytes of its direction, after traffic in the other."""
+    """Parses a client's side. A gap may be reported only after later traffic in the other direction."""
 
     def __init__(self, context: Context, opened: Opened, switch: Switch) -> None:
         self.switch = switch
@@ -38,18 +38,18 @@ class Http1:
         self.receiving: PendingExchange | None = None
         self.pipelined = False
         self.forgotten = 0
-        """Requests given up at the limit, whose responses are still to come."""
+        """The number of requests that were given up at the limit, and whose responses are still to come."""
         self.adrift: str | None = None
-        """The fault that hid where a response begins, if none has begun since."""
+        """Why the start of the next response is unknown, or None if the parser is in step."""
         self.unsure = False
-        """Requests that are not answered yet, or responses to those that wait, may have gone by unseen."""
+        """True if a waiting request, or the response to one, may have gone by unseen."""
         self.orphaned = False
-        """The latest response answered a request that was not seen, which has been reported."""
+        """True if the latest response answered an unseen request, which has been reported as a miss."""
         self.hostname = ""
         self.has_request = False
         self.successor: Parser | None = None
         self.switched = False
-        """What follows is not HTTP/1: an upgrade or a tunnel."""
+        """True after an upgrade or the opening of a tunnel, when the rest is no longer HTTP/1."""
         self.requests = Framer(REQUEST_LINE, _Requests(self), context.limits.head_bytes)
         self.responses = Framer(PLAIN_STATUS_LINE, _Responses(self), context.limits.head_bytes, STATUS_LINE)
 
@@ -194,7 +194,7 @@ class _Requests:
         self._http.sending = None
 
     def lose_place(self) -> None:
-        """A request that goes by unseen is reported when a response is left over."""
+        """Does nothing: an unseen request is reported later, when its response is left over."""
 
 
 class _Responses:
@@ -228,7 +228,7 @@ class _Responses:
             return 0
         if method == "HEAD" or status in (204, 304):
             return 0
-        # With no request to go by, the search for the next response is safer than reading to the end.
+        # If the request is unknown, searching for the next response is safer than reading until the close.
         return stated_extent(headers, default=Extent.UNTIL_CLOSE if method else 0)
 
     def body(self, data: bytes, at_ns: int) -> None:
@@ -253,7 +253,7 @@ class _Responses:
         if pending is http.sending:
             expecting = "100-continue" in header_tokens(pending.request_headers, "expect")
             if expecting and pending is not self._invited and (pending.status or 0) >= 300:
-                # Refused on its head alone, so the body will not be sent.
+                # The server refused the request from its head alone, so the body will not be sent.
                 http.requests.abandon()
             else:
                 pending.request.cut("had not been seen to its end when the response ended")

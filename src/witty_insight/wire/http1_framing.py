@@ -18,9 +18,9 @@ _TARGET = rb"(?:/|https?://)[^\x00-\x20]*+|\*|[\w.:\[\]-]{1,255}:\d{1,5}"
 
 # Neither is tied to the start of a line, since a body need not end with one.
 REQUEST_LINE = re.compile(rb"(%b) (%b) HTTP/1\.[01]\r?\n" % (b"|".join(METHODS), _TARGET))
-# For a search: with no quote or backslash in the reason, a line that a model quotes in JSON does not match.
+# Used in a search. Its reason has no quote or backslash, so a line that a model quotes in JSON does not match.
 PLAIN_STATUS_LINE = re.compile(rb'HTTP/1\.[01] ([1-9]\d\d)(?: [^\r\n"\\]{0,256})?\r?\n')
-# For where a response is due: any reason, and any white space between the parts (RFC 9112, section 4).
+# Used where a response is due. It allows any reason and any white space (RFC 9112, section 4).
 STATUS_LINE = re.compile(rb"HTTP/1\.\d[ \t]++([1-9]\d\d)(?:[ \t\r][^\n]*+)?\n")
 
 _PROTOCOL = b"HTTP/1."
@@ -70,7 +70,7 @@ class Listener(Protocol):
     """Each `begin` is followed by one `end`, unless the bytes stop first."""
 
     def begin(self, start: tuple[bytes, ...], headers: Headers, at_ns: int) -> int | Extent:
-        """Gets the groups of the start line, and answers with the length of the body."""
+        """Takes the parts of the start line and the headers, and returns the length of the body."""
 
     def body(self, data: bytes, at_ns: int) -> None: ...
 
@@ -87,7 +87,7 @@ class Listener(Protocol):
 
 
 class Framer:
-    """Each state reads from a position, and returns the next one, or the same if it needs more bytes."""
+    """A state machine. Each state returns the position that it has read up to, unchanged if it needs more bytes."""
 
     def __init__(
         self,
@@ -138,7 +138,7 @@ class Framer:
         self._held = data[position:]
 
     def skip(self, size: int, at_ns: int, *, rejoin: bool = False) -> bool:
-        """Steps over bytes that went by unseen. False if they may have held the start of a message.
+        """Steps over bytes that went by unseen. Returns False if they may have held the start of a message.
 
         `rejoin` says that no other message is due, so what follows is more of this one.
         """
@@ -168,7 +168,7 @@ class Framer:
             self._held, self._state = b"", self._due
 
     def stop(self) -> None:
-        """What follows is another protocol's, and is kept for `take_rest`."""
+        """Stops parsing, since another protocol follows. Its bytes are kept for `take_rest`."""
         self._state = self._stopped
 
     def take_rest(self) -> bytes:
@@ -264,7 +264,7 @@ class Framer:
             self._end(self._due)
 
     def _chunk_size(self, data: bytes, position: int) -> int:
-        """Reads the line end of the chunk before, too."""
+        """Reads a chunk's size, together with the line end that closes the chunk before it."""
         limit = position + self._head_limit
         if line := _CHUNK_SIZE.match(data, position, limit):
             self._remaining = int(line[1], 16)
@@ -278,7 +278,7 @@ class Framer:
         return position
 
     def _rejoin(self, data: bytes, position: int) -> int:
-        """Looks for a line that reads as a chunk's size, and is borne out by the size that follows that chunk."""
+        """Finds the next chunk after a gap: a line that reads as a size, with another such line that far on."""
         rest = data[position : position + self._head_limit]
         start = 0
         while line := _CHUNK_AFTER_GAP.search(rest, start):

@@ -62,13 +62,13 @@ class Http2(_Peer):
         self._pending: dict[int, PendingExchange] = {}
         self._sending: set[int] = set()
         self._unanswered: dict[int, bool] = {}
-        """The streams with no response so far, and whether a gap may have hidden its head."""
+        """Maps each stream that has no response yet to whether a gap may have hidden the response's head."""
         self._newest = -1
         self._hostname = ""
         self._unsure = midway
-        """Frames of the client went by unseen since its newest request."""
+        """True if frames of the client went by unseen since its newest request."""
         self._heads_unseen = midway
-        """Blocks of the server's may come for which no stream is waiting: trailers, or answers to lost requests."""
+        """True if the server may send headers that no stream waits for: trailers, or answers to lost requests."""
         if upgraded:
             upgraded.protocol = "http/2"
             upgraded.status, upgraded.response.headers = None, ()

@@ -35,7 +35,7 @@ def are_frames(data: bytes) -> bool:
 
 class Listener(Protocol):
     def head(self, sent: bool, stream: int, block: bytes, promise: bool, at_ns: int) -> None:
-        """A whole block of headers, still compressed."""
+        """Takes a whole block of headers, still compressed."""
 
     def data(self, sent: bool, stream: int, data: bytes, at_ns: int) -> None: ...
 
@@ -46,7 +46,7 @@ class Listener(Protocol):
     def go_away(self, sent: bool, last_stream: int, at_ns: int) -> None: ...
 
     def lose(self, sent: bool, stream: int | None, size: int, at_ns: int) -> None:
-        """Bytes of one stream's body, or with None, frames of any kind."""
+        """Bytes of one stream's body were lost. If `stream` is None, frames of any kind may have been lost."""
 
 
 class Frames:
@@ -59,7 +59,7 @@ class Frames:
         self._held = b""
         self._lost = lost
         self._wary = lost
-        """The place was once lost, and may have been found wrongly."""
+        """True once the frame boundary has been lost, since it may have been found again wrongly."""
         self._stream = 0
         self._remaining = 0
         self._padding = len(PREFACE) if preface else 0
@@ -102,7 +102,7 @@ class Frames:
         self._listener.lose(self._sent, None, size, at_ns)
 
     def _advance(self, most: int, at_ns: int) -> int:
-        """Moves through a body's piece and its padding."""
+        """Moves through a DATA frame's content and padding, and returns the number of bytes passed."""
         content = min(most, self._remaining)
         padding = min(most - content, self._padding)
         self._remaining -= content
@@ -113,7 +113,7 @@ class Frames:
         return content + padding
 
     def _frame(self, data: bytes, position: int, at_ns: int) -> int:
-        """How many bytes it took, or 0 if it needs more."""
+        """Reads the frame at `position`. Returns the number of bytes that it took, or 0 if it needs more."""
         start = position + _HEAD.size
         if len(data) < start:
             return 0

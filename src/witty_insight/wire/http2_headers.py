@@ -16,7 +16,7 @@ logging.getLogger("hpack").setLevel(logging.INFO)
 
 
 class _Table(HeaderTable):
-    """Entries are numbered from the newest, so those added since a loss are where the sender has them."""
+    """A table that tolerates unknown entries. They count from the newest, so those after a loss are right."""
 
     def get_by_index(self, index: int) -> tuple[bytes, bytes]:
         try:
@@ -33,13 +33,13 @@ class HeaderBlocks:
         self._decoder.header_table = _Table()
 
     def forget(self) -> None:
-        """For when a block may have gone by unseen, which would shift every entry."""
+        """Empties the table. Call it when a block may have gone by unseen, which would shift every entry."""
         self._decoder.header_table = _Table()
         # A change of size may have gone by too, and entries that are kept too long do no harm.
         self._decoder.header_table_size = _LARGEST_TABLE
 
     def read(self, block: bytes) -> tuple[Headers, bool]:
-        """The headers that can be known, and whether they are all."""
+        """Returns the headers that could be decoded, and whether that is all of them."""
         try:
             fields = [(bytes(name), bytes(value)) for name, value in self._decoder.decode(block, raw=True)]
         except (HPACKError, IndexError, ValueError):

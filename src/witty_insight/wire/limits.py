@@ -7,13 +7,13 @@ MIB = 1 << 20
 
 class Limits(Struct, frozen=True, kw_only=True):
     head_bytes: int = 256 << 10
-    """A start line, a block of headers, or a line of chunk framing."""
+    """The limit for a start line, a block of headers, or a line of chunk framing."""
     body_bytes: int = 128 * MIB
-    """One body, as sent and again as decompressed."""
+    """The limit for one body, both as it was sent and as it is decompressed."""
     buffered_bytes: int = 512 * MIB
-    """The bodies of all unfinished exchanges together."""
+    """The limit for the bodies of all unfinished exchanges together."""
     unanswered_requests: int = 128
-    """On one HTTP/1 connection or WebSocket."""
+    """The most requests that may wait on one HTTP/1 connection or WebSocket."""
     streams: int = 1024
-    """Those open at once on one HTTP/2 connection."""
+    """The most streams that may be open at once on one HTTP/2 connection."""
     connections: int = 16_384

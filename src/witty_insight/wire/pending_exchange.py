@@ -10,7 +10,7 @@ PAIRING_IN_DOUBT = "Bytes before the response were lost or unreadable, so it may
 
 
 class PendingExchange:
-    """An unwanted exchange has a draft too, which holds no bodies, so that responses stay in step."""
+    """Unwanted exchanges get one too, without their bodies, so that responses pair with the right requests."""
 
     def __init__(
         self,
@@ -53,7 +53,7 @@ class PendingExchange:
             self._context.finished.append(self.take(at_ns))
 
     def take(self, at_ns: int) -> Exchange:
-        """A response ends with its last byte, however long its connection then stayed open."""
+        """Makes the exchange. It ends at its response's last byte, however long the connection stayed open."""
         request_body, response_body = self.request.take(), self.response.take()
         return Exchange(
             started_ns=self._started_ns,

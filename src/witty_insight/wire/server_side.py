@@ -8,7 +8,7 @@ _LONGEST_LINE = 8192
 
 
 class Http1ServerSide:
-    """Goes by start lines alone, since the capture skips most of what follows them."""
+    """It reads only start lines, since the capture skips most of what follows them."""
 
     def __init__(self, context: Context, opened: Opened) -> None:
         self._context = context

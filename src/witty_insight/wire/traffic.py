@@ -1,4 +1,4 @@
-"""The events of all connections in, exchanges out."""
+"""Takes the events of all connections, and returns their exchanges."""
 
 from collections import OrderedDict
 
@@ -19,16 +19,16 @@ class Traffic:
     def __init__(self, wanted: Wanted, limits: Limits | None = None) -> None:
         self._context = Context(wanted, limits or Limits())
         self._connections: OrderedDict[int, Connection] = OrderedDict()
-        """The longest idle comes first."""
+        """The open connections, with the one that has been idle longest first."""
         self._latest_ns = 0
         self.lost_bytes = 0
-        """All gaps together, but for those that were skipped on purpose."""
+        """The size of all gaps, except those that were skipped on purpose."""
 
     def feed(self, event: Event) -> list[Exchange]:
         try:
             self._apply(event)
         except Exception as error:
-            # A fault in a reader costs what was under way on its connection, and nothing else.
+            # A fault in a parser costs what was under way on its connection, and nothing else.
             failed = self._connections.pop(event.connection)
             self._miss(failed, error)
             self._close(failed, self._latest_ns, "was not followed to its end, as its parser failed")
@@ -49,7 +49,7 @@ class Traffic:
                     self._close(connection, event.at_ns)
 
     def take_misses(self) -> list[Miss]:
-        """Those since the last time. Some show only when their connection closes."""
+        """Takes the misses since the last call. Some come to light only when their connection closes."""
         misses, self._context.misses = self._context.misses, []
         return misses
 
@@ -65,7 +65,7 @@ class Traffic:
     def _connection(self, event: Chunk | Gap) -> Connection:
         self._latest_ns = event.at_ns
         if event.connection not in self._connections:
-            # Forgotten at the limit, and now joined midway.
+            # The connection was dropped at the limit, so it is now joined midway.
             self._open(Opened(event.connection, process=None, tls=True))
         self._connections.move_to_end(event.connection)
         return self._connections[event.connection]

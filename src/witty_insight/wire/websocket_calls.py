@@ -32,7 +32,7 @@ def socket_calls(
 
 
 class SocketCalls:
-    """For the Responses API. Requests run at once on lanes, which `stream_id` names.
+    """Pairs messages for the Responses API, where requests run at once on lanes that `stream_id` names.
 
     Steering input waits on the server, and becomes the request of the response that follows the steered one.
     """
@@ -89,7 +89,7 @@ class SocketCalls:
         return [pending for _, pending in taken]
 
     def _drop_steer(self, failed: Json) -> None:
-        """The server may give the input back in another shape than it was sent in."""
+        """Forgets steering input that failed. The server may quote it in another shape than it was sent in."""
         target = failed.get("previous_response_id")
         steers = [steer for steer in self._steers if steer[0].get("previous_response_id") == target]
         if steers:
@@ -99,7 +99,7 @@ class SocketCalls:
 
 
 class _Lane:
-    """Its requests are answered one at a time, in order."""
+    """One lane of a socket, whose requests are answered one at a time and in order."""
 
     def __init__(self, handshake: Exchange, limits: Limits) -> None:
         self._handshake = handshake
@@ -115,7 +115,7 @@ class _Lane:
 
     @property
     def awaits_unseen_request(self) -> bool:
-        """The latest request was lost, and nothing has come of it yet."""
+        """Whether the latest request was lost and has had no event yet."""
         return bool(self._pending) and not (self._pending[-1].request or self._pending[-1].events)
 
     def ask(self, pending: Pending) -> list[Exchange]:
@@ -137,7 +137,7 @@ class _Lane:
         return ended
 
     def lose_request(self, at_ns: int) -> None:
-        """The events that answer it still make an exchange, which has the call's output and tokens."""
+        """Queues a stand-in for a lost request, so that its events still give the call's output and tokens."""
         self.lost_requests = True
         if not self.awaits_unseen_request:
             for pending in self._pending:
@@ -156,7 +156,7 @@ class _Lane:
         return [exchange for _ in range(len(self._pending)) for exchange in self._end()]
 
     def end_overtaken(self) -> list[Exchange]:
-        """Another response begins, so the one before it is over."""
+        """Ends the first waiting exchange, if the start of another response shows that it is over."""
         if not self._pending or not (first := self._pending[0]).events:
             return []
         is_over = first.losses or self.lost_requests or (first.is_running and len(self._pending) > 1)

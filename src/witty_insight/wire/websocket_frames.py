@@ -67,7 +67,7 @@ class Messages:
         self._remaining = 0
         self._frame = bytearray()
         self._message: bytearray | None = None
-        """None between messages, and for the rest of one that cannot be kept."""
+        """The message so far. It is None between messages, and for the rest of one that cannot be kept."""
         self._compressed = False
         self._window = b""
 
@@ -105,7 +105,7 @@ class Messages:
         self._held = data[position:]
 
     def skip(self, size: int) -> bool:
-        """Whether a message may have been lost."""
+        """Steps over a gap, and returns whether a message may have been lost in it."""
         head = self._head
         if not head or size > self._remaining:
             self._lose()
@@ -168,7 +168,7 @@ class Messages:
         self._held, self._head, self._remaining, self._lost = b"", None, 0, True
 
     def _find(self, data: bytes, position: int) -> int:
-        """The next frame that begins a JSON object, or the first that may once more bytes have come."""
+        """Finds the next frame that begins a JSON object, or that may turn out to when more bytes have come."""
         for found in _TEXT_FRAME.finditer(data, position):
             head = _read_head(data, found.start())
             if not head:

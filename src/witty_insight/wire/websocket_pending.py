@@ -14,7 +14,7 @@ EVENTS_LOST = "The capture lost events of the response."
 @dataclass
 class Pending:
     request: bytes
-    """Empty for one that went by unseen."""
+    """The client's message, or no bytes if it went by unseen."""
     started_ns: int
     relays: bool = False
     losses: list[str] = field(default_factory=list)
@@ -22,9 +22,9 @@ class Pending:
     first_ns: int | None = None
     last_ns: int | None = None
     damaged: bool = False
-    """Events were lost, and the last may be among them."""
+    """True if events were lost, among which may be the one that ends the response."""
     is_running: bool = False
-    """The server has said that its response began."""
+    """True once the server has said that the response began."""
 
     def note(self, loss: str) -> None:
         if loss not in self.losses:

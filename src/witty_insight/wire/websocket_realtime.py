@@ -14,7 +14,7 @@ from witty_insight.model.json_text import Json, as_dict, as_str
 from witty_insight.wire.limits import Limits
 from witty_insight.wire.websocket_pending import EVENTS_LOST, Pending, bundled, parsed
 
-# Sound, progress, and the server's echoes of items.
+# These events are not kept: sound, progress reports, and the server's echoes of items.
 _LEFT_OUT = re.compile(
     r"input_audio_buffer\.(append|commit|clear|cleared|speech_started|speech_stopped|timeout_triggered)"
     r"|output_audio_buffer\.(clear|cleared|started|stopped)|response\.(cancel|(output_)?audio\.(delta|done))"
@@ -30,7 +30,7 @@ class _Response(Pending):
     inputs: list[bytes]
     follows: str = ""
     is_apart: bool = False
-    """It is outside the session's dialogue."""
+    """True if the client asked for a response outside the session's dialogue."""
 
 
 class RealtimeCalls:
@@ -134,7 +134,7 @@ class RealtimeCalls:
         return response
 
     def _end_refused(self) -> list[Exchange]:
-        """The requests that got an error and no response."""
+        """Ends the requests that got an error and no response."""
         ended = []
         while self._asked and (self._asked[0].events or len(self._asked) >= self._limits.unanswered_requests):
             ended.append(self._end(self._asked.pop(0)))

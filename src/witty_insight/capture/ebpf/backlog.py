@@ -26,12 +26,12 @@ class Backlog:
         return BACKLOG_BYTES - self._size
 
     def add(self, frame: Frame, payload: bytes | bytearray = b"") -> None:
-        """Takes it even without room. The payload is not copied."""
+        """Queues a frame, even if the backlog is full. The payload is not copied."""
         self._parts += (memoryview(FRAME.pack(frame, len(payload))), memoryview(payload))
         self._size += FRAME.size + len(payload)
 
     def write_some(self) -> None:
-        """As much as the pipe takes now."""
+        """Writes as much as the pipe takes without blocking."""
         with contextlib.suppress(BlockingIOError):
             while self._parts:
                 written = os.write(self._fd, self._parts[0])

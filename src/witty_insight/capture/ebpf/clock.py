@@ -6,7 +6,7 @@ from pathlib import Path
 
 
 def since_boot_ns() -> int:
-    """A time namespace shifts a process's clock, but not that of a BPF program."""
+    """The time since boot as a BPF program sees it, without the shift of our time namespace."""
     return time.clock_gettime_ns(time.CLOCK_BOOTTIME) - _shift_ns()
 
 

@@ -5,7 +5,7 @@ from witty_insight.capture.ebpf.source import EbpfSource
 
 
 class CommandSource(EbpfSource):
-    """Make it, fork, call `attach` in the parent, and only then let the child exec."""
+    """Use it in this order: create it, fork, call `attach` in the parent, and then let the child exec."""
 
     def attach(self, pid: int, command: str) -> None:
         self.start([f"--from-exec={pid}", *(f"--file={file}" for file in command_files(command))])

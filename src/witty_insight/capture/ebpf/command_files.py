@@ -1,4 +1,4 @@
-"""The files in which a command's TLS may be, as far as that shows without running it."""
+"""Finds the files that may hold a command's TLS library, without running the command."""
 
 import contextlib
 import os
@@ -18,7 +18,7 @@ _SMALLEST_BUNDLED_BYTES = 4 << 20
 
 
 def command_files(name: str) -> list[Path]:
-    """The program behind any #! lines comes first. Empty if there is no such command."""
+    """Lists the program behind any #! lines, then its libraries. The list is empty for an unknown command."""
     found: list[Path] = []
     scripts: list[Path] = []
     while (place := shutil.which(name)) and (path := Path(place).resolve()) not in scripts:
@@ -43,13 +43,13 @@ def _head(path: Path) -> bytes:
 
 
 def _ssl_modules(program: Path) -> list[Path]:
-    """Python loads its TLS late."""
+    """Finds Python's `_ssl` module, which `ldd` does not list because it is loaded on import."""
     version = re.fullmatch(r"python[\d.]*t?", program.name)
     return sorted(program.parent.parent.glob(f"lib*/{version[0]}*/lib-dynload/_ssl*.so")) if version else []
 
 
 def _bundled_programs(script: Path) -> Iterator[Path]:
-    """An npm package's script may only launch a native program, kept in a package named after it."""
+    """Finds the native programs that an npm script may launch, in its package or one named after it."""
     package = next((folder for folder in script.parents if (folder / "package.json").exists()), None)
     if package is None or "node_modules" not in package.parts:
         return

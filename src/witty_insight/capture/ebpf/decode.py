@@ -28,7 +28,7 @@ class _Connection:
     awaits_first_write: bool = False
 
     def gaps(self, sent: bool, offset: int, skipped: int, at_ns: int) -> list[Gap]:
-        """A loss comes last, so that nothing after it is taken for the rest of a skipped body."""
+        """The gaps up to `offset`. Lost bytes follow skipped ones, so that a parser knows that it is out of step."""
         side = self.sent if sent else self.received
         unseen = offset - side.offset
         on_purpose = min(unseen, skipped - side.skipped)
@@ -39,7 +39,7 @@ class _Connection:
 
 @dataclass(slots=True)
 class _Early:
-    """Bytes received, which wait for the write that they may answer."""
+    """Received bytes that are held back until the write that they may answer has been reported."""
 
     events: list[Chunk | Gap] = field(default_factory=list)
     written_ns: int = 0
@@ -47,7 +47,7 @@ class _Early:
 
 class Decoder:
     def __init__(self, booted_ns: int) -> None:
-        """The kernel counts time from `booted_ns`, a Unix time."""
+        """`booted_ns` is the Unix time of the boot, from which the kernel's records count."""
         self._booted_ns = booted_ns
         self.connections = 0
         self.processes = Processes()
@@ -76,7 +76,7 @@ class Decoder:
             connection = self._open.get(identity)
             if connection is None:
                 if kind == records.CLOSED:
-                    continue  # As it finishes, the loader closes some that have just been closed.
+                    continue  # The loader's last frame may repeat the close of a connection.
                 self.connections += 1
                 tls = not flags & records.PLAIN
                 connection = self._open[identity] = _Connection(self.connections, awaits_first_write=tls)
@@ -113,7 +113,7 @@ class Decoder:
         return events + self.advance(latest_ns)
 
     def advance(self, now_ns: int) -> list[Event]:
-        """Gives up waiting for what should have come by now."""
+        """Releases the events that were held back and need not wait any longer."""
         self.unprobed.settle(now_ns)
         due = [
             connection

@@ -17,7 +17,7 @@ _TCP, _CORK = 6, 3
 
 
 def delay_handshakes(bpf: BpfObject, pid: int) -> bool:
-    """Returns whether that is possible in the process's cgroup. It lasts for as long as this process runs."""
+    """Delays handshakes in the process's cgroup until the loader exits. Returns False if that is impossible."""
     try:
         cgroup = (b"\n" + Path(f"/proc/{pid}/cgroup").read_bytes()).partition(b"\n0::")[2].removesuffix(b"\n")
         bpf.attach_to_cgroup("on_packet", find_cgroup(os.fsdecode(cgroup)))
@@ -34,9 +34,9 @@ def _show_life(silence: Map) -> None:
 
 
 def hasten(pid: int, fd: int) -> None:
-    """Has a process's socket send what it holds now, and not on TCP's next try.
+    """Makes a process's socket send its delayed packet now, instead of at TCP's next retry.
 
-    Uncorking a socket that is not corked does that, and changes nothing.
+    Uncorking a socket that is not corked has that effect, and no other.
     """
     libc = ctypes.CDLL(None)
     with contextlib.suppress(OSError):

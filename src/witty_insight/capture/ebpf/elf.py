@@ -27,7 +27,7 @@ _LONGEST_STRING = 4096
 
 class Function(NamedTuple):
     offset: int
-    """In the file, as uprobes count."""
+    """The offset in the file, which is what a uprobe takes."""
     size: int
 
 
@@ -45,7 +45,7 @@ class Section(NamedTuple):
 
 
 class Elf:
-    """Raises ValueError for a file of another format, and wherever a damaged one points outside itself."""
+    """An ELF file. It raises ValueError for another format, and when a damaged file points outside itself."""
 
     def __init__(self, data: bytes | FileBytes) -> None:
         if data[: len(_MAGIC)] != _MAGIC:
@@ -89,14 +89,14 @@ class Elf:
         raise ValueError("an offset lies outside the loaded sections")
 
     def blocks(self, sections: Iterable[Section], overlap: int) -> Iterator[tuple[Section, int, bytes]]:
-        """The sections piece by piece, each piece with its offset and `overlap` bytes of the next."""
+        """Yields the sections in blocks, each with its offset and with `overlap` bytes of the next block."""
         for section in sections:
             end = section.offset + section.size
             for start in range(section.offset, end, _BLOCK):
                 yield section, start, self.data[start : min(start + _BLOCK + overlap, end)]
 
     def find(self, wanted: bytes, sections: Iterable[Section]) -> Iterator[int]:
-        """Offsets in the file."""
+        """Yields each offset in the file at which these sections hold `wanted`."""
         for _, start, block in self.blocks(sections, len(wanted) - 1):
             at = -1
             while (at := block.find(wanted, at + 1)) >= 0:
@@ -106,7 +106,7 @@ class Elf:
         return next(self.find(text, self.named(b".rodata")), None) is not None
 
     def strings(self, ending: bytes) -> dict[int, bytes]:
-        """The constant C strings that end so, by address."""
+        """The constant C strings that have this ending, by their address."""
         found = {}
         for offset in self.find(ending + b"\0", self.named(b".rodata")):
             head = self.data[max(offset - _LONGEST_STRING, 0) : offset].rpartition(b"\0")[2]
@@ -115,12 +115,12 @@ class Elf:
 
     @cached_property
     def build_id(self) -> bytes:
-        """Empty if the linker wrote none."""
+        """The file's build id, or no bytes if it has none."""
         notes = self.named(b".note.gnu.build-id", b".note.go.buildid")
         return b"".join(self.data[note.offset + 16 : note.offset + min(note.size, 256)] for note in notes)
 
     def functions(self, name: str) -> set[Function]:
-        """Those that the file defines: several, if it holds several copies or versions."""
+        """The functions of that name that the file defines. It may hold several copies or versions."""
         found = set()
         for table in self.sections:
             if table.type not in _SYMBOL_TABLES or table.sh_link >= len(self.sections):

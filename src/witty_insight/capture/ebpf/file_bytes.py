@@ -1,11 +1,11 @@
-"""A file that is sliced like bytes, for a limited time."""
+"""A file that can be sliced like bytes, and raises TimeoutError once its time is up."""
 
 import os
 import time
 
 
 class FileBytes:
-    """Reads rather than maps: a mapped file that somebody truncates would kill the reader with SIGBUS."""
+    """It reads the file instead of mapping it, since a mapped file that is truncated kills us with SIGBUS."""
 
     def __init__(self, fd: int, seconds: float) -> None:
         self._fd = fd

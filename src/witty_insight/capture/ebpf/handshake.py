@@ -1,4 +1,4 @@
-"""What the first bytes from a TLS client show without any key."""
+"""Reads what a TLS client's first bytes show without any key: the server's name and the sizes of records."""
 
 from collections.abc import Iterator
 
@@ -8,7 +8,7 @@ _RANDOM = slice(6, 38)
 
 
 def _records(stream: bytes, kind: int) -> Iterator[tuple[int, bytes]]:
-    """The stated length of each record of a kind, and as much of it as is there."""
+    """Yields the stated length of each record of a kind, with as much of its content as was captured."""
     at = 0
     while at + 5 <= len(stream):
         size = int.from_bytes(stream[at + 3 : at + 5])
@@ -22,7 +22,7 @@ def _hello(stream: bytes) -> bytes:
 
 
 def _field(data: bytes, width: int) -> tuple[bytes, bytes]:
-    """A field that has its length before it, and what follows it."""
+    """Splits off a field that starts with its length in `width` bytes. Returns the field and the rest."""
     end = width + int.from_bytes(data[:width])
     return data[width:end], data[end:]
 
@@ -32,7 +32,7 @@ def client_random(stream: bytes) -> bytes:
 
 
 def server_name(stream: bytes) -> str:
-    """Empty if the ClientHello has none."""
+    """The server's name in the ClientHello, or an empty string if it has none."""
     rest = _hello(stream)[_RANDOM.stop :]
     for width in (1, 2, 1):  # The session id, the cipher suites and the compression methods.
         _, rest = _field(rest, width)
@@ -46,5 +46,5 @@ def server_name(stream: bytes) -> str:
 
 
 def encrypted_sizes(stream: bytes) -> list[int]:
-    """In TLS 1.3, these include the end of the handshake and any alert."""
+    """The sizes of the encrypted records. In TLS 1.3, the end of the handshake and alerts are among them."""
     return [size for size, _ in _records(stream, _ENCRYPTED)]

@@ -21,13 +21,13 @@ _STDIN = 0
 
 @dataclass
 class _Question:
-    """A process has mapped files that the kernel does not know."""
+    """The kernel's request to look at a process, which has mapped files that were not inspected yet."""
 
     due: float
     asked_ns: int = 0
     files: set[bytes] = field(default_factory=set)
     sockets: list[int] = field(default_factory=list)
-    """The descriptors that it has connected since."""
+    """The sockets that the process has connected since, whose handshakes may be waiting."""
 
 
 class Inspector:
@@ -42,7 +42,7 @@ class Inspector:
         self._wakeups.register(ring.fd, select.EPOLLIN | select.EPOLLET)
 
     def inspect_running(self) -> None:
-        """The system's libraries too, in each process's own root, so that later programs find them probed."""
+        """Probes what runs now, and the system's TLS libraries under each process's root for later programs."""
         roots = {_identity(Path("/")): Path("/")}
         for pid in self._scope.running():
             self._probes.inspect_process(pid)
@@ -52,11 +52,11 @@ class Inspector:
             self._probes.inspect_system_libraries(root)
 
     def serve(self, *, watching: bool, delaying: bool) -> None:
-        """Returns when stdin ends."""
+        """Answers the kernel's questions and releases old probes, until stdin ends."""
         deleted_at = strays_at = time.monotonic()
         while not select.select([_STDIN], [], [], 0)[0]:
             self._forget(self._probes.release_overwritten(self._scope.running))
-            # Where handshakes wait for us, a program that ends at once without one is not worth probing.
+            # If handshakes wait for us, we can wait a moment too, and skip programs that end at once.
             self._take_questions(grace_seconds=_TICK_SECONDS if delaying else 0)
             now = time.monotonic()
             if due := [pid for pid, question in self._questions.items() if question.due <= now]:
@@ -67,13 +67,13 @@ class Inspector:
                 strays_at = now
             elif (
                 not watching and now >= deleted_at + _TICK_SECONDS
-            ):  # A whole host is too much to search so often.
+            ):  # That search is too costly to repeat so often under `watch`.
                 self._release(self._probes.deleted())
                 deleted_at = now
             if not self._probes.detach_one():
                 select.select([_STDIN, self._wakeups.fileno()], [], [], _TICK_SECONDS)
                 self._wakeups.poll(0)
-        self._take_questions(grace_seconds=0)  # For the last handshakes that could not wait.
+        self._take_questions(grace_seconds=0)  # To report any last handshakes that could not wait.
 
     def _take_questions(self, grace_seconds: float) -> None:
         due = time.monotonic() + grace_seconds
@@ -106,7 +106,7 @@ class Inspector:
 
     def _release(self, inodes: set[int]) -> None:
         if inodes:
-            # First, so that a file which is mapped from now on is announced, and probed again if it must be.
+            # Forget them first, so that a file which is mapped from now on is announced and probed again.
             self._forget(inodes)
             self._probes.release_unused(inodes, self._scope.running())
 

@@ -17,14 +17,14 @@ _SUDO_SECONDS = 20
 
 
 def loader_script() -> Path:
-    """What a sudo rule names."""
+    """The script that a sudo rule for the loader has to name."""
     import sysconfig
 
     return Path(sysconfig.get_path("scripts"), "witty-insight-loader")
 
 
 def loader_command() -> list[str]:
-    """Raises WittyError if this machine or this user cannot load eBPF."""
+    """The command that starts the loader. Raises WittyError if this machine or user cannot load eBPF."""
     for check in requirements.CHECKS.values():
         check()
     if privilege.can_load_bpf():
@@ -50,20 +50,20 @@ def no_privilege() -> WittyError:
 
 
 def _isolated_loader() -> list[str]:
-    """Deaf to the environment, the current folder and all other packages."""
+    """A command for the loader that ignores the environment, the current folder and all other packages."""
     code = f"import sys; sys.path.append(sys.argv.pop(1)); from {__package__}.loader import main; main()"
     return [sys.executable, "-I", "-S", "-c", code, str(Path(witty_insight.__file__).parent.parent)]
 
 
 def start_loader(command: Sequence[str], stdin: int, stdout: int) -> None:
-    # In a session of its own, it is spared what the terminal sends. It holds nothing that anyone waits on.
+    # Its own session keeps the terminal's signals from it, and it inherits no pipe that anyone waits on.
     subprocess.Popen(
         command,
         stdin=stdin,
         stdout=stdout,
         stderr=subprocess.DEVNULL,
         cwd="/",
-        # Whoever may run all of witty-insight as root is not held to their own processes.
+        # A user who may run all of witty-insight as root is not limited to their own processes.
         env={name: value for name, value in os.environ.items() if name != "SUDO_UID"},
         start_new_session=True,
     )

@@ -48,7 +48,7 @@ def _declare(library: ctypes.CDLL, signatures: Mapping[str, tuple[Any, Any]]) ->
 
 
 def find_library() -> tuple[str, ctypes.CDLL]:
-    """The distributions with kernel 5.10 still have libbpf 0.x."""
+    """Loads libbpf 1.x, or else the 0.x that distributions with kernel 5.10 still have."""
     for file in ("libbpf.so.1", "libbpf.so.0"):
         with contextlib.suppress(OSError, AttributeError):
             library = ctypes.CDLL(file, use_errno=True)
@@ -102,7 +102,7 @@ class Map:
 
 
 class BpfObject:
-    """Loaded programs and their maps. They go when the process ends."""
+    """The loaded BPF programs and their maps. The kernel frees them when this process ends."""
 
     def __init__(self, path: Path, on_demand: tuple[str, ...] = ()) -> None:
         """Programs whose names start with one of `on_demand` are loaded together, when the first is attached."""
@@ -120,7 +120,7 @@ class BpfObject:
         return Map(self._library, self._pointer(pointer))
 
     def attach(self, program: str) -> int:
-        """Attaches a program where its section says, and returns the link."""
+        """Attaches a program where its section says, and returns the handle that `detach` takes."""
         return self._pointer(self._library.bpf_program__attach(self._program(program)))
 
     def attach_uprobe(self, program: str, path: str, offset: int, *, on_return: bool) -> int:
@@ -160,7 +160,7 @@ class BpfObject:
         return opened
 
     def _pointer(self, result: int | None) -> int:
-        """Before 1.0, libbpf returns an error in place of the pointer."""
+        """Returns libbpf's pointer, or raises its error. Before 1.0, the error comes in place of the pointer."""
         if result is None:
             raise _error()
         _check(self._library.libbpf_get_error(result))

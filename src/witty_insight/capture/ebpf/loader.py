@@ -59,10 +59,10 @@ def load(on_demand: tuple[str, ...] = ()) -> BpfObject:
 class Loader:
     def __init__(self, arguments: argparse.Namespace) -> None:
         self._is_watching = bool(arguments.pid or arguments.cgroup or arguments.all)
-        # Only a command's handshakes wait while a program is loaded.
+        # Programs can be loaded on demand only under `run`, where handshakes wait for them.
         bpf = load(_SELDOM_NEEDED if arguments.from_exec else ())
         self._is_delaying = bool(arguments.from_exec) and delay_handshakes(bpf, arguments.from_exec)
-        # Told by `hand_on`: the backlog belongs to its thread alone.
+        # Frames from the inspector's thread. `hand_on` queues them, as only its thread may use the backlog.
         self._untold: deque[tuple[Frame, bytes]] = deque()
         probes = Probes(bpf, lambda frame, payload: self._untold.append((frame, payload)))
         self._scope = Scope(bpf, only_user=int(os.environ.get("SUDO_UID", 0)))
@@ -102,7 +102,7 @@ class Loader:
             if self._drain(self._backlog.room) and untracked != (untracked := self._scope.untracked()):
                 self._backlog.add(Frame.UNTRACKED, records.TOTALS.pack(untracked, 0))
             self._backlog.write_some()
-        # Offsets first: whatever they count is then in the ring, or lost.
+        # Read the offsets before the ring, so that every byte they count is either in the ring or lost.
         still_open = list(self._connections.items())
         self._drain(sys.maxsize)
         closings = (_closing(key, value, since_boot_ns(), records.STILL_OPEN) for key, value in still_open)
@@ -116,7 +116,7 @@ class Loader:
         self._untold.append((Frame.RECORDS, record))
 
     def _drain(self, room: int) -> bool:
-        """Returns whether there was anything."""
+        """Moves up to `room` bytes of records from the ring to the backlog. Returns whether there were any."""
         while self._untold:
             self._backlog.add(*self._untold.popleft())
         batch, kind = bytearray(), None
@@ -158,7 +158,7 @@ def _arguments() -> argparse.Namespace:
 def main() -> None:
     arguments = _arguments()
     set_process_name("witty-loader")
-    # Each probe is a descriptor.
+    # Each probe takes a file descriptor.
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     # A service manager signals every process, and the recorder still needs the last bytes.
     signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
@@ -171,6 +171,6 @@ def main() -> None:
             threading.Thread(target=loader.inspect, daemon=True).start()
             tell(Frame.READY)
             loader.hand_on()
-    # Closing the probes takes the kernel up to a second. With these closed first, nobody waits for it.
+    # The kernel takes up to a second to remove the probes. Close the pipes first, so that nobody waits for that.
     os.closerange(0, 3)
     os._exit(0)

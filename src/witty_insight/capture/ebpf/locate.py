@@ -1,4 +1,4 @@
-"""Where in a file the probes go. A file may hold several TLS libraries, as Codex does."""
+"""Finds where in a file the probes go. A file may hold several TLS libraries, as Codex does."""
 
 from typing import NamedTuple
 
@@ -18,7 +18,7 @@ _LOCATORS = {
 class Located(NamedTuple):
     sites: list[Site]
     failures: list[str]
-    """Why a library that the file holds has no sites."""
+    """For each library in the file that cannot be probed, the reason."""
 
 
 def locate(elf: Elf) -> Located:
@@ -32,7 +32,7 @@ def locate(elf: Elf) -> Located:
 
 
 def libraries_in(elf: Elf) -> dict[str, list[Site] | str]:
-    """For each that the file holds, its sites, or why it has none."""
+    """Maps each TLS library in the file to its sites, or to the reason why it cannot be probed."""
     found: dict[str, list[Site] | str] = {}
     for library, locator in _LOCATORS.items():
         try:

@@ -22,7 +22,7 @@ _WITNESS_BYTES = 32
 
 
 def default_folder() -> Path | None:
-    """Not from the environment: under sudo, that is another user's."""
+    """The cache's folder. It ignores `HOME`, which under sudo may be another user's."""
     try:
         return Path(pwd.getpwuid(os.geteuid()).pw_dir, ".cache", "witty-insight", "probes")
     except KeyError:
@@ -30,7 +30,7 @@ def default_folder() -> Path | None:
 
 
 def locate_cached(elf: Elf, status: os.stat_result, folder: Path | None) -> Located:
-    """Works without the cache wherever that cannot be read, written or trusted."""
+    """Does what `locate` does, through the cache. A cache that cannot be read, written or trusted is skipped."""
     if folder is None or status.st_size < _WORTH_CACHING_BYTES:
         return locate(elf)
     name = _entry_name(elf, status)
@@ -42,15 +42,15 @@ def locate_cached(elf: Elf, status: os.stat_result, folder: Path | None) -> Loca
     located = locate(elf)
     entry = json.dumps([*located, _witness(elf, located)])
     with contextlib.suppress(OSError), _private(folder) as trusted:
-        draft = trusted / f"{name}.{os.getpid()}"
-        draft.write_text(entry)
-        draft.replace(trusted / name)
+        temporary = trusted / f"{name}.{os.getpid()}"
+        temporary.write_text(entry)
+        temporary.replace(trusted / name)
     return located
 
 
 @contextlib.contextmanager
 def _private(folder: Path) -> Iterator[Path]:
-    """A path that stays on the folder that was checked, whatever is renamed meanwhile."""
+    """Checks that the folder is ours alone, and yields a path to it that no rename can redirect."""
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     fd = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
     try:
@@ -77,6 +77,6 @@ def _locators_version() -> bytes:
 
 
 def _witness(elf: Elf, located: Located) -> str:
-    """The code at the sites, which shows a file that was patched under its build id."""
+    """A hash of the code at the sites. It shows when a file was patched but kept its build id."""
     code = b"".join(elf.data[site.offset : site.offset + _WITNESS_BYTES] for site in located.sites)
     return hashlib.sha256(code).hexdigest()

@@ -1,4 +1,4 @@
-"""Probes on files: each file is looked at once, whatever its name and whoever maps it."""
+"""Sets and releases the probes on files. Each file is inspected once, whatever its name and whoever maps it."""
 
 import contextlib
 import ctypes
@@ -47,11 +47,11 @@ class Probes:
         self._versions: dict[tuple[int, int], tuple[int, int]] = {}
         self._probed: dict[tuple[int, int], _Probed] = {}
         self._released: list[_Probed] = []
-        """Those that still have links to close."""
+        """The released files whose probes are not all detached yet."""
         self.files_probed = 0
 
     def inspect(self, path: str | Path) -> bool:
-        """Probes the file if it holds a TLS library, and returns whether it was there.
+        """Probes the file if it holds a TLS library. Returns whether the file could be opened.
 
         A path under /proc reaches into any mount namespace.
         """
@@ -70,7 +70,7 @@ class Probes:
         return True
 
     def inspect_process(self, pid: int) -> set[int]:
-        """Probes what a running process has mapped, deleted files too. Returns their inode numbers."""
+        """Probes the files that a process has mapped, deleted ones too, and returns their inode numbers."""
         return {inode for path, inode in _mapped_code(pid) if self.inspect(path)}
 
     def inspect_system_libraries(self, root: Path) -> None:
@@ -80,21 +80,21 @@ class Probes:
                     self.inspect(path)
 
     def deleted(self) -> set[int]:
-        """Inode numbers, within `INODE_BITS`. A probe keeps its file on the disk."""
+        """The inodes, within `INODE_BITS`, of probed files that were deleted. A probe keeps them on the disk."""
         return {_inode(probed) for probed in self._probed.values() if not os.fstat(probed.fd).st_nlink}
 
     def strays(self) -> set[int]:
-        """Likewise those that may have gone with a container or a mount."""
+        """The inodes of probed files that are no longer at their path, as when a container or a mount has gone."""
         return {_inode(probed) for probed in self._probed.values() if not _is_at_its_name(probed)}
 
     def release_unused(self, inodes: set[int], pids: Iterable[int]) -> None:
-        """`detach_one` does the rest."""
+        """Releases those of the files that no process maps. `detach_one` then removes their probes."""
         unused = inodes - _inodes_in_use(pids)
         for file in [file for file, probed in self._probed.items() if _inode(probed) in unused]:
             self._release(file)
 
     def release_overwritten(self, running: Callable[[], Iterable[int]]) -> set[int]:
-        """Old probes would corrupt a file's new code. Returns the inode numbers, within `INODE_BITS`."""
+        """Removes the probes that would corrupt an overwritten file, and returns the inodes of those files."""
         inodes = {_inode(probed) for probed in self._released if _is_overwritten(probed)}
         for file, probed in list(self._probed.items()):
             if _is_overwritten(probed):
@@ -107,7 +107,7 @@ class Probes:
         return inodes
 
     def detach_one(self) -> bool:
-        """Returns whether there was one. Each takes the kernel up to 0.1 s, so other work goes between them."""
+        """Detaches one released probe, if there is any. Each takes up to 0.1 s, so other work goes in between."""
         if not self._released:
             return False
         probed = self._released[0]
@@ -158,7 +158,7 @@ class Probes:
 
     def _release(self, file: tuple[int, int]) -> None:
         self._released.append(probed := self._probed.pop(file))
-        # With its twins on other overlays, which counted on its probes.
+        # Also forget the same file on other overlays, which relied on these probes.
         for twin in [twin for twin in self._versions if twin[1] & INODE_BITS == _inode(probed)]:
             if twin not in self._probed:
                 del self._versions[twin]
@@ -192,7 +192,7 @@ def _version(status: os.stat_result) -> tuple[int, int]:
 
 
 def _lease(fd: int) -> bool:
-    """Whoever opens a leased file for writing waits until we close it. Not every file system or user can."""
+    """Takes a lease, which makes writers wait until we close the file. Not every file system or user can."""
     try:
         fcntl.fcntl(fd, fcntl.F_SETSIG, signal.SIGURG)  # Unlike SIGIO, it does nothing by default.
         fcntl.fcntl(fd, fcntl.F_SETLEASE, fcntl.F_RDLCK)
@@ -202,7 +202,7 @@ def _lease(fd: int) -> bool:
 
 
 def _is_overwritten(probed: _Probed) -> bool:
-    """Or about to be."""
+    """Whether the file has changed, or a writer is waiting for our lease."""
     if probed.is_leased:
         return fcntl.fcntl(probed.fd, fcntl.F_GETLEASE) != fcntl.F_RDLCK
     return _version(os.fstat(probed.fd)) != _version(probed.status)

@@ -1,4 +1,4 @@
-"""The processes in the scope: where each came from, and how those with a connection ended."""
+"""Tracks the recorded processes: where each came from, and how those that made a connection ended."""
 
 import os
 import time
@@ -25,7 +25,7 @@ class Processes:
         self._leavers: deque[tuple[int, float]] = deque(maxlen=_LEAVERS_KEPT)
 
     def includes(self, pid: int) -> bool:
-        """Also if it has just ended. Another thread may ask, so this goes through copies."""
+        """Whether the process is recorded or has just ended. It reads copies, since another thread may call it."""
         since = time.monotonic() - _LEAVER_SECONDS
         return any(known == pid for known, _ in self._ancestors.copy()) or any(
             known == pid and at > since for known, at in self._leavers.copy()
@@ -35,7 +35,7 @@ class Processes:
         self._ancestors[child] = (parent, *self._ancestors.get(parent, ()))[:_ANCESTORS_KEPT]
 
     def is_in(self, pid: int, names: bytes) -> None:
-        """`names` lead from the working directory up to the root, each ended by a NUL."""
+        """Notes a working directory. `names` lists its folders from the innermost to the root, each with a NUL."""
         self._folders[pid] = "/" + "/".join(names.decode(errors="replace").split("\0")[-2::-1])
 
     def connecting(self, pid: int, started_ns: int, command_line: bytes) -> Process:
@@ -75,7 +75,7 @@ class Processes:
 
 
 def _current_folder(pid: int) -> str:
-    """For a path that was too long for the kernel's side. Empty if the process has ended."""
+    """Reads a working directory that was too long for the BPF program. It is empty if the process has ended."""
     try:
         return bytes(Path(f"/proc/{pid}/cwd").readlink()).decode(errors="replace")
     except OSError:

@@ -1,4 +1,4 @@
-"""Reads a BPF ring buffer through its mapping, which is far cheaper than a libbpf callback a record."""
+"""Reads a BPF ring buffer through its memory mapping, which is far cheaper than a libbpf callback per record."""
 
 import mmap
 import os
@@ -25,7 +25,7 @@ class Ring:
         self._produced = memoryview(self._data).cast("Q")
 
     def drain(self, room: int = sys.maxsize) -> Iterator[tuple[int, memoryview]]:
-        """The kind and bytes of each record that is there now, without its padding, until `room` is used.
+        """Yields the kind and bytes of each waiting record, without its padding, until `room` is used up.
 
         The kernel may overwrite a record once the next is asked for.
         """

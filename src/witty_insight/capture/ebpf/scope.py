@@ -17,7 +17,7 @@ _STATE_KEY = _WORD.pack(0)
 
 
 def status_of(pid: int) -> dict[str, list[str]]:
-    """Empty if there is no such process."""
+    """The fields of /proc/PID/status, or none if there is no such process."""
     try:
         lines = Path(f"/proc/{pid}/status").read_text(errors="replace").split("\n")
     except OSError:
@@ -26,7 +26,7 @@ def status_of(pid: int) -> dict[str, list[str]]:
 
 
 def check_process(pid: int) -> int:
-    """Returns the process's pid, also for one of its threads."""
+    """Returns the process's pid, even if given a thread's id. Raises WittyError if there is no such process."""
     status = status_of(pid)
     if not status or (status["State"][0] == "Z" and status["Threads"] == ["1"]):
         raise WittyError(f"there is no process {pid}: give --pid the number that `ps` shows here")
@@ -34,7 +34,7 @@ def check_process(pid: int) -> int:
 
 
 def find_cgroup(name: str) -> Path:
-    """Takes its folder, or its path as /proc/PID/cgroup shows it."""
+    """Finds a cgroup's folder from that folder's path, or from the path that /proc/PID/cgroup shows."""
     mounts = [line.split() for line in Path("/proc/mounts").read_text(errors="replace").splitlines()]
     roots = [Path(mount[1]) for mount in mounts if mount[2] == "cgroup2"]
     folders = [Path(name), *(root / name.lstrip("/") for root in roots)] if name else []
@@ -52,7 +52,7 @@ def _all_pids() -> list[int]:
 
 class Scope:
     def __init__(self, bpf: BpfObject, only_user: int) -> None:
-        """With `only_user` other than 0, nobody else's process is recorded or looked into."""
+        """If `only_user` is not 0, only that user's processes are recorded or looked into."""
         self._only_user = only_user
         self._state, self._named, self._cgroups, self._members = map(
             bpf.map, ("state", "named", "cgroups", "scope")
@@ -97,7 +97,7 @@ class Scope:
         return {records.PROCESS.unpack(process)[0] for _, process in self._members.items()}
 
     def running(self) -> set[int]:
-        """The members, and those that become members as soon as they stir."""
+        """The processes in the scope, with those that the kernel will admit as soon as it sees them act."""
         pids = self.members() | {_WORD.unpack(key)[0] for key, _ in self._named.items()}
         if self._is_everyone:
             pids.update(_all_pids())
@@ -108,13 +108,13 @@ class Scope:
         return set(filter(self.may_look_into, pids - {0}))
 
     def _name_with_descendants(self, pids: Iterable[int]) -> None:
-        """Once a process is named, the kernel follows its forks. So each round lists what came before."""
+        """Names processes round by round. The kernel follows new forks, so only existing children are listed."""
         named: set[int] = set()
         new = set(pids)
         while new:
             for pid in new:
                 self._named.set(_WORD.pack(pid), _WORD.pack(1))
-                # Had it ended meanwhile, its number would stay here for a stranger.
+                # If it has ended meanwhile, its pid must not stay here for an unrelated process to reuse.
                 try:
                     check_process(pid)
                 except WittyError:

@@ -1,4 +1,4 @@
-"""The recorder's side of a capture by eBPF: it has the loader started, and reads events."""
+"""The recorder's side of a capture by eBPF: it starts the loader, and turns its frames into events."""
 
 import contextlib
 import fcntl
@@ -23,14 +23,14 @@ _WARNINGS_KEPT = 100
 
 
 class EbpfSource:
-    """Raises WittyError, as it is made or started, if eBPF cannot be used."""
+    """A `Source` that reads from the loader. Creating or starting it raises WittyError if eBPF cannot be used."""
 
     def __init__(self) -> None:
         self._command = launch.loader_command()
         self.while_loading: Callable[[], object] = lambda: None
-        """Work for the quarter of a second that the loader needs."""
+        """Called while the loader starts, to make use of the quarter of a second that it needs."""
         self.warnings: list[str] = []
-        """What may have been missed, a sentence each."""
+        """One sentence for each thing that may have been missed."""
         self._misses: list[Miss] = []
         self._untracked = self._left_running = 0
         self._stopped_in_order = False
@@ -42,7 +42,7 @@ class EbpfSource:
         return self._command[0].endswith("sudo")
 
     def start(self, arguments: Sequence[str]) -> None:
-        """Takes the loader's arguments. Returns once all is attached."""
+        """Starts the loader with these arguments, and returns once its probes are attached."""
         self._requests, loader_end = socket.socketpair()
         self._frames, frames_end = os.pipe()
         with contextlib.suppress(OSError):  # A smaller pipe is only slower.
@@ -115,7 +115,7 @@ class EbpfSource:
         return bool(waiting.poll(seconds * 1000))
 
     def _next_frame(self) -> tuple[int, bytes] | None:
-        """Takes note of what a frame says. None if the loader has gone."""
+        """Reads one frame and notes any warning in it. Returns None if the loader has gone."""
         try:
             kind, size = FRAME.unpack(self._read(FRAME.size))
             payload = self._read(size)

@@ -20,7 +20,7 @@ _REMEDY = "use `run --capture proxy`, or give it a local gateway's http:// URL"
 
 
 def inventory(command: str) -> str:
-    """Raises WittyError if the command has TLS, and none that can be read."""
+    """Describes the command's TLS libraries. Raises WittyError if it has some, and none can be read."""
     files = command_files(command)
     if not files:
         raise WittyError(f"{command} or its interpreter was not found: check PATH, or give its full path")

@@ -1,10 +1,10 @@
 """Finds the TLS connections that no probe read.
 
-A probe knows a connection by its library's pointer, and the library may never touch the socket. So each probed
-connection accounts for one of its process's TLS sockets, and the sockets left over are unread.
+A probe knows a connection only by its library's pointer, and not by its socket. So each probed connection is
+matched with one of its process's TLS sockets, and the sockets that are left over were not read.
 
-A probe sees plaintext before its socket carries it. So it takes the first socket to carry data from then on. If that
-is another thread's, its own comes later still, and is there for that thread to take: no read socket is left over.
+A probe sees plaintext before the socket carries it, so it is matched with the next socket that carries data. That
+may be another thread's socket. The two threads then merely swap sockets, and the count stays right.
 """
 
 import math
@@ -17,12 +17,12 @@ from witty_insight.capture.ebpf import handshake
 from witty_insight.model.exchange import Miss, Process
 
 _GRACE_NS = 2_000_000_000
-"""How far apart a probe and a socket may tell of the same bytes."""
+"""The longest time between a probe's and a socket's report of the same bytes."""
 _LONGEST_PLAINTEXT = 1 << 14
 _OVERHEADS = (16, 17, 24)
 """What the AEAD ciphers of TLS 1.2 and 1.3 add to a record."""
 _LONGEST_FORMALITY = 96
-"""A Finished message or an alert is no longer, even as Java pads it. No model call is so short."""
+"""The longest Finished message or alert, even with Java's padding. No model call is this short."""
 _FORMALITIES = 256
 _REMEMBERED = 4096
 _SERVERS_NAMED = 5
@@ -44,7 +44,7 @@ class Socket:
     """The first bytes that it sent."""
     lost: bool = False
     sizes: list[int] = field(default_factory=list)
-    """Of its encrypted records."""
+    """The sizes of its encrypted records."""
     written_ns: list[int] = field(default_factory=list)
     """When it sent each of them."""
     data_ns: int = 0
@@ -97,15 +97,15 @@ class _Reading(NamedTuple):
 class UnprobedTls:
     def __init__(self) -> None:
         self._sockets: dict[int, list[Socket]] = {}
-        """By pid, those that nothing accounts for yet."""
+        """For each pid, the sockets that are not yet matched with a probed connection."""
         self._readings: deque[_Reading] = deque()
         self._closed: deque[tuple[int, int, Socket]] = deque()
         self._randoms: OrderedDict[bytes, None] = OrderedDict()
-        """Of settled connections. A recorded proxy sends the same ClientHello again."""
+        """The random values of ClientHellos that were judged already, since a recorded proxy sends them again."""
         self._reported: OrderedDict[tuple[Process | None, str], None] = OrderedDict()
         self._misses: list[Miss] = []
         self.late = 0
-        """Connections that carried data before their library was probed."""
+        """The number of connections that carried data before their library was probed."""
         self._servers: dict[str, dict[str, int]] = {}
         """By program, the number of unread connections to each server."""
         self._probings: deque[int] = deque(maxlen=_REMEMBERED)
@@ -126,7 +126,7 @@ class UnprobedTls:
         self._readings.append(_Reading(pid, size, at_ns, spoke_first))
 
     def settle(self, now_ns: int | None) -> None:
-        """Judges what is old enough; with None, everything."""
+        """Matches or reports the connections that are old enough to judge. With None, it judges them all."""
         while self._readings and (now_ns is None or self._readings[0].at_ns + _GRACE_NS < now_ns):
             self._account(self._readings.popleft())
         due = []
@@ -138,12 +138,12 @@ class UnprobedTls:
                 self._report(socket)
 
     def take_misses(self) -> list[Miss]:
-        """One for each process and server."""
+        """Takes the new misses, of which there is one for each process and server."""
         misses, self._misses = self._misses, []
         return misses
 
     def sentences(self) -> list[str]:
-        """One for each program."""
+        """The lines for the summary, one for each program."""
         lines = [_sentence(*entry) for entry in self._servers.items()]
         if more := len(lines[_PROGRAMS_NAMED:]):
             lines[_PROGRAMS_NAMED:] = [f"and could not read the TLS of {more:,} more"]
@@ -158,7 +158,7 @@ class UnprobedTls:
         candidates = [
             socket
             for socket in self._sockets.get(reading.pid, ())
-            # One that listened first is most likely a server's, and a server has no such socket.
+            # A connection that received first is likely a server's, and only clients' sockets are listed.
             if socket.opened_ns < reading.at_ns + _GRACE_NS and (reading.spoke_first or reading.fits(socket))
         ]
         if candidates:
@@ -166,7 +166,7 @@ class UnprobedTls:
                 candidates,
                 key=lambda socket: (
                     -reading.carried_ns(socket),
-                    # The rest is for a socket that was in use already, as when its library is probed late.
+                    # The other keys rank sockets that were in use already, as after a late probe.
                     reading.fits(socket),
                     socket.carried_data,
                     socket.opened_ns <= reading.at_ns,
@@ -181,7 +181,7 @@ class UnprobedTls:
         return bool(socket.data_ns) and any(socket.data_ns < at_ns < until_ns for at_ns in self._probings)
 
     def _remove(self, pid: int, socket: Socket) -> bool:
-        """Returns whether it is the first socket of its connection."""
+        """Removes a socket, and returns False if an earlier one had sent the same ClientHello."""
         self._sockets[pid].remove(socket)
         if not self._sockets[pid]:
             del self._sockets[pid]

@@ -22,8 +22,8 @@ _FAIL, _ALLOW = 0x50000, 0x7FFF0000
 
 
 def is_filtered() -> bool:
-    """For a kernel that has the call. True in doubt, as when a filter that we inherited kills the child."""
-    # The answer is no exit status, since that is lost where SIGCHLD is ignored.
+    """Whether a filter can refuse the call. In doubt it says yes, as when an inherited filter kills the child."""
+    # The answer comes through a pipe, since an exit status is lost where SIGCHLD is ignored.
     answer, answering = os.pipe()
     if not (child := os.fork()):
         try:

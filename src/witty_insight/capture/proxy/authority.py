@@ -14,7 +14,7 @@ from cryptography.hazmat.primitives import serialization
 class Hello(NamedTuple):
     server_name: str | None
     protocol: str | None
-    """The best that the client offers."""
+    """The best application protocol that the client offers, with h2 before http/1.1."""
 
 
 class Authority:
@@ -45,7 +45,7 @@ class Authority:
 
 
 def read_hello(record: bytes) -> Hello | None:
-    """Lets OpenSSL read a copy of the ClientHello, in a handshake that goes nowhere. None if it would refuse."""
+    """Has OpenSSL read a copy of the ClientHello in a trial handshake. Returns None if OpenSSL refuses it."""
     names: list[str | None] = [None]
     context = _trial_context()
     context.sni_callback = lambda _socket, name, _context: names.append(name)

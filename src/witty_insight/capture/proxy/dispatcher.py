@@ -39,12 +39,12 @@ class Dispatcher:
             try:
                 client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                 request = Request(await take_head(client))
-                # Other users of this machine must not reach the user's own proxy, or the record, through ours.
+                # The password keeps other users of this machine from adding calls or using the user's own proxy.
                 if not hmac.compare_digest(request.credentials, self._credentials):
                     await asyncio.get_running_loop().sock_sendall(client, _WHO_ARE_YOU)
                     return
-                finding = asyncio.create_task(self._process_at(client.getpeername()[1]))
-                await (self._tunnel if request.is_tunnel else self._plain)(client, request, finding)
+                lookup = asyncio.create_task(self._process_at(client.getpeername()[1]))
+                await (self._tunnel if request.is_tunnel else self._plain)(client, request, lookup)
             except BROKEN:
                 # Any answer would look like the server's. A reset is the nearest thing to a refused connection.
                 with suppress(OSError):
@@ -54,7 +54,7 @@ class Dispatcher:
         return await asyncio.to_thread(self._peers.process_at, port) if self._tap.is_recording else None
 
     async def _tunnel(
-        self, client: socket.socket, request: Request, finding: asyncio.Task[Process | None]
+        self, client: socket.socket, request: Request, lookup: asyncio.Task[Process | None]
     ) -> None:
         address = Address.of(request.url)
         connect = partial(
@@ -67,12 +67,12 @@ class Dispatcher:
                 await carry(near, refusal.proxy)
             return
         with closing(server):
-            process = await finding
+            process = await lookup
             await asyncio.get_running_loop().sock_sendall(client, _ESTABLISHED)
             await self._tunnels.serve(client, server, address, process, connect)
 
     async def _plain(
-        self, client: socket.socket, first: Request, finding: asyncio.Task[Process | None]
+        self, client: socket.socket, first: Request, lookup: asyncio.Task[Process | None]
     ) -> None:
         request: Request | None = first
         with closing(await Stream.accepted(client)) as near:
@@ -85,7 +85,7 @@ class Dispatcher:
                     server = await upstream.open_proxy(forwarder, self._trust)
                 else:
                     server = await upstream.open_tunnel(address, proxy, self._trust)
-                with closing(server), self._tap.watching(await finding, tls=False) as see:
+                with closing(server), self._tap.watching(await lookup, tls=False) as see:
                     # Some clients leave TLS to their proxy.
                     if is_secure:
                         await server.writer.start_tls(self._trust.context(), server_hostname=address.hostname)

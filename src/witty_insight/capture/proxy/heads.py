@@ -1,4 +1,4 @@
-"""The heads of the messages that the proxy must understand. h11 reads them, and their own bytes go on."""
+"""Reads the HTTP heads that the proxy must understand. h11 parses them, but the original bytes are passed on."""
 
 from string import punctuation
 from urllib.parse import SplitResult, quote_from_bytes, urlsplit
@@ -11,7 +11,7 @@ _FOR_THE_PROXY = (_CREDENTIALS, b"proxy-connection")
 
 
 class Request:
-    """Raises ValueError for a head that asks nothing of a proxy."""
+    """The head of a request to the proxy. Raises ValueError if the bytes are no such head."""
 
     def __init__(self, head: bytes) -> None:
         self._line, *self._fields = head.splitlines(keepends=True)
@@ -19,7 +19,7 @@ class Request:
         try:
             self._body, self._event = _parse(head)
         except ValueError:
-            # Its server may be more lenient than h11. Where it ends is then unknown.
+            # The server may be more lenient than h11, so pass the request on without knowing where it ends.
             line = quote_from_bytes(self._line.rpartition(b" ")[0], punctuation + " ").encode()
             ours = (field for field in self._fields if _name(field) == _CREDENTIALS)
             self._body, self._event = None, _parse(b"".join([line, b" HTTP/1.0\r\n", *ours, b"\r\n"]))[1]
@@ -33,7 +33,7 @@ class Request:
         self.may_switch = b"upgrade" in headers
 
     def for_server(self) -> bytes:
-        """As the client would have sent it with no proxy."""
+        """The head as the client would have sent it without a proxy."""
         rest = self._line.partition(b"://")[2][len(self.url.netloc) :]
         return self._event.method + b" /" + rest.removeprefix(b"/") + self._others()
 
@@ -41,7 +41,7 @@ class Request:
         return self._line + credentials_line + self._others()
 
     def end_in(self, data: bytes) -> int | None:
-        """Takes what follows the head, piece by piece, and says where in a piece the request ends."""
+        """Takes the next bytes after the head. Returns the offset at which the request ends, if it ends in them."""
         if not self._body:
             return None
         if self._body.their_state is not h11.SEND_BODY:
@@ -61,7 +61,7 @@ class Request:
 
 
 def status_of(head: bytes) -> int | None:
-    """None for a response that h11 cannot read."""
+    """The status of a response, or None if h11 cannot read its head."""
     parser = h11.Connection(h11.CLIENT, LONGEST_HEAD)
     # Only after such a request does h11 accept a switch of protocols.
     parser.send(h11.Request(method="GET", target="/", headers=[("Host", "any"), ("Upgrade", "any")]))
@@ -73,7 +73,7 @@ def status_of(head: bytes) -> int | None:
 
 
 def head_size(data: bytes) -> int | None:
-    """Up to and with the first empty line. Raises ValueError if that is too far off."""
+    """The head's size with its empty line, or None if it is unfinished. Raises ValueError if it is too long."""
     ends = [at + len(blank) for blank in (b"\n\r\n", b"\n\n") if (at := data.find(blank)) >= 0]
     if not ends and len(data) > LONGEST_HEAD:
         raise ValueError("the head is too long")

@@ -1,4 +1,4 @@
-"""The processes that have the proxy's address, wherever in the tree of processes they have gone."""
+"""Finds the processes that inherited the proxy's address, even those that left the command's process tree."""
 
 import os
 from collections.abc import Iterator
@@ -13,7 +13,7 @@ class Heirs:
         self._password = password
 
     def __iter__(self) -> Iterator[psutil.Process]:
-        """Those that are known to have it."""
+        """Yields the processes that are known to have the address."""
         return (process for process in psutil.process_iter() if self._has_address(process, in_doubt=False))
 
     def may_remain(self) -> bool:
@@ -25,7 +25,7 @@ class Heirs:
         return False
 
     def _has_address(self, process: psutil.Process, *, in_doubt: bool) -> bool:
-        """`in_doubt` answers for one that hides its environment, or has written its title over it."""
+        """`in_doubt` is the answer for a process that hides its environment or has written its title over it."""
         try:
             if process.create_time() < self._since or process.uids().real != os.getuid():
                 return False

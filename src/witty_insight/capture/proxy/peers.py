@@ -17,7 +17,7 @@ class Peers:
         self._latest: psutil.Process | None = None
 
     def process_at(self, port: int) -> Process | None:
-        """None for one that we may not look into."""
+        """The process that connects from this local port, or None if we may not look into it."""
         with suppress(psutil.Error):
             # Most connections come from the same process as the one before.
             if self._latest and _has_port(self._latest, port):

@@ -15,11 +15,11 @@ class Visit:
     """The requests that a client sends to one server in a row. The responses go back as they come."""
 
     def __init__(self, client: Stream, server: Stream, proxy: SplitResult | None, see: Watcher) -> None:
-        """`proxy` is the user's own, if `server` is that."""
+        """If `server` leads to the user's own proxy, then `proxy` is its URL."""
         self._client, self._server, self._proxy, self._see = client, server, proxy, see
 
     async def carry(self, request: Request) -> Request | None:
-        """Returns the first request that is for another server."""
+        """Passes requests on until one is for another server, and returns that one."""
         origin = _origin(request)
         while _origin(request) == origin:
             head = request.for_proxy(credentials_line(self._proxy)) if self._proxy else request.for_server()
@@ -59,7 +59,7 @@ class Visit:
             await asyncio.gather(sending, receiving, return_exceptions=True)
 
     async def _send_body(self, request: Request) -> bool:
-        """Returns whether it was sent whole."""
+        """Passes a request's body on, and returns whether all of it was sent."""
         end = request.end_in(b"")
         while end is None:
             if not (data := await self._client.read()):
@@ -71,7 +71,7 @@ class Visit:
             try:
                 await self._server.writer.drain()
             except OSError:
-                return False  # The server's last words are still to be passed on.
+                return False  # Whatever the server has sent must still be passed on.
         return True
 
     async def _next_after(self, request: Request) -> Request | None:

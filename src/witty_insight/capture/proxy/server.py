@@ -58,9 +58,9 @@ async def _serve(
 
 
 def main() -> None:
-    """Takes two descriptors: the listening socket, and a line to the recorder."""
+    """Its arguments are two file descriptors: the listening socket, and a connection to the recorder."""
     set_process_name("witty-proxy")
-    # Whoever ends everything ends the command too, which may need its network to stop well.
+    # A signal to all processes also reaches the command, which may need its network to shut down.
     for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_IGN)
     signal.pthread_sigmask(signal.SIG_SETMASK, [])

@@ -37,7 +37,7 @@ class ProxySource:
         self._status: int | None = None
 
     def start(self, pid: int, words: Sequence[str] = ()) -> None:
-        """`pid` is the command's, which must not have started yet. Raises WittyError."""
+        """Starts the proxy for the process `pid`, which must not have called exec yet. Raises WittyError."""
         Routes()
         self._pid = pid
         password = secrets.token_hex(16)
@@ -47,7 +47,7 @@ class ProxySource:
             self._socket, proxys_end = socket.socketpair()
             with proxys_end, socket.create_server(("127.0.0.1", 0), backlog=1024) as listener:
                 port, passed = listener.getsockname()[1], (listener.fileno(), proxys_end.fileno())
-                # In a session of its own, it is spared what the terminal sends. It holds nothing that anyone waits on.
+                # Its own session keeps the terminal's signals from it, and it inherits none of our streams.
                 subprocess.Popen(
                     [sys.executable, "-P", "-c", _MAIN, *map(str, passed)],
                     stdin=subprocess.DEVNULL,

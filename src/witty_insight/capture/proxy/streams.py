@@ -15,7 +15,7 @@ _TLS_HANDSHAKE = b"\x16\x03"
 _LOOKS_FOR_A_RECORD = 1000
 
 Watcher = Callable[[bool, bytes], None]
-"""Is told of bytes, and whether it was the client that sent them."""
+"""Is called for all bytes that pass: first with whether the client sent them, then with the bytes."""
 
 
 class Stream:
@@ -67,7 +67,7 @@ class Stream:
         self.writer.close()
 
     def break_off(self) -> None:
-        """So that the other side cannot take a broken message for a whole one."""
+        """Resets the connection, so that the other side cannot take a broken message for a whole one."""
         with suppress(OSError, AttributeError):  # It is closed already.
             reset_on_close(self.writer.get_extra_info("socket"))
         self.writer.transport.abort()
@@ -78,7 +78,7 @@ def reset_on_close(peer: socket.socket) -> None:
 
 
 async def pump(source: Stream, sink: Stream, see: Callable[[bytes], None]) -> bool:
-    """Until the source ends, and passes on how it did. Returns whether the other direction can go on."""
+    """Copies bytes until the source ends, and ends the sink likewise. Returns whether the other direction goes on."""
     while True:
         try:
             data = await source.read()
@@ -92,7 +92,7 @@ async def pump(source: Stream, sink: Stream, see: Callable[[bytes], None]) -> bo
             see(data)
             await sink.writer.drain()
         except OSError:
-            return True  # The other direction has the sink's last words, and its end.
+            return True  # The other direction will pass on what the sink still sent, and its end.
 
 
 async def carry(client: Stream, server: Stream, see: Watcher = lambda sent, data: None) -> None:
@@ -110,7 +110,7 @@ async def carry(client: Stream, server: Stream, see: Watcher = lambda sent, data
 
 
 async def take_head(client: socket.socket) -> bytes:
-    """Reads no further, since TLS may come next."""
+    """Reads a head and not a byte more, since TLS may come next."""
     head = b""
     while arrived := await _peek(client):
         if size := head_size(head + arrived):
@@ -141,7 +141,7 @@ async def _peek_record(client: socket.socket) -> bytes | None:
 
 
 async def _peek(client: socket.socket) -> bytes:
-    """What has arrived, left where it is for the TLS layer or the stream that comes next."""
+    """Waits for bytes and returns them, but leaves them in the socket for whatever reads next."""
     loop = asyncio.get_running_loop()
     while True:
         with suppress(BlockingIOError):

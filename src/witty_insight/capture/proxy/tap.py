@@ -26,7 +26,7 @@ class Tap:
         self._has_news = threading.Event()
         self._is_ending = False
         self.is_over = False
-        """The recorder has had everything, or has gone."""
+        """True once the recorder has received everything, or has gone."""
 
     @property
     def is_recording(self) -> bool:

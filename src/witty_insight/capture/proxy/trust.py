@@ -1,7 +1,7 @@
-"""Whom the command's programs trust, and how they come to trust the proxy without trusting anyone else.
+"""Makes the command's programs trust the proxy, without making them trust any server that they did not before.
 
-Each CA variable gets its own file. The proxy has one authority for each set of variables that share a real one,
-and vouches for a server only to those that would have accepted the server itself.
+Each CA variable gets its own file. Real authorities are grouped by the variables that name them, and the proxy has
+one authority for each group. So it vouches for a server only to programs that would accept that server itself.
 """
 
 import base64
@@ -23,12 +23,12 @@ class _Habit(NamedTuple):
     """How the programs that read a variable choose their authorities."""
 
     fallbacks: tuple[str, ...] = ()
-    """What they read if it is not set."""
+    """The variables that they read if this one is not set."""
     keeps_system: bool = False
     reads_folder: bool = False
     """Whether SSL_CERT_DIR counts too."""
     is_needed: bool = True
-    """If not, it is changed only where the user has set it, since it would override a file of settings."""
+    """If false, the variable is changed only if the user has set it, since it would override a settings file."""
 
 
 _REQUESTS = ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
@@ -50,7 +50,7 @@ _PEM = re.compile(rb"-----BEGIN ((?:TRUSTED )?CERTIFICATE)-----([\w+/=\s]+)-----
 _NAMED_BY_HASH = "????????.[0-9]"
 
 _Certificates = dict[bytes, bytes]
-"""PEM by DER."""
+"""Maps each certificate in DER to the same in PEM."""
 
 
 class Trust:
@@ -69,7 +69,7 @@ class Trust:
         self._file.write_bytes(b"\n".join(everyone.values()))
         self.context = cache(self.new_context)
         self.variables: dict[str, str] = {}
-        # One that names no certificate is the user's to mend.
+        # A variable whose file holds no certificate is left as the user set it.
         for name in filter(trusted.get, trusted):
             ours = [authority.certificate for circle, authority in stand_ins.items() if name in circle]
             file = folder / f"{name.lower()}.pem"
@@ -79,7 +79,7 @@ class Trust:
         folder.chmod(0o755)  # The command may change its user, and nothing here is secret.
 
     def new_context(self, protocols: tuple[str, ...] = ()) -> ssl.SSLContext:
-        """Verifies a server's name, and its certificate against all that any of the programs trusts."""
+        """A context that verifies a server's name, and accepts any authority that one of the programs trusts."""
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         context.hostname_checks_common_name = False  # Go would refuse that.
         context.load_verify_locations(self._file)
@@ -88,7 +88,7 @@ class Trust:
         return context
 
     def stand_in_for(self, verified: ssl.SSLObject) -> Authority:
-        """Ours that is trusted wherever the root of this server's certificate is."""
+        """Our authority that is trusted by the same programs as the root of this server's certificate."""
         # The method is public only from Python 3.13.
         root = ssl.PEM_cert_to_DER_cert(verified._sslobj.get_verified_chain()[-1].public_bytes())  # type: ignore[attr-defined]
         # OpenSSL's "trusted certificate" has its settings after the certificate.
@@ -113,7 +113,7 @@ def _trusted_through(name: str, environment: Mapping[str, str]) -> _Certificates
 
 @cache
 def _read(place: str) -> _Certificates:
-    """From a file, or a folder as OpenSSL reads one."""
+    """Reads the certificates in a file, or in a folder that is laid out as OpenSSL expects."""
     found = {}
     for file in Path(place).glob(_NAMED_BY_HASH) if os.path.isdir(place) else [Path(place)]:  # noqa: PTH112
         with suppress(OSError, ValueError):

@@ -1,4 +1,4 @@
-"""Ends a tunnel's TLS where neither side would notice, and otherwise passes it on untouched."""
+"""Decrypts a tunnel's TLS if neither side would notice, and otherwise passes it on untouched."""
 
 import socket
 import ssl
@@ -21,8 +21,8 @@ _HANDSHAKE, _CERTIFICATE_REQUEST = 22, 13
 _VERDICT_SECONDS = 60
 _OPENING_BYTES = 64 << 10
 _LONGEST_FORMALITIES = 160
-"""A Finished message and an alert are no longer together. No model call is so short."""
-# These need not be read, and often take their authorities from settings that ours are not in.
+"""The most that a Finished message and an alert take together. No model call is this short."""
+# These make no model calls, and often take their authorities from settings that lack ours.
 _DOWNLOADERS = ("wget", "git-remote-http", "git-remote-https", "npm")
 _APT = "/apt/methods/"
 _POSTING = ("--post", "--body")
@@ -32,7 +32,7 @@ _Program = tuple[tuple[str, ...], Address]
 
 
 class _Unreadable(Exception):
-    """Says why, and what to do."""
+    """The proxy cannot read this server. The message says why, and what to do."""
 
 
 class Tunnels:
@@ -40,7 +40,7 @@ class Tunnels:
         self._tap = tap
         self._trust = trust
         self._verdicts: dict[tuple[Address, str | None], tuple[float, str]] = {}
-        """Why a server is not read, and until when. It is spared a trial for each connection."""
+        """Until when, and why, each server is passed on unread. This saves a trial handshake for each connection."""
         self._accepts_us: dict[_Program, bool] = {}
         self._reported: set[tuple[Process | None, Address]] = set()
         self._asked_for_certificate: weakref.WeakSet[ssl.SSLObject] = weakref.WeakSet()
@@ -89,7 +89,7 @@ class Tunnels:
         return why if time.monotonic() < until else ""
 
     async def _secure(self, server: Stream, address: Address, hello: Hello) -> ssl.SSLContext:
-        """Shakes hands with the server, and returns what stands in for it. Raises _Unreadable."""
+        """Makes our handshake with the server, and returns the context to show the client. Raises _Unreadable."""
         name, best = hello.server_name or address.hostname, hello.protocol
         offers = ("h2", "http/1.1") if best == "h2" else (best,) if best else ()
         try:
@@ -111,7 +111,7 @@ class Tunnels:
         raise _Unreadable(why)
 
     def _new_listening_context(self, protocols: tuple[str, ...]) -> ssl.SSLContext:
-        """In TLS 1.3 a handshake succeeds even if the server will then refuse a client with no certificate."""
+        """A context that notices a request for a client certificate, which in TLS 1.3 fails no handshake."""
 
         def listen(
             peer: ssl.SSLObject, _way: str, _version: int, content: int, kind: int, _data: bytes
@@ -134,7 +134,7 @@ class Tunnels:
         try:
             near = await Stream.accepted(client, context)
         except OSError as error:
-            # Some refuse by hanging up, but so does one that has only lost patience.
+            # Some clients refuse by hanging up, but so does one that has merely timed out.
             if isinstance(error, ssl.SSLError) or program not in self._accepts_us:
                 self._accepts_us[program] = False
                 self._reported.add((process, program[1]))
@@ -151,7 +151,7 @@ class Tunnels:
     async def _pass_on(
         self, client: Stream, server: Stream, address: Address, process: Process | None, why: str
     ) -> None:
-        """Notes a miss once the client has sent enough for a call, unless there is no `why`."""
+        """Passes the bytes on unread. If there is a `why`, it notes a miss once they are enough for a call."""
         opening = bytearray()
 
         def see(sent: bool, data: bytes) -> None:
@@ -169,7 +169,7 @@ class Tunnels:
 
 
 _QUIET = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-"""Given to a connection after its handshake, so that its every record is not listened to."""
+"""Replaces the listening context after the handshake, so that no callback runs for each record."""
 
 
 def _is_downloader(command: tuple[str, ...]) -> bool:

@@ -80,7 +80,7 @@ def credentials_line(proxy: SplitResult) -> bytes:
 
 
 class TunnelRefused(ConnectionError):
-    """By the user's own proxy, whose answer is still to be read."""
+    """The user's own proxy refused the tunnel. Its answer can still be read from `proxy`."""
 
     def __init__(self, proxy: Stream) -> None:
         self.proxy = proxy

@@ -64,7 +64,7 @@ int enter_write_internal(u64 *registers)
     return enter(registers, SENT, fourth < 4 * KB ? fifth : fourth);
 }
 
-/* Writes too are copied on return: only then is it known how much was taken. */
+/* Handles the return of a read or write. Only now is it known how many bytes a write has taken. */
 SEC("uretprobe/site")
 int leave(u64 *registers)
 {

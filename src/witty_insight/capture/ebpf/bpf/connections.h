@@ -24,7 +24,7 @@ INLINE struct record head_of(const struct connection_key *key, const struct conn
                              enum kind kind, u64 at_ns)
 {
     struct record head = {.key = *key, .at_ns = at_ns, .kind = kind, .flags = connection->flags};
-    /* In the order of the fields: `transfer` counts on it. */
+    /* Read in the order of the fields, which the order of the writes in `transfer` relies on. */
     const volatile struct progress *progress = &connection->progress;
     head.connection.opened_ns = progress->opened_ns;
     head.connection.received = progress->received;
@@ -34,8 +34,8 @@ INLINE struct record head_of(const struct connection_key *key, const struct conn
     return head;
 }
 
-/* The folder and the command line go with it, because a short-lived process has left /proc before the record
- * is read. */
+/* Opens a connection, and sends the process's folder and command line with it, because a short-lived process
+ * has left /proc before the record is read. */
 INLINE struct connection *open_with(struct process *process, const struct connection_key *key, u64 flags)
 {
     {
@@ -61,13 +61,13 @@ INLINE struct connection *open_with(struct process *process, const struct connec
     return connection;
 }
 
-/* For a probe that sees the plaintext of TLS. */
+/* Opens a connection for a probe that sees the plaintext of TLS. */
 INLINE struct connection *open_connection(struct process *process, const struct connection_key *key)
 {
     return open_with(process, key, 0);
 }
 
-/* Returns how many of the bytes to hand on. Apart from `transfer`, so that the verifier has few paths there. */
+/* Returns how many of the bytes to hand on. It is separate from `transfer` to leave the verifier fewer paths. */
 SEPARATE int wanted_part(u64 image, u64 handle, u64 pid_and_direction, u64 from, u64 size)
 {
     struct connection_key key = {.image = image, .handle = handle, .pid = (u32)pid_and_direction};
@@ -85,7 +85,7 @@ SEPARATE int wanted_part(u64 image, u64 handle, u64 pid_and_direction, u64 from,
     return until > offset ? until - offset : 0;
 }
 
-/* The odd part of a transfer goes first, so that the rest is whole pieces. */
+/* The size of a transfer's first piece, chosen so that the rest divides into whole pieces. */
 INLINE u64 first_part(u64 size)
 {
     return (size - 1) % PIECE + 1;
@@ -121,8 +121,8 @@ INLINE void transfer(const struct connection_key *key, struct connection *connec
     struct record head = head_of(key, connection, direction, at_ns);
     if (wanted && send_payload(&head, from, first_part(wanted)) && wanted > PIECE)
         send_whole_pieces(key->image, key->handle, pid_and_direction, from, wanted);
-    /* Only now, so that a thread in the other direction never reports bytes that are still on their way. And
-     * skipped bytes first, so that it never takes them for lost. */
+    /* The offsets move only now, so that a thread in the other direction never reports bytes that are still on
+     * their way. The skipped count moves first, so that such a thread never takes skipped bytes for lost. */
     volatile struct progress *progress = &connection->progress;
     if (direction == SENT) {
         progress->skipped_sent += size - wanted;

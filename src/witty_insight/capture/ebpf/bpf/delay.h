@@ -21,7 +21,7 @@ struct sk_buff {
 /* When a handshake first found the loader silent. The loader keeps setting it to 0. */
 MAP(silence, MAP_ARRAY, 1, u32, u64);
 
-/* Comes once the process is known to be in the scope. */
+/* Notes which process connected a socket. Call it only for a process that is known to be in the scope. */
 INLINE void note_client(u64 sock, u32 fd)
 {
     struct process *process = current_process();

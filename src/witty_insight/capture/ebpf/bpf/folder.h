@@ -35,7 +35,7 @@ struct fs_struct {
     struct path pwd;
 } RELOCATED;
 
-/* The names from the folder up to the root, each ended by a NUL. Nothing, if the path is too long. */
+/* Sends the names from the folder up to the root, each ended by a NUL. A path that is too long is not sent. */
 SEPARATE int send_folder(u64 pid)
 {
     struct task_struct *task = current_task();

@@ -19,7 +19,7 @@ struct go_read {
 
 MAP(go_reads, MAP_LRU_HASH, 32768, struct connection_key, struct go_read);
 
-/* On entry, or another goroutine could read the answer first. Write takes all, or the connection is broken. */
+/* Copies on entry, or another goroutine could read the answer first. Write takes all the bytes or fails. */
 SEC("uprobe/site")
 int go_write(u64 *registers)
 {
@@ -93,8 +93,8 @@ int go_close(u64 *registers)
     return 0;
 }
 
-/* Ends a connection at this address that was never closed. One that has received nothing is the handshake's
- * own: a first Write starts it. */
+/* Ends an old connection at this address that was never closed. One that has received nothing is not old:
+ * it is the new one, whose first Write started this handshake. */
 SEC("uprobe/site")
 int go_handshake(u64 *registers)
 {

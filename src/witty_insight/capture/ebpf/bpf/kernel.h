@@ -1,4 +1,4 @@
-/* The little of the kernel that the program uses, so that building it needs no headers. All is in 5.10. */
+/* The few kernel definitions that the program uses, so that building it needs no headers. Linux 5.10 has all. */
 #pragma once
 
 typedef unsigned char u8;

@@ -10,7 +10,7 @@
 /* Below this the loader is left to its timer: a wake-up costs the agent more than the probe does. */
 #define WAKE_AT (KB * KB)
 #define PIECE (256 * KB)
-/* Of one read or write. Each adds to the time that the verifier takes. */
+/* The most pieces that one read or write is sent in. Each adds to the time that the verifier takes. */
 #define MOST_PIECES 128
 
 struct {
@@ -67,7 +67,7 @@ INLINE int send_piece(const struct record *head, u64 from, u64 size, const u64 c
     return 1;
 }
 
-/* For at most a PIECE. What does not fit is left out, and the connection's offsets show it. */
+/* Sends at most a PIECE. What does not fit in the ring is left out, and the connection's offsets show it. */
 INLINE int send_payload(const struct record *head, u64 from, u64 size)
 {
     if (size > 64 * KB)

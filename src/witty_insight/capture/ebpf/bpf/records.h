@@ -71,7 +71,7 @@ struct record {
     u32 size;
 };
 
-/* Follows MAPPED. */
+/* The payload of a MAPPED record. */
 struct file_key {
     u64 inode;
     u32 device;

@@ -34,7 +34,7 @@ struct aead_input {
     u64 header_size;
 };
 
-/* Those of `seal_scatter`. */
+/* The same for `seal_scatter`. */
 struct scatter_input {
     u64 nonce_size;
     u64 data;
@@ -74,7 +74,7 @@ int rustls_new_key(u64 *registers)
     }
     struct connection_key thread = key_of(process, current_pid_tgid());
     struct key_maker *before = map_lookup(&key_makers, &thread);
-    /* Not the key's address, which may be reused while its partner lives. It stays below any kernel address. */
+    /* A made-up handle, as a key's address may be reused while its partner lives. It is below any kernel address. */
     struct key_maker maker = {.last_handle = (boot_ns() << 16 | (thread.handle & 0xffff)) << 2 >> 2};
     if (before && before->keys_owed)
         maker = (struct key_maker){before->last_handle, before->keys_owed - 1};
@@ -164,7 +164,7 @@ INLINE void take_record(struct process *process, u64 context, enum kind directio
         transfer(&key, connection, direction, data, size, boot_ns());
 }
 
-/* On entry, because the record is sealed in place. */
+/* Copies on entry, because the record is encrypted in place. */
 SEC("uprobe/site")
 int rustls_seal(u64 *registers)
 {

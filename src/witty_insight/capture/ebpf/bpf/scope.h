@@ -61,7 +61,7 @@ INLINE int is_allowed(struct task_struct *task, const struct state *shared)
            (KERNEL_FIELD(cred, uid.val) == shared->only_user && KERNEL_FIELD(cred, euid.val) == shared->only_user);
 }
 
-/* Returns the pid. */
+/* Adds a process to the scope, and returns its pid in the loader's namespace. */
 INLINE u32 enrol(struct task_struct *task, u32 level, u32 by_cgroup, u64 how)
 {
     u32 tgid = KERNEL_FIELD(task, tgid);
@@ -110,7 +110,7 @@ INLINE struct process *current_process(void)
     return map_lookup(&scope, &tgid);
 }
 
-/* 1 if the current process is in the scope. Apart, so that its callers keep few paths and a small stack. */
+/* Returns 1 if the current process is in the scope. It is separate to keep its callers' paths and stack small. */
 SEPARATE int check_scope(u64 at_exec)
 {
     struct process *process = current_process();

@@ -10,7 +10,7 @@
 
 enum verdict { MAY_BE_CALL, NO_CALL, UPLOAD };
 
-/* Fewer than 8 bytes need only begin like a request. */
+/* Whether the bytes open a request. If there are fewer than 8, they need only begin like one. */
 SEPARATE int opens_request(u64 word, u64 size)
 {
     u64 seen = size < 8 ? (1ull << 8 * size) - 1 : ~0ull;
@@ -23,7 +23,7 @@ SEPARATE int opens_request(u64 word, u64 size)
 
 #define ENDS(end, text) (FIND((end) - (sizeof(text) - 1), sizeof(text) - 1, text) == 0)
 
-/* NO_CALL is a part of what dialects.may_be_call refuses, and a test holds it to that. */
+/* Judges a request by its head. A test checks that dialects.may_be_call refuses all that is NO_CALL here. */
 INLINE enum verdict judge_request(u64 from, u64 size)
 {
     int line = FIND(from, size, " HTTP/1.");

@@ -52,7 +52,7 @@ INLINE u32 write_seq_of(u64 sock)
     return KERNEL_FIELD((struct tcp_sock *)sock, write_seq);
 }
 
-/* A ClientHello names no server when the client was given an address. */
+/* Sends the server's address, since a ClientHello has no name if the client was given an address. */
 INLINE void send_peer(const struct connection_key *key, const struct connection *connection, u64 sock)
 {
     struct sock_common *common = (void *)sock;
@@ -70,7 +70,7 @@ INLINE void send_peer(const struct connection_key *key, const struct connection 
     ring_submit(record, RING_NO_WAKEUP);
 }
 
-/* PLAIN, SEALED, or 0. */
+/* Sorts a socket by its first bytes. Returns PLAIN, SEALED, or 0 if it is undecided or of no interest. */
 INLINE u64 sort_socket(struct socket_state *socket, enum kind direction, u64 word, u64 size)
 {
     if (direction == RECEIVED && STARTS(word, "HTTP/1.") && !socket->tunnel_writes)

@@ -103,7 +103,7 @@ INLINE u64 find_socket(u32 fd)
     return sock;
 }
 
-/* One thread can read an answer before the thread that wrote the question has returned. */
+/* Sets EARLY while a write is under way: one thread can read an answer before the writer's call has returned. */
 INLINE void mark_order(u64 sock, enum kind direction)
 {
     struct socket_state *socket = map_lookup(&sockets, &sock);

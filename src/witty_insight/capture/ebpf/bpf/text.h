@@ -18,7 +18,7 @@
 /* Where the text is, or -1. Its small letters match capitals too. */
 #define FIND(from, size, text) find(from, size, WORD(text), MASK(text) & ~EACH_BYTE(CASE_BIT, text))
 
-/* Filled up with zeros. */
+/* The first 8 bytes at an address, padded with zeros if there are fewer. */
 INLINE u64 first_word(u64 from, u64 size)
 {
     u64 word = 0;

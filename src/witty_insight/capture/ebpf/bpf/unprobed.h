@@ -2,7 +2,7 @@
 #pragma once
 #include "scope.h"
 
-/* Apart from the traffic, so that no question waits for the recorder. */
+/* A ring of its own, so that no question waits behind the traffic for the recorder. */
 struct {
     int (*type)[MAP_RINGBUF];
     int (*max_entries)[4 * KB * KB];
@@ -20,7 +20,7 @@ INLINE int awaits_probes(const struct process *process)
     return process->asked_ns > (answered_ns ? *answered_ns : 0);
 }
 
-/* Returns whether there was room. */
+/* Asks the loader to look at a process, and returns whether the ring had room for that. */
 INLINE int ask(const struct process *process, enum kind kind, u64 fd, const struct file_key *file, u64 wake)
 {
     struct record *record = ring_reserve(&questions, sizeof(*record) + sizeof(*file), 0);

@@ -1,4 +1,4 @@
-"""Stripped BoringSSL, as in Bun, by the errors that its functions raise."""
+"""Finds the functions of a stripped BoringSSL, as in Bun, by the errors that they raise."""
 
 from witty_insight.capture.ebpf.elf import Elf
 from witty_insight.capture.ebpf.locators import x86
@@ -22,7 +22,7 @@ def sites(elf: Elf) -> list[Site]:
     fill = elf.address_of(only("ssl_read_impl", transfers - {write}).offset)
     refusers = (function for function in raised if raised[function] == {_SHOULD_NOT_HAVE_BEEN_CALLED})
     read = only("SSL_read", (function for function in refusers if fill in x86.callees(elf, function)))
-    # SSL_free raises no error, and SSL_new is inlined. But a handshake ends the last connection at its address.
+    # SSL_free raises no error and SSL_new is inlined, so a new handshake marks the end of the old connection.
     raised = x86.raised_errors(elf, elf.strings(b"ssl/handshake_client.cc"))
     greeters = (function for function in raised if _WRONG_CIPHER_RETURNED in raised[function])
     return [

@@ -1,4 +1,4 @@
-"""GnuTLS by its symbols. Its functions take their arguments as OpenSSL's do."""
+"""Finds the functions of GnuTLS by their symbols. They take their arguments as OpenSSL's do."""
 
 from witty_insight.capture.ebpf.elf import Elf
 from witty_insight.capture.ebpf.locators.site import Site, around, entry

@@ -1,4 +1,4 @@
-"""Go's crypto/tls, by the table that the runtime keeps for its stack traces, stripped or not.
+"""Finds Go's crypto/tls in the table that the runtime keeps for stack traces, even in a stripped program.
 
 A return probe would put an address on the stack that the runtime does not know, and crash the program when
 the stack moves. So each RET instruction gets a probe.
@@ -63,7 +63,7 @@ class _Table:
         elf = self._elf
         index = self._records._replace(size=min(8 * self._count, self._records.size))
         for name in elf.find(f"\0{_METHOD}{method}\0".encode(), [self._names]):
-            # A record starts with its function's place and name, and the index holds that place and its own.
+            # A record starts with its function's offset and name. The index pairs that offset with the record's.
             for field in elf.find((name + 1 - self._names.offset).to_bytes(8, "little")[:4], [self._records]):
                 place, steps = elf.unpack("<I12xI", field - 4)
                 row = (place | (field - 4 - self._index) % 2**32 << 32).to_bytes(8, "little")
@@ -73,7 +73,7 @@ class _Table:
                     yield function
 
     def steps(self, function: Function) -> Iterator[tuple[int, int]]:
-        """Each instruction at which the depth of the function's frame has changed, and that depth."""
+        """Yields each instruction at which the function's stack frame has a new depth, with that depth."""
         start = self._steps_at[function]
         numbers = _varints(self._elf.data[start : start + _LONGEST_STEPS])
         offset, depth = function.offset, -1
@@ -85,7 +85,7 @@ class _Table:
             offset += length
 
     def past_stack_check(self, function: Function) -> int:
-        """The entry itself runs twice when the stack must grow. The kernel emulates a `push`, which is cheap."""
+        """Where to probe: the entry runs twice if the stack must grow, and a `push` is cheap to emulate."""
         for offset, depth in self.steps(function):
             if depth:
                 return offset - (depth == 8 and _byte(self._elf, offset - 1) == _PUSH_RBP)
@@ -93,7 +93,7 @@ class _Table:
 
 
 def _text_address(elf: Elf, header: int, names: int) -> int:
-    """Places count from where Go's own code starts, which the runtime's `moduledata` holds."""
+    """The address from which the table's offsets count. The runtime's `moduledata` holds it."""
     opening = (header % 2**64 | names % 2**64 << 64).to_bytes(16, "little")
     for module in elf.find(opening, elf.named(b".go.module", b".noptrdata", b".data")):
         return int(elf.unpack("<Q", module + _TEXT_IN_MODULE)[0])

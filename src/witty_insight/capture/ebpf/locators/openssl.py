@@ -1,4 +1,4 @@
-"""OpenSSL and its forks by their symbols, and stripped OpenSSL 3 by the names in its error reports."""
+"""Finds OpenSSL and its forks by their symbols, and a stripped OpenSSL 3 by the names in its error reports."""
 
 import re
 
@@ -13,7 +13,7 @@ _TRANSFERS = {
     "SSL_write_ex": "enter_write_ex",
     "SSL_write_ex2": "enter_write_ex2",
 }
-# After either, the same pointer is another connection.
+# After either of these calls, the same pointer stands for another connection.
 _ENDS = ("SSL_free", "SSL_clear")
 
 # endbr64, then `sub rsp, N` or `push rbp; mov rbp, rsp`, then a call: no argument has been touched.
@@ -57,7 +57,7 @@ def _shared_worker(elf: Elf, plain: set[Function], extended: set[Function]) -> F
 def _by_error_reports(elf: Elf) -> list[Site]:
     """Each error that OpenSSL 3 raises carries `__func__`, so a function is the code that refers to its name."""
     require_x86(elf)
-    # SSL_free raises no error. But a new connection is reset, which ends the last one at its address.
+    # SSL_free raises no error and cannot be found, so the reset of a new connection marks the end of the old one.
     reset = "ossl_ssl_connection_reset" if elf.mentions(b"ossl_ssl_connection_reset\0") else "SSL_clear"
     names = {
         elf.address_of(offset): name

@@ -1,4 +1,4 @@
-"""rustls on aws-lc. Rust has no stable calling convention, so the probes go on the C that ciphers its records."""
+"""Finds rustls on aws-lc. Rust has no stable calling convention, so the probes go on the C code that encrypts."""
 
 from witty_insight.capture.ebpf.elf import Elf
 from witty_insight.capture.ebpf.locators import x86
@@ -21,7 +21,7 @@ def sites(elf: Elf) -> list[Site]:
     raised = x86.raised_errors(elf, source)
     seal = only("EVP_AEAD_CTX_seal", (function for function in raised if _TOO_LARGE in raised[function]))
     open_ = only("EVP_AEAD_CTX_open", (function for function in raised if _BAD_DECRYPT in raised[function]))
-    # AES-GCM in TLS 1.2 takes this way, so a program without that version lacks it.
+    # Only AES-GCM in TLS 1.2 uses this function, so a program without that version lacks it.
     scatters = [function for function in raised if _INVALID_OPERATION in raised[function]]
     scatter = [only("EVP_AEAD_CTX_seal_scatter", scatters)] if scatters else []
     # EVP_AEAD_CTX_init either calls its `_with_direction` form or holds a copy of it.

@@ -1,4 +1,4 @@
-"""What a locator answers."""
+"""The places for probes that a locator returns, and the helpers that all locators share."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -10,13 +10,13 @@ _ENDBR64 = b"\xf3\x0f\x1e\xfa"
 
 class Site(NamedTuple):
     program: str
-    """A function of the BPF object."""
+    """The name of the BPF program to attach there."""
     offset: int
     on_return: bool = False
 
 
 class NotLocated(Exception):
-    """The file holds the library, but where is not certain. A guess could crash the program, or misread it."""
+    """The library is in the file, but its functions cannot be told for sure. A guess could crash the program."""
 
 
 def only(what: str, candidates: Iterable[Function]) -> Function:
@@ -32,12 +32,12 @@ def require_x86(elf: Elf) -> None:
 
 
 def entry(elf: Elf, function: Function) -> int:
-    """Past a landing pad, which changes no register and would have to be single-stepped."""
+    """Where to probe a function: after any `endbr64`, which the kernel would have to single-step."""
     padded = elf.machine == X86_64 and elf.data[function.offset : function.offset + 4] == _ENDBR64
     return function.offset + 4 * padded
 
 
 def around(elf: Elf, function: Function, enter: str, leave: str = "leave") -> list[Site]:
-    """The return comes first, so that no call is entered and never left."""
+    """The sites for a function's return and entry, in that order, so that no call is entered and never left."""
     offset = entry(elf, function)
     return [Site(leave, offset, on_return=True), Site(enter, offset)]

@@ -1,4 +1,4 @@
-"""What stripped x86-64 code still shows: who refers to a string, where functions start, and whom they call."""
+"""Searches stripped x86-64 code for the uses of a string, the starts of functions, and the calls between them."""
 
 import bisect
 import re
@@ -24,7 +24,7 @@ def code_of(elf: Elf, function: Function) -> bytes:
 
 
 def callees(elf: Elf, function: Function) -> set[int]:
-    """Addresses. Nothing is decoded, so there are false ones too: ask only whether a known one is among them."""
+    """The addresses that a function may call. Some are false, so only ask whether a known one is among them."""
     code, address = code_of(elf, function), elf.address_of(function.offset)
     return {address + call.end() + 4 + _signed(code, call.end()) for call in re.finditer(b"\xe8", code)}
 
@@ -49,7 +49,7 @@ def references(elf: Elf, addresses: Collection[int]) -> dict[int, list[int]]:
 
 
 def raised_errors(elf: Elf, file_names: Collection[int]) -> dict[Function, set[int]]:
-    """BoringSSL and its forks pass a source file's name beside each error's reason, and those are public."""
+    """The error codes that each function raises. BoringSSL and its forks pass each beside a source file's name."""
     raised = defaultdict(set)
     for operands in references(elf, file_names).values():
         for operand in operands:
@@ -97,7 +97,7 @@ def _by_frame_pointer(elf: Elf, offset: int) -> Function | None:
 
 
 def _spans(addresses: Collection[int]) -> list[tuple[int, int]]:
-    """Neighbours are searched for together, as that costs little more than one of them."""
+    """Groups nearby addresses into ranges, since searching for a range costs little more than for one address."""
     spans: list[tuple[int, int]] = []
     for address in sorted(addresses):
         near = spans and address - spans[-1][0] < _HALF
@@ -106,9 +106,9 @@ def _spans(addresses: Collection[int]) -> list[tuple[int, int]]:
 
 
 def _displacements(block: bytes, lowest: int, highest: int) -> Iterator[int]:
-    """Where four bytes may be the distance to a target in that span, which counts from the block's start.
+    """Yields the offsets whose four bytes may point, relative to themselves, between `lowest` and `highest`.
 
-    The distance differs at each place, but its upper half stays the same for 64 KB, so `find` can look for it.
+    The value differs at each offset, but its upper half stays the same for 64 KB, so `find` can look for it.
     """
     for upper in range((lowest - len(block)) // _HALF, highest // _HALF + 1):
         half = (upper % _HALF).to_bytes(2, "little")
