@@ -26,12 +26,12 @@ from tests.support.product import (
 )
 from tests.support.stories import recorded_run
 from tests.support.watching import Agent, answered, watching
-from witty_insight.cli import storing as storing_module
 from witty_insight.model.exchange import Exit, Miss
 from witty_insight.paths import asides_of
 from witty_insight.pipeline.deriving import Deriver
 from witty_insight.pipeline.ingest import Ingest
 from witty_insight.recording import aside
+from witty_insight.recording import storing as storing_module
 from witty_insight.recording.storing import Storing
 
 
