@@ -1,7 +1,7 @@
 # For `watch` and `ship` on a node. See docs/fleet.md.
 FROM python:3.11-slim-bookworm AS build
 WORKDIR /source
-COPY pyproject.toml hatch_build.py README.md ./
+COPY pyproject.toml hatch_build.py README.md LICENSE ./
 COPY src src
 RUN python -m venv /opt/witty-insight && /opt/witty-insight/bin/pip install --no-cache-dir '.[fleet]'
 

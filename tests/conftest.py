@@ -1,10 +1,14 @@
 import os
 import signal
+from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
+from tests.support import parts
 from tests.support.opensearch import two_nodes
+
+QUICK_SEEDS = 3
 
 # A shell's background job ignores these, and every command that a test starts would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -12,6 +16,48 @@ signal.signal(signal.SIGQUIT, signal.SIG_DFL)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--python-only", action="store_true", help="leave out each test that needs more than Python"
+    )
+    parser.addoption(
+        "--already-run", type=Path, metavar="FILE", help="leave out the tests in FILE, and add those that run"
+    )
+
+
+def pytest_configure(config):
+    parts.python_only = config.getoption("--python-only")
+
+
+def pytest_itemcollected(item):
+    """A test that is repeated for many seeds runs only the first few in the quick tier."""
+    seed = item.callspec.params.get("seed") if hasattr(item, "callspec") else None
+    if isinstance(seed, int) and seed >= QUICK_SEEDS:
+        item.add_marker("slow")
+
+
+def pytest_collection_modifyitems(config, items):
+    if file := config.getoption("--already-run"):
+        done = set(file.read_text().splitlines())
+        config.hook.pytest_deselected(items=[item for item in items if item.nodeid in done])
+        items[:] = [item for item in items if item.nodeid not in done]
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_report_teststatus(report):
+    """Keeps the tests of the other tier out of the list of skips."""
+    if report.skipped and parts.LEFT_OUT in str(report.longrepr):
+        return "left for the whole run", "-", "LEFT OUT"
+    return None
+
+
+def pytest_terminal_summary(terminalreporter, config):
+    if file := config.getoption("--already-run"):
+        reports = [*terminalreporter.getreports("passed"), *terminalreporter.getreports("failed")]
+        with file.open("a") as names:
+            names.writelines(f"{report.nodeid}\n" for report in reports)
 
 
 @pytest.fixture(scope="session")

@@ -3,6 +3,8 @@ import re
 import sys
 from pathlib import Path
 
+import pytest
+
 import witty_insight
 from tests.support.dialogue import har
 from tests.support.product import succeed
@@ -12,6 +14,7 @@ MANUAL = (Path(__file__).parents[1] / "docs/python.md").read_text()
 EXAMPLES = "\n".join(re.findall(r"^```python\n(.*?)^```", MANUAL, re.DOTALL | re.MULTILINE))
 
 
+@pytest.mark.slow
 def test_the_manuals_examples_run_and_are_well_typed(tmp_path):
     write(tmp_path / "traffic.har", har(recorded_run().exchanges))
     (tmp_path / "examples.py").write_text(EXAMPLES)

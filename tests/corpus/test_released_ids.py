@@ -8,7 +8,7 @@ from pathlib import Path
 
 from tests.support.commands import witty
 from tests.support.corpus import corpus
-from tests.support.parts import require
+from tests.support.parts import require, require_programs
 from witty_insight.query import open_store
 from witty_insight.query.ids import NotFound
 
@@ -21,6 +21,7 @@ MISREAD = {"1c053946143c0c675c96", "353f9d2f4a4884def2ec", "4b960f9851f13d16502d
 
 def release(folder):
     """Runs the release's command line, from its own source."""
+    require_programs("git", "tar")
     archive = subprocess.run(
         ["git", "archive", RELEASE, "src"], cwd=Path(__file__).parents[2], capture_output=True, check=False
     )

@@ -9,7 +9,6 @@ from pathlib import Path
 import pytest
 
 from tests.support.demo import assert_demo_story, suggested_export
-from tests.support.ebpf import require_ebpf
 from tests.support.product import (
     WITTY_INSIGHT,
     bare_environment,
@@ -25,7 +24,7 @@ DEMO = [*WITTY_INSIGHT, "demo"]
 
 @pytest.fixture
 def environment(tmp_path):
-    require_ebpf()
+    """The demo records with eBPF where it can, and otherwise through the proxy."""
     return bare_environment(tmp_path / "home", TMPDIR=tmp_path, PATH=Path(sys.executable).parent)
 
 

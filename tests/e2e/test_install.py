@@ -7,6 +7,7 @@ import pytest
 
 from tests.support.demo import assert_demo_story, suggested_export
 from tests.support.ebpf import require_ebpf
+from tests.support.parts import require_programs
 from tests.support.product import bare_environment, succeed
 
 UV = [sys.executable, "-m", "uv"]
@@ -16,6 +17,7 @@ SLOW = 600
 @pytest.fixture(scope="module")
 def repository(tmp_path_factory, pytestconfig):
     """What a commit of the working tree would hold, so with nothing that was built in place."""
+    require_programs("git")
     root, copy = pytestconfig.rootpath, tmp_path_factory.mktemp("repository")
     names = succeed(["git", "ls-files", "-z", "--cached", "--others", "--exclude-standard"], cwd=root).stdout
     for name in names.split("\0"):

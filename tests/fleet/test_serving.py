@@ -2,9 +2,8 @@ from urllib.error import HTTPError
 from urllib.request import Request
 
 import pytest
-from playwright.sync_api import expect
 
-from tests.support.browser import chromium
+from tests.support.browser import chromium, expect
 from tests.support.commands import document, witty
 from tests.support.fleet import record
 from tests.support.product import fetch, serving

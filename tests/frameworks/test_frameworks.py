@@ -39,7 +39,7 @@ class Run:
 
 @pytest.fixture(scope="module", params=SCENARIOS)
 def run(request, tmp_path_factory):
-    require(PYTHON.exists(), "the frameworks are not installed: run scripts/setup")
+    require(PYTHON.exists(), "the frameworks are not installed: run scripts/setup --all")
     scenario = SCENARIOS[request.param]
     command = [PYTHON, AGENTS / f"on_{scenario.framework}.py", scenario.agent, *scenario.traces]
     recorded = record_sandboxed(tmp_path_factory.mktemp(request.param), command, scenario.replies)

@@ -106,6 +106,7 @@ def test_an_unknown_cache_rate_matters_only_when_used():
     assert cost("qwen3.8-flash", BEIJING, read=5000) is None
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("prompt", [10_000, 600_000])
 def test_finds_the_rates_that_genai_prices_finds(prompt):
     prices, compared = Prices(), 0

@@ -8,6 +8,7 @@ import pytest
 from bench.tool_errors import commands, held_out, wrappings
 from bench.tool_errors.measure import mistakes
 from tests.support.dialogue import Agent, Wire, documents, stored
+from tests.support.parts import require_programs
 from witty_insight.insights.compare import compare
 from witty_insight.insights.findings.results import has_failed, profile_of
 from witty_insight.insights.steps import ToolUse
@@ -121,6 +122,7 @@ def test_no_text_breaks_the_reader():
 )
 def test_real_commands_are_judged_by_their_exit_status(lines, groups):
     """The limits leave room for the wording of other versions of the programs."""
+    require_programs("bash", "curl", "gcc", "git", "node")
     runs = commands.run_all(lines)
     for states, most_missed, most_false in (
         ("always", 0.02, 0.02),

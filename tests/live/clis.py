@@ -29,7 +29,9 @@ class Cli:
 
     def version(self):
         manifest = PACKAGES / self.package / "package.json"
-        require(NODE and manifest.exists(), f"node and {self.package}: run scripts/setup with npm installed")
+        require(
+            NODE and manifest.exists(), f"node and {self.package}: run scripts/setup --all with npm installed"
+        )
         return json.loads(manifest.read_text())["version"]
 
     def command(self, *more):

@@ -42,7 +42,9 @@ class Runtime:
 
 
 def installed(path):
-    require((INSTALLED / path).exists(), f"{path}: run scripts/setup with npm, micromamba and .ci/packages")
+    require(
+        (INSTALLED / path).exists(), f"{path}: run scripts/setup --all with npm, micromamba and .ci/packages"
+    )
     return INSTALLED / path
 
 

@@ -50,8 +50,10 @@ def has_loaded(url):
 def recorded(tmp_path_factory):
     """What the SDKs saw in each way, the exported conversations, and the store."""
     require_ebpf()
-    require(SERVER.exists(), "llama.cpp: run scripts/setup with micromamba installed")
-    require(MODEL.exists(), "SmolLM2-135M-Instruct: run scripts/setup where Hugging Face can be reached")
+    require(SERVER.exists(), "llama.cpp: run scripts/setup --all with micromamba installed")
+    require(
+        MODEL.exists(), "SmolLM2-135M-Instruct: run scripts/setup --all where Hugging Face can be reached"
+    )
     folder = tmp_path_factory.mktemp("model-server")
     db = folder / "store.db"
     environment = bare_environment(folder, OPENAI_API_KEY=PLANTED_KEY, ANTHROPIC_API_KEY=PLANTED_KEY)

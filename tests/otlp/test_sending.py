@@ -128,7 +128,7 @@ def test_follow_sends_what_is_stored_later(collector):
 
 
 def test_phoenix_gives_every_span_its_input_and_output(collector, tmp_path):
-    require(PYTHON.exists(), "Phoenix is not installed: run scripts/setup")
+    require(PYTHON.exists(), "Phoenix is not installed: run scripts/setup --all")
     collector.receive("--content")
     command = [PYTHON, Path(__file__).parents[1] / "phoenix" / "convert.py"]
     converted = subprocess.check_output(

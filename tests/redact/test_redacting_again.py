@@ -112,6 +112,7 @@ def test_a_recorder_that_is_running_goes_on(db, add_pattern):
     assert b"zebrafinch" not in stored_bytes(db)
 
 
+@pytest.mark.slow
 def test_killed_at_any_statement_it_loses_no_call_and_a_second_run_finishes(db, add_pattern, monkeypatch):
     def killed_at(statement):
         copy = shutil.copy(db, db.with_name(f"{statement}.db"))

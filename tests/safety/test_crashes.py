@@ -33,6 +33,7 @@ def sql(db, query):
         return [value for (value,) in connection.execute(query)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("doing", ["import", "rebuild", "migration", "prune"])
 def test_killed_at_any_statement_it_loses_nothing_and_the_next_start_finishes(tmp_path, monkeypatch, doing):
     traffic, start = write(tmp_path / "a.har", three_runs()), tmp_path / "start.db"

@@ -13,6 +13,7 @@ import pytest
 from tests.support.commands import all_documents, answer
 from tests.support.dialogue import SECOND, START_NS, Agent, Wire, har
 from tests.support.memory import measured
+from tests.support.parts import require_programs
 from tests.support.product import WITTY_INSIGHT
 from tests.support.stories import write
 
@@ -35,11 +36,13 @@ def nested(depth):
     ids=["huge", "deep HAR", "deep ATIF", "long number"],
 )
 def test_a_file_past_a_limit_is_refused(tmp_path, content, cause):
+    require_programs("prlimit")
     done = measured([*CAPPED, "import", write(tmp_path / "a.json", content)])
     assert (done.status, cause in done.output, "Traceback" in done.output) == (1, True, False), done
 
 
 def test_a_body_past_a_limit_is_marked_and_the_others_are_whole(tmp_path):
+    require_programs("prlimit")
     wire = Wire()
     Agent(wire).user("Bomb").reply("A")
     wire.now_ns += 7200 * SECOND
@@ -74,6 +77,7 @@ def write_har(path, megabytes):
     return sessions
 
 
+@pytest.mark.slow
 def test_a_har_of_1_gb_imports_in_the_memory_of_a_small_one(tmp_path):
     peaks = []
     for megabytes in (200, 1024):

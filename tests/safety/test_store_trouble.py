@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.dialogue import START_NS
-from tests.support.parts import require
+from tests.support.parts import require, require_programs, require_root
 from tests.support.product import (
     PLANTED_KEY,
     WITTY_INSIGHT,
@@ -119,7 +119,8 @@ def test_watch_outlasts_a_lock_and_the_deletion_of_its_store(url, db):
 @pytest.fixture
 def small_disk(tmp_path):
     """A folder on a disk of 2 MB, which is mounted only in the namespace of one process."""
-    require(os.geteuid() == 0, "root, to mount a small disk")
+    require_root("to mount a small disk", "SYS_ADMIN")
+    require_programs("unshare", "nsenter", "mount")
     script = f"mount -t tmpfs -o size=2m none {tmp_path} && echo && read _"
     command = ["unshare", "--mount", "--propagation=private", "sh", "-c", script]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:

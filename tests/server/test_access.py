@@ -8,12 +8,11 @@ from typing import NamedTuple
 
 import pytest
 import trustme
-from playwright.sync_api import expect
 
-from tests.support.browser import chromium
+from tests.support.browser import chromium, expect
 from tests.support.commands import refusal
 from tests.support.network import in_private_network
-from tests.support.parts import require
+from tests.support.parts import require_programs, require_root
 from tests.support.product import WITTY_INSIGHT, fetch, free_port, listening, succeed
 from tests.support.stories import recorded_run
 from witty_insight.pipeline.ingest import Ingest
@@ -44,6 +43,7 @@ def site(tmp_path_factory):
 
 
 def curl(url, *options, user=None):
+    require_programs("curl")
     command = ["curl", "--silent", "--include", "--noproxy", "*", *options, url]
     return subprocess.run(
         command, capture_output=True, text=True, errors="replace", user=user, check=True
@@ -78,7 +78,7 @@ def test_a_request_on_anothers_behalf_needs_the_token(site, options):
 
 
 def test_the_owner_and_root_get_in_and_another_user_gets_nothing_recorded(tmp_path):
-    require(os.geteuid() == 0, "acting as another user needs root")
+    require_root("to act as another user", "CHOWN", "DAC_OVERRIDE", "SETUID")
     with site_in(tmp_path) as site:
         os.chown(tmp_path / "store.db", OWNER, OWNER)
         assert [status(site.url, user=user) for user in (0, OWNER, STRANGER)] == [200, 200, 401]

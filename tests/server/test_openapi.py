@@ -3,6 +3,7 @@ import re
 import sys
 from pathlib import Path
 
+import pytest
 from starlette.routing import Route
 
 from tests.support.commands import witty
@@ -26,6 +27,7 @@ expected-statuses = [200, 204, 303, 400, 401, 404]
 """
 
 
+@pytest.mark.slow
 def test_every_route_is_described_and_schemathesis_passes(tmp_path):
     db = tmp_path / "store.db"
     with Ingest(db) as ingest:

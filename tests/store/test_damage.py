@@ -10,7 +10,7 @@ import pytest
 
 from tests.support.commands import all_documents, answer, refusal, witty
 from tests.support.dialogue import SECOND, Agent, Wire, outline
-from tests.support.parts import require
+from tests.support.parts import require, require_programs
 from witty_insight.pipeline.ingest import Ingest
 
 
@@ -98,6 +98,7 @@ def test_a_damaged_imported_file_costs_that_file_alone_until_it_is_imported_agai
 
 @pytest.fixture
 def small_disk(tmp_path):
+    require_programs("mount", "umount")
     disk = tmp_path / "disk"
     disk.mkdir()
     mounted = subprocess.run(["mount", "-t", "tmpfs", "-o", "size=2m", "none", disk], capture_output=True)

@@ -5,7 +5,6 @@ import os
 import sys
 from pathlib import Path
 
-from tests.support.parts import require
 from tests.support.product import succeed
 
 RELEASES = {"1.6": "0.5.0", "1.7": "0.22.0", "1.8": "0.26.0"}
@@ -21,7 +20,7 @@ json.dump([errors(document) for document in json.load(sys.stdin)], sys.stdout)
 
 def _folder(version):
     folder = Path(sys.prefix) / f"harbor-{RELEASES[version]}"
-    require(folder.is_dir(), "Harbor's validator is not installed: run scripts/setup")
+    assert folder.is_dir(), "Harbor's validator is not installed: run scripts/setup"
     return str(folder)
 
 

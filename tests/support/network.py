@@ -12,7 +12,7 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
-from tests.support.parts import require
+from tests.support.parts import require, require_root
 
 CLONE_NEWNS, CLONE_NEWNET = 0x20000, 0x40000000
 HOSTS = (
@@ -27,7 +27,8 @@ HOSTS = (
 def in_private_network(function):
     """Calls the function there. The servers and commands that it starts can reach only each other."""
     ip, mount = (shutil.which(name, path=f"{os.defpath}:/usr/sbin:/sbin") for name in ("ip", "mount"))
-    require(os.geteuid() == 0 and ip and mount, "root, ip and mount, to make a private network")
+    require_root("to make a private network", "SYS_ADMIN", "NET_ADMIN")
+    require(ip and mount, "the programs ip and mount")
 
     def inside(hosts):
         if ctypes.CDLL(None, use_errno=True).unshare(CLONE_NEWNS | CLONE_NEWNET):

@@ -12,11 +12,13 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from urllib.request import Request
 
-from tests.support.parts import require
+from tests.support.parts import require, require_programs
 from tests.support.product import bare_environment, fetch, free_port
 
 INSTALL = Path(sys.prefix, "opensearch")
 HOME = INSTALL / "libexec/opensearch"
+# It will not run as root, and another user might not reach the install.
+AS_USER = ["unshare", "--user", "--map-user=1000", "--map-group=1000"] * (os.geteuid() == 0)
 
 
 class Cluster:
@@ -58,11 +60,9 @@ class Cluster:
             OPENSEARCH_PATH_CONF=folder / "config",
             OPENSEARCH_TMPDIR=folder,
         )
-        # It will not run as root, and another user might not reach the install.
-        as_user = ["unshare", "--user", "--map-user=1000", "--map-group=1000"] * (os.geteuid() == 0)
         with (folder / "output").open("w") as log:
             self._nodes[name] = subprocess.Popen(
-                [*as_user, HOME / "bin/opensearch"], env=environment, stdout=log, stderr=log
+                [*AS_USER, HOME / "bin/opensearch"], env=environment, stdout=log, stderr=log
             )
 
     def kill(self, name):
@@ -89,7 +89,13 @@ class Cluster:
 
 @contextmanager
 def two_nodes(folder):
-    require(HOME.is_dir(), "OpenSearch is not installed: run scripts/setup with micromamba installed")
+    require(HOME.is_dir(), "OpenSearch is not installed: run scripts/setup --all with micromamba installed")
+    if AS_USER:
+        require_programs("unshare")
+        tried = subprocess.run([*AS_USER, "true"], capture_output=True)
+        require(
+            tried.returncode == 0, "the right to make a user namespace, as OpenSearch will not run as root"
+        )
     (HOME / "plugins").mkdir(exist_ok=True)
     cluster = Cluster(folder)
     try:

@@ -16,7 +16,7 @@ TOTALS = "{ projects { edges { node { name tokenCountPrompt tokenCountCompletion
 
 @contextmanager
 def phoenix(folder):
-    require(PYTHON.exists(), "Phoenix is not installed: run scripts/setup")
+    require(PYTHON.exists(), "Phoenix is not installed: run scripts/setup --all")
     environment = bare_environment(
         folder,
         PHOENIX_WORKING_DIR=folder,

@@ -74,7 +74,9 @@ def stored_bytes(db):
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
+    """It is left in TIME_WAIT, so a server can ask for it, but the kernel gives it to no test that runs meanwhile."""
+    with socket.create_server(("127.0.0.1", 0)) as listener, socket.create_connection(listener.getsockname()):
+        listener.accept()[0].close()
         return listener.getsockname()[1]
 
 

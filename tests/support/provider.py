@@ -23,8 +23,11 @@ from websockets.extensions.permessage_deflate import ServerPerMessageDeflateFact
 from websockets.frames import DATA_OPCODES
 from websockets.server import ServerProtocol
 
+from tests.support.parts import require_programs
+
 from tests.support.codings import DECODERS
 from tests.support.network import HOSTS
+from tests.support.parts import require_programs
 
 PROXY_PORT = 3128
 PROXY_URL = f"http://127.0.0.1:{PROXY_PORT}"
@@ -221,6 +224,8 @@ class _Listener(ThreadingTCPServer):
 @contextmanager
 def providing(model, authority_folder, http2=False):
     """Model takes an Asked and gives an Answer. The folder gets authority.pem, and serves as SSL_CERT_DIR."""
+    require_programs("openssl")
+    require_programs("openssl")
     provider = Provider(model, http2)
     authority_folder.mkdir()
     provider.authority.cert_pem.write_to_path(authority_folder / "authority.pem")

@@ -2,13 +2,12 @@
 
 import os
 import shlex
-import shutil
 import stat
 import sys
 from pathlib import Path
 
 import witty_insight
-from tests.support.parts import require
+from tests.support.parts import require_programs, require_root
 
 NAME, UID = "tester", 54321
 LOADER = Path(sys.prefix, "bin", "witty-insight-loader")
@@ -17,9 +16,8 @@ LOADER = Path(sys.prefix, "bin", "witty-insight-loader")
 class User:
     def __init__(self, folder):
         """The folder must be one that anybody can reach."""
-        require(
-            os.geteuid() == 0 and shutil.which("sudo") and shutil.which("setpriv"), "root, sudo and setpriv"
-        )
+        require_root("to act as another user", "SYS_ADMIN", "CHOWN", "SETUID", "SETGID")
+        require_programs("sudo", "setpriv", "unshare", "mount")
         self.folder, self.home = folder, folder / "home"
         self.home.mkdir()
         os.chown(self.home, UID, UID)

@@ -7,19 +7,15 @@ from pathlib import Path
 from typing import NamedTuple
 
 import pytest
-from axe_playwright_python.sync_playwright import Axe
 from msgspec.structs import replace
-from playwright.sync_api import expect
 
-from tests.support.browser import chromium
+from tests.support.browser import chromium, expect
 from tests.support.dialogue import SECOND, START_NS, Agent, Wire, tokens
 from tests.support.harbor import assert_valid_atif
 from tests.support.product import WITTY_INSIGHT, serving, succeed
 from tests.support.stories import doubtful_export, harbor_job, image_part
 from witty_insight.model.exchange import Exit, Miss
 from witty_insight.pipeline.ingest import Ingest
-
-expect.set_options(timeout=30_000)
 
 TASK = "Read the notes and report."
 ANSWER = "The codename is **heron**.\n\n| a | b |\n| - | -: |\n| 1 | 2 |\n\n```python\nprint('x')\n```"
@@ -112,6 +108,8 @@ def leave(page):
 
 
 def assert_accessible(page):
+    from axe_playwright_python.sync_playwright import Axe
+
     violations = Axe().run(page).response["violations"]
     serious = [found for found in violations if found["impact"] in ("serious", "critical")]
     assert [(found["id"], found["nodes"][0]["html"]) for found in serious] == []

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.parts import require
+from tests.support.parts import require, require_root
 from witty_insight.capture.ebpf.elf import Elf
 from witty_insight.capture.ebpf.locate_cache import locate_cached
 
@@ -55,7 +55,7 @@ def test_a_folder_that_others_can_write_is_not_believed(library, folder):
 
 @pytest.mark.parametrize("given_away", ["library", "folder"])
 def test_what_is_another_users_is_kept_apart(library, folder, given_away):
-    require(os.geteuid() == 0, "root, to give a file away")
+    require_root("to give a file away", "CHOWN", "DAC_OVERRIDE")
     os.chown({"library": library, "folder": folder}[given_away], 65534, 65534)
     assert located(library, folder) == located(library, None)
 

@@ -11,6 +11,7 @@ import threading
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from importlib.util import find_spec
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -18,7 +19,7 @@ import psutil
 import pytest
 import trustme
 
-from tests.support.parts import require
+from tests.support.parts import require, require_programs
 from tests.support.product import bare_environment, eventually, recording
 
 # Each gives a command that fetches $URL, and the options that make it trust $CA and show $OWN.
@@ -109,7 +110,7 @@ def alone_and_recorded(site, home, script, **variables):
 
 @pytest.mark.parametrize("name", CLIENTS)
 def test_a_client_succeeds_and_fails_where_it_would_alone(site, tmp_path, name):
-    require(name == "pip" or shutil.which(name), name)
+    require(find_spec(name) if name == "pip" else shutil.which(name), name)
     fetch, trusting, showing = CLIENTS[name]
     # wget and git read no variable that the user has set here.
     known = trusting if name in ("wget", "git") else ""
@@ -132,6 +133,7 @@ def test_a_client_succeeds_and_fails_where_it_would_alone(site, tmp_path, name):
 
 
 def test_curl_gives_the_same_statuses_and_what_was_not_read_is_stated(site, tmp_path):
+    require_programs("curl")
     asked = [site.closed, site.private, f"-k {site.private}", f"--cert $OWN {site.mutual}"]
     alone, recorded = alone_and_recorded(
         site, tmp_path, "\n".join(f"curl -so got {a}; echo $?" for a in asked)
@@ -173,6 +175,7 @@ def has_ended(process):
 
 
 def test_a_daemon_keeps_its_network_and_the_proxy_ends_with_it(site, tmp_path):
+    require_programs("curl", "setsid")
     fetches = f"curl -sfo got {site.known} && curl -sfo got -x $HTTP_PROXY {site.plain}"
     script = f"setsid sh -c 'read _ < go; {fetches}; echo $? > status' > log 2>&1 & echo $HTTPS_PROXY $SSL_CERT_FILE"
     run = recording(tmp_path / "store.db", ["sh", "-c", script], "proxy")
@@ -192,6 +195,7 @@ def test_a_daemon_keeps_its_network_and_the_proxy_ends_with_it(site, tmp_path):
 
 @pytest.mark.parametrize("blow", [signal.SIGKILL, signal.SIGSTOP])
 def test_the_command_goes_on_when_the_recorder_is_killed_or_stopped(site, tmp_path, blow):
+    require_programs("curl")
     # More than the proxy would keep for the recorder.
     with (site.folder / "large").open("wb") as large:
         large.truncate(80 << 20)
