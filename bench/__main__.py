@@ -5,7 +5,7 @@ import os
 import tempfile
 from pathlib import Path
 
-from bench import capture, fleet, hosts, scale, storage, viewer
+from bench import capture, fleet, hosts, next_call, scale, storage, viewer
 from bench.pairs import row
 
 COMPARISONS = {
@@ -21,6 +21,7 @@ COMPARISONS = {
     "session": storage.session,
     "phoenix": storage.against_phoenix,
     "growth": storage.growth,
+    "next-call": next_call.next_call,
     "million": scale.million,
     "questions": scale.questions,
     "viewer": viewer.first_screen,

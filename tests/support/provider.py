@@ -23,8 +23,6 @@ from websockets.extensions.permessage_deflate import ServerPerMessageDeflateFact
 from websockets.frames import DATA_OPCODES
 from websockets.server import ServerProtocol
 
-from tests.support.parts import require_programs
-
 from tests.support.codings import DECODERS
 from tests.support.network import HOSTS
 from tests.support.parts import require_programs
@@ -224,7 +222,6 @@ class _Listener(ThreadingTCPServer):
 @contextmanager
 def providing(model, authority_folder, http2=False):
     """Model takes an Asked and gives an Answer. The folder gets authority.pem, and serves as SSL_CERT_DIR."""
-    require_programs("openssl")
     require_programs("openssl")
     provider = Provider(model, http2)
     authority_folder.mkdir()
