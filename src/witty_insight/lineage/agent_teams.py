@@ -1,28 +1,27 @@
 """Agents that work as a team get each other's replies as user messages."""
 
-from collections import defaultdict
-
-from witty_insight.lineage.graph import ALONGSIDE_NS, CANDIDATES, Node, may_share_session
+from witty_insight.lineage.graph import ALONGSIDE_NS, CANDIDATES, Graph, Node, may_share_session
+from witty_insight.lineage.incremental import Log, logs
 from witty_insight.lineage.sessions import Sessions
 
 
 class Relays:
-    def __init__(self, sessions: Sessions) -> None:
+    def __init__(self, graph: Graph, sessions: Sessions) -> None:
         self._sessions = sessions
-        self._speakers: dict[int, list[tuple[Node, object, set[int]]]] = defaultdict(list)
+        self._speakers: dict[int, Log[tuple[Node, object, set[int]]]] = logs(graph.schedule)
 
     def add(self, node: Node, conversation: object, queries: set[int]) -> None:
         """`queries` are those of the call's trace."""
         if node.call.answer_digest:
-            self._speakers[node.call.answer_digest].append((node, conversation, queries))
+            self._speakers[node.call.answer_digest].add((node, conversation, queries))
 
     def find(self, node: Node, conversation: object) -> tuple[Node | None, set[int]]:
         """The last call of another conversation whose reply this one was sent, and all that was passed on."""
         speaker, passed_on = None, set()
         before: set[int] = set()
         for ask in node.call.asks:
-            for other, spoken_in, queries in reversed(self._speakers.get(ask.digest, [])[-CANDIDATES:]):
-                if spoken_in is not conversation and self._could_hear(node, other, bool(queries & before)):
+            for other, spoken_in, queries in self._speakers[ask.digest].before(node.position, CANDIDATES):
+                if spoken_in != conversation and self._could_hear(node, other, bool(queries & before)):
                     speaker = other
                     passed_on |= {ask.digest} | (queries & before)
                     break

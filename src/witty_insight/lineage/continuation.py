@@ -1,7 +1,5 @@
 """Finds, for each call, the earlier call that it continues."""
 
-from collections import defaultdict
-
 from msgspec.structs import replace
 
 from witty_insight.lineage.graph import (
@@ -9,25 +7,29 @@ from witty_insight.lineage.graph import (
     SECOND,
     Graph,
     Node,
+    Pass,
     may_share_session,
     same_client,
     same_setup,
 )
+from witty_insight.lineage.incremental import Log, Position, logs
 from witty_insight.lineage.keys import prefix_key
 from witty_insight.model.fingerprint import Seek
 
 RETRY_WITHIN_NS = 600 * SECOND
 
 
-def find_parents(graph: Graph) -> None:
-    offered: dict[int, list[Node]] = defaultdict(list)
-    amended: set[Node] = set()
-    for node in graph.everything:
-        opens_own_session = graph.own_session(node)[:1] == [node]
+def parent_finder(graph: Graph) -> Pass:
+    offered: dict[int, Log[Node]] = logs(graph.schedule)
+
+    def visit(node: Node) -> None:
+        if node.call.piece or node.original:
+            return
+        opens_own_session = node.is_counted and not graph.own_session(node).before(node.position, 1)
         for seek in node.call.seeks:
             candidates = [
                 other
-                for other in offered.get(seek.key, [])[-CANDIDATES:]
+                for other in offered[seek.key].before(node.position, CANDIDATES)
                 if _is_eligible(node, other, seek, opens_own_session)
             ]
             if not candidates:
@@ -47,21 +49,21 @@ def find_parents(graph: Graph) -> None:
             )
         if node.call.is_call:
             if node.parent and node.seek:
-                node.parent.children.append(node)
+                node.parent.adopt(node)
                 node.evidence = node.seek.evidence
-            elif first := _first_attempt(node, offered, amended):
+            elif first := _first_attempt(node, offered):
                 node.amends, node.evidence = first, "retry"
-                amended.add(first)
-        for key in dict.fromkeys(node.call.offers):
-            offered[key].append(node)
-    for node in graph.nodes:
-        _disown_other_runs(node)
+                first.is_amended = True
+        for key in node.call.offers:
+            offered[key].add(node)
+
+    return visit
 
 
-def _disown_other_runs(node: Node) -> None:
+def disown_other_runs(node: Node) -> None:
     """Once one call has sent back a reply's ids, a history with other ids is another run's, begun unrecorded."""
     proofs = {child.evidence for child in node.children} & {"tool_call_id", "signature"}
-    for child in list(node.children) if proofs else []:
+    for child in node.children if proofs else ():
         has_others = any(seek.evidence in proofs and not seek.turn for seek in child.call.seeks)
         if (
             has_others
@@ -69,8 +71,8 @@ def _disown_other_runs(node: Node) -> None:
             and same_setup(node, child)
             and not child.call.declared
         ):
-            node.children.remove(child)
-            child.parent, child.seek, child.evidence = None, None, ""
+            node.disown(child)
+            child.seek, child.evidence = None, ""
 
 
 def _is_eligible(node: Node, other: Node, seek: Seek, opens_own_session: bool) -> bool:
@@ -93,7 +95,7 @@ def _is_eligible(node: Node, other: Node, seek: Seek, opens_own_session: bool) -
     return True
 
 
-def _fit(node: Node, other: Node, seek: Seek) -> tuple[int, ...]:
+def _fit(node: Node, other: Node, seek: Seek) -> tuple[int | Position, ...]:
     """Runs of one prompt can get the same reply; each is then continued once."""
     a, b = node.call, other.call
     return (
@@ -120,13 +122,13 @@ def _is_soon_after(node: Node, earlier: Node) -> bool:
     return node.call.started_ns - earlier.call.ended_ns <= RETRY_WITHIN_NS
 
 
-def _first_attempt(node: Node, offered: dict[int, list[Node]], amended: set[Node]) -> Node | None:
+def _first_attempt(node: Node, offered: dict[int, Log[Node]]) -> Node | None:
     """A first call that failed, or whose reply the agent threw away. The same prompt sent anew is a new run."""
     call = node.call
     for history in (call.history, *call.shorter):
-        for other in reversed(offered.get(prefix_key(history), [])[-CANDIDATES:]):
+        for other in offered[prefix_key(history)].before(node.position, CANDIDATES):
             earlier = other.call
-            if other in amended or other.children or other.parent or earlier.declared != call.declared:
+            if other.is_amended or other.children or other.parent or earlier.declared != call.declared:
                 continue
             if (call.own_session, call.own_subagent) != (earlier.own_session, earlier.own_subagent):
                 continue

@@ -1,31 +1,32 @@
 """Finds calls that were recorded twice: on both sides of a gateway, or by two recorders."""
 
-from collections.abc import Sequence
-
+from witty_insight.lineage.graph import Graph, Node, Pass
+from witty_insight.lineage.incremental import Table
 from witty_insight.model.fingerprint import Fingerprint
 
 # Two recorders read the same kernel clock, but each turns it into the time of day for itself.
 _CLOCK_JITTER_NS = 5_000_000
 
 
-def find_copies(calls: Sequence[Fingerprint]) -> dict[str, str]:
-    """For the id of each copy, that of the call which counts: the one nearest to the agent."""
-    originals: dict[str, str] = {}
-    answered: set[str] = set()
-    in_flight: list[Fingerprint] = []
-    for call in sorted(calls, key=lambda call: (call.started_ns, call.id)):
-        in_flight = [other for other in in_flight if other.ended_ns >= call.started_ns]
-        matches = (
-            other
-            for other in in_flight
-            if _is_seen_twice(call, other) or (other.id not in answered and _is_passed_on(call, other))
-        )
-        if original := next(matches, None):
-            originals[call.id] = originals.get(original.id, original.id)
-            if not call.failed and call.host != original.host:
-                answered.add(original.id)
-        in_flight.append(call)
-    return originals
+def copy_finder(graph: Graph) -> Pass:
+    """The record that counts is the one nearest to the agent."""
+    # Two records of one call have the same last input or the same reply.
+    alike = Table[int, list[Node]](graph.schedule, [])
+    answered = Table[Node, bool](graph.schedule, False)
+
+    def visit(node: Node) -> None:
+        call, in_flight = node.call, set[Node]()
+        for key in () if call.piece else {call.last_input, call.reply}:
+            earlier = [other for other in alike[key] if other.call.ended_ns >= call.started_ns]
+            in_flight.update(earlier)
+            alike[key] = [*earlier, node]
+        for other in sorted(in_flight, key=lambda other: other.position):
+            if _is_seen_twice(call, other.call) or (_is_passed_on(call, other.call) and not answered[other]):
+                node.original = other.original or other
+                answered[other] |= not call.failed and call.host != other.call.host
+                break
+
+    return visit
 
 
 def _is_seen_twice(call: Fingerprint, other: Fingerprint) -> bool:

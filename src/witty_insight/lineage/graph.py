@@ -1,12 +1,10 @@
 """The calls being linked, in time order, with the look-ups that each step of linking needs."""
 
-from bisect import bisect_left
-from collections import defaultdict
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
-from typing import Literal
+from collections.abc import Callable
+from typing import Any, Generic, Literal, TypeVar
 
 from witty_insight.lineage.fingerprint import LAST_TURN_TEXT, SYSTEM_TEXT
+from witty_insight.lineage.incremental import Log, Schedule, Value, logs
 from witty_insight.model.fingerprint import Ask, Fingerprint, Seek
 
 SECOND = 10**9
@@ -22,42 +20,80 @@ CANDIDATES = 256
 
 PromptReader = Callable[[str], dict[int, str]]
 """Gives `prompt_texts` for a call's id. Few calls need it, so it is not in the fingerprint."""
+Pass = Callable[["Node"], None]
+_T = TypeVar("_T")
 
 
-@dataclass(eq=False, slots=True)
+class _Field(Generic[_T]):
+    """An attribute that is kept in its node's cell."""
+
+    def __init__(self, default: _T) -> None:
+        self._default = default
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, node: "Node", owner: type) -> _T:
+        value: _T = node.state.get().get(self._name, self._default)
+        return value
+
+    def __set__(self, node: "Node", value: _T) -> None:
+        if value != self.__get__(node, Node):
+            node.state.set(node.state.get() | {self._name: value})
+
+
 class Node:
-    call: Fingerprint
-    position: int
+    __slots__ = ("call", "position", "state")
 
-    parent: "Node | None" = None
+    is_counted = _Field(False)
+    """It is a call, and not a warm-up, a piece of a call or a second record of one."""
+    original = _Field["Node | None"](None)
+    """The record that counts, if the call was recorded twice."""
+
+    parent = _Field["Node | None"](None)
     """The call whose reply this one's history holds last."""
-    seek: Seek | None = None
-    children: list["Node"] = field(default_factory=list)
-    prelude: "Node | None" = None
+    seek = _Field[Seek | None](None)
+    children = _Field[tuple["Node", ...]](())
+    prelude = _Field["Node | None"](None)
     """The warm-up that left the start of its prompt on the server."""
-    amends: "Node | None" = None
+    amends = _Field["Node | None"](None)
     """A first call that this one sends again, perhaps with more."""
+    is_amended = _Field(False)
 
-    plan: "Node | None" = None
+    plan = _Field["Node | None"](None)
     """A call of another kind, whose reply the agent retold as the last assistant turn of this one."""
-    teller: "Node | None" = None
+    planned = _Field["Node | None"](None)
+    """The last call whose plan this one is."""
+    teller = _Field["Node | None"](None)
     """Another agent's call, whose reply this one was told of in the user's role."""
-    retold: set[int] = field(default_factory=set)
+    retold = _Field[frozenset[int]](frozenset())
     """The digests of the parts that tell of it, or that came before those."""
 
-    role: Literal["", "subagent", "side"] = ""
-    origin: "Node | None" = None
+    last_query = _Field[tuple[str, ...]](())
+    """What its dialogue was last asked."""
+    role = _Field[Literal["", "subagent", "side"]]("")
+    origin = _Field["Node | None"](None)
     """The call that a sub-agent or side call works for."""
-    origin_tool: int | None = None
-    summary: "Node | None" = None
+    origin_tool = _Field[int | None](None)
+    summary = _Field["Node | None"](None)
     """The side call whose summary replaced this one's history."""
-    evidence: str = ""
-    doubts: list[str] = field(default_factory=list)
-    root: "Node" = field(init=False)
+    evidence = _Field("")
+    doubts = _Field[tuple[str, ...]](())
+    root: _Field["Node"] = _Field[Any](None)
     """The first call of its line of parents and attempts."""
 
-    def __post_init__(self) -> None:
-        self.root = self
+    def __init__(self, schedule: Schedule, call: Fingerprint) -> None:
+        self.state = Value[dict[str, Any]](schedule, {"root": self, "call": call})
+        self.call = call
+        self.position = call.started_ns, call.id
+
+    def adopt(self, child: "Node") -> None:
+        child.parent = self
+        self.children += (child,)
+
+    def disown(self, child: "Node") -> None:
+        child.parent = None
+        self.children = tuple(other for other in self.children if other is not child)
 
     @property
     def extends_parent(self) -> bool:
@@ -87,6 +123,19 @@ class Node:
         return self.uses_tools and not any(answered)
 
 
+class _IncompleteNode(Node):
+    """Passes replace its `call`, to add what it leaves to other exchanges: input, a reply or a system prompt."""
+
+    __slots__ = ()
+    call: Any = _Field(None)
+
+
+def new_node(schedule: Schedule, call: Fingerprint) -> Node:
+    # The passes read `call` more than anything else, so it is in a cell only where it can change.
+    is_complete = call.system and not (call.server_conversation or call.lacks_reply)
+    return (Node if is_complete else _IncompleteNode)(schedule, call)
+
+
 def same_setup(one: Node, other: Node) -> bool:
     """Whether two calls look like the same agent's. A system prompt may hold the time, so tools count too."""
     a, b = one.call, other.call
@@ -114,50 +163,46 @@ def may_share_session(one: Node, other: Node) -> bool:
 
 
 class Graph:
-    def __init__(self, calls: Iterable[Fingerprint], read_prompt: PromptReader) -> None:
-        ordered = sorted(calls, key=lambda call: (call.started_ns, call.id))
-        self.everything = [Node(call, position) for position, call in enumerate(ordered)]
-        self.nodes = [node for node in self.everything if node.call.is_call]
-        for position, node in enumerate(self.nodes):
-            node.position = position
+    def __init__(self, read_prompt: PromptReader) -> None:
+        self.schedule = Schedule()
         self._read_prompt = read_prompt
-        self._prompts: dict[Node, dict[int, str]] = {}
-        self.by_own_session: dict[str, list[Node]] = defaultdict(list)
-        self.by_process: dict[int, list[Node]] = defaultdict(list)
-        for node in self.nodes:
-            if node.call.own_session:
-                self.by_own_session[node.call.own_session].append(node)
-            if node.call.process:
-                self.by_process[node.call.process].append(node)
+        self._calls = Log[Node](self.schedule)
+        self.by_own_session: dict[str, Log[Node]] = logs(self.schedule)
+        self.by_process: dict[int, Log[Node]] = logs(self.schedule)
+        self.by_answer: dict[int, Log[Node]] = logs(self.schedule)
 
-    def before(self, node: Node, among: list[Node] | None = None) -> list[Node]:
+    def enter(self, node: Node) -> None:
+        call = node.call
+        node.is_counted = call.is_call and not (call.piece or node.original)
+        if node.is_counted:
+            self._calls.add(node)
+            if call.own_session:
+                self.own_session(node).add(node)
+            if call.process:
+                self.process(node).add(node)
+            if call.has_distinct_answer:
+                self.by_answer[call.answer_digest].add(node)
+
+    def before(self, node: Node, among: Log[Node] | None = None) -> list[Node]:
         """The nearest earlier calls that could be in its session, latest first."""
-        pool = self.nodes if among is None else among
-        end = _index(pool, node.position)
-        return self._near(node, pool[max(0, end - NEIGHBOURS) : end][::-1], timed=among is None)
+        return self._near(node, (among or self._calls).before(node.position, NEIGHBOURS), timed=not among)
 
-    def after(self, node: Node, among: list[Node] | None = None) -> list[Node]:
-        pool = self.nodes if among is None else among
-        start = _index(pool, node.position + 1)
-        return self._near(node, pool[start : start + NEIGHBOURS], timed=among is None)
+    def after(self, node: Node, among: Log[Node] | None = None) -> list[Node]:
+        return self._near(node, (among or self._calls).after(node.position, NEIGHBOURS), timed=not among)
 
-    def own_session(self, node: Node) -> list[Node]:
-        return self.by_own_session.get(node.call.own_session, [])
+    def own_session(self, node: Node) -> Log[Node]:
+        return self.by_own_session[node.call.own_session]
 
-    def process(self, node: Node) -> list[Node]:
-        return self.by_process.get(node.call.process, [])
+    def process(self, node: Node) -> Log[Node]:
+        return self.by_process[node.call.process]
 
     def waiting_in(self, process: int, time_ns: int) -> Node | None:
         """The call of a process whose tools were running then."""
-        calls = self.by_process.get(process, [])
-        end = bisect_left(calls, time_ns, key=lambda node: node.call.started_ns)
-        recent = [node for node in calls[max(0, end - NEIGHBOURS) : end] if node.call.tool_calls]
-        return next((node for node in reversed(recent) if node.waits_at(time_ns)), None)
+        recent = self.by_process[process].before((time_ns, ""), NEIGHBOURS)
+        return next((node for node in recent if node.call.tool_calls and node.waits_at(time_ns)), None)
 
     def prompt(self, node: Node) -> dict[int, str]:
-        if node not in self._prompts:
-            self._prompts[node] = self._read_prompt(node.call.id)
-        return self._prompts[node]
+        return self._read_prompt(node.call.id)
 
     def quotes(self, node: Node, text: str, *, in_system: bool = False) -> bool:
         """A request with no messages has its whole prompt in the system's role."""
@@ -168,14 +213,10 @@ class Graph:
 
     @staticmethod
     def _near(node: Node, others: list[Node], *, timed: bool) -> list[Node]:
-        start = node.call.started_ns
+        start, is_named = node.call.started_ns, node.call.own_session
         return [
             other
             for other in others
             if (not timed or abs(other.call.started_ns - start) <= NEIGHBOURHOOD_NS)
-            and may_share_session(node, other)
+            and (not is_named or may_share_session(node, other))
         ]
-
-
-def _index(nodes: list[Node], position: int) -> int:
-    return bisect_left(nodes, position, key=lambda node: node.position)

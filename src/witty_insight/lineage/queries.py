@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable
+from functools import partial
 
 from witty_insight.lineage.agent_texts import Habits, is_mid_turn
 from witty_insight.lineage.graph import AT_ONCE_NS, TIME_TO_TYPE_NS, Graph, Node, gap_ns
@@ -20,12 +21,12 @@ def new_queries(
     *,
     previous: Node | None,
     repeats: Node | None,
-    asked: set[int],
+    was_asked: Callable[[Ask], bool],
     relayed: set[int],
 ) -> list[Ask]:
     """`previous` is the conversation's latest call, and `repeats` an earlier attempt at this one.
 
-    `asked` holds what the conversation was asked before, and `relayed` what other agents were asked or said.
+    `was_asked` tells what the conversation was asked before. `relayed` is what other agents were asked or said.
     """
     call = node.call
     told = relayed | node.retold
@@ -44,13 +45,13 @@ def new_queries(
         # A compacted history may list old queries again. Only at rest can the user have said one anew.
         at_rest = not previous.call.tool_calls and not previous.failed
         said_again = call.asks[-1] if at_rest and call.ends_with_ask else None
-        asks = [ask for ask in asks if ask.digest not in asked or ask is said_again]
+        asks = [ask for ask in asks if not was_asked(ask) or ask is said_again]
         if node.summary and previous.call.tool_calls and not call.knows_injections:
             return []
     if asks and not call.knows_injections:
-        asks = _users_words(node, habits, asks, asked)
+        asks = _users_words(node, habits, asks, was_asked)
         if len({ask.message for ask in asks}) > 1:
-            node.doubts.append(_LAST_OF_SEVERAL)
+            node.doubts += (_LAST_OF_SEVERAL,)
     if asks and not (call.knows_injections and previous):
         return [ask for ask in asks if ask.message == asks[-1].message]
     return asks
@@ -65,14 +66,15 @@ def outputs_sent_back(node: Node) -> list[Ask]:
     return [ask for ask in node.asks if ask.is_output and ask.digest not in node.retold] if is_quick else []
 
 
-def _users_words(node: Node, habits: Habits, asks: list[Ask], asked: set[int]) -> list[Ask]:
+def _users_words(node: Node, habits: Habits, asks: list[Ask], was_asked: Callable[[Ask], bool]) -> list[Ask]:
     """For an agent whose own texts no profile lists."""
     call, parent = node.call, node.parent
+    has = partial(habits.has, node)
     gap = gap_ns(node, node.teller or parent or node)
     if is_mid_turn(node, habits):
-        is_unexplained = all(ask.excerpt for ask in asks) and asks[-1].digest not in habits.recurring
-        if is_unexplained and gap > TIME_TO_TYPE_NS and not habits.ends_with_own_text:
-            node.doubts.append(_MAY_BE_STEERING)
+        is_unexplained = all(ask.excerpt for ask in asks) and not has("recurring", asks[-1].digest)
+        if is_unexplained and gap > TIME_TO_TYPE_NS and not has("ends with own text"):
+            node.doubts += (_MAY_BE_STEERING,)
         return []
     if outputs_sent_back(node):
         return []
@@ -84,14 +86,14 @@ def _users_words(node: Node, habits: Habits, asks: list[Ask], asked: set[int]) -
         is_commanded = first.call.process == call.process and any(
             ask.is_on_command_line for ask in first.asks
         )
-        own = habits.texts | habits.instant
-        asks = [ask for ask in asks if ask.digest not in own and (ask.is_on_command_line or not is_commanded)]
+        asks = [ask for ask in asks if not (has("text", ask.digest) or has("instant", ask.digest))]
+        asks = [ask for ask in asks if ask.is_on_command_line or not is_commanded]
     if call.has_results and parent and not parent.call.tool_calls:
-        asks = [ask for ask in asks if ask.digest not in asked and ask.digest not in habits.recurring]
-    asks = _preferring(asks, lambda ask: ask.digest not in habits.texts)
-    asks = _preferring(asks, lambda ask: ask.stem not in habits.stems)
-    asks = _preferring(asks, lambda ask: ask.digest not in habits.recurring)
-    return _preferring(asks, lambda ask: not (habits.ends_with_own_text and ask == node.asks[-1]))
+        asks = [ask for ask in asks if not was_asked(ask) and not has("recurring", ask.digest)]
+    asks = _preferring(asks, lambda ask: not has("text", ask.digest))
+    asks = _preferring(asks, lambda ask: not has("stem", ask.stem))
+    asks = _preferring(asks, lambda ask: not has("recurring", ask.digest))
+    return _preferring(asks, lambda ask: not (has("ends with own text") and ask == node.asks[-1]))
 
 
 def _preferring(asks: list[Ask], is_likelier: Callable[[Ask], bool]) -> list[Ask]:

@@ -7,54 +7,51 @@ from witty_insight.model.fingerprint import Ask, Seek
 _QUOTED = 60
 
 
-def find_retellings(graph: Graph) -> None:
-    for node in graph.nodes:
-        is_exact = node.seek and node.seek.evidence != "prefix" and not node.seek.turn
-        if is_exact or not node.call.seeks or node.call.knows_injections:
-            continue
-        teller = next((other for other in graph.before(node) if _retells(graph, node, other)), None)
-        if teller is None:
-            continue
-        if not same_setup(node, teller):
-            node.plan = teller
-        elif node.parent and _descends(teller, node.parent):
-            # The agent folded a whole turn, with its tools' results, into one message.
-            node.parent.children.remove(node)
-            node.parent, node.evidence = teller, "echo"
-            teller.children.append(node)
+def find_retelling(graph: Graph, node: Node) -> None:
+    is_exact = node.seek and node.seek.evidence != "prefix" and not node.seek.turn
+    if is_exact or not node.call.seeks or node.call.knows_injections:
+        return
+    teller = next((other for other in graph.before(node) if _retells(graph, node, other)), None)
+    if teller is None:
+        return
+    if not same_setup(node, teller):
+        node.plan, teller.planned = teller, node
+    elif node.parent and _descends(teller, node.parent):
+        # The agent folded a whole turn, with its tools' results, into one message.
+        node.parent.disown(node)
+        teller.adopt(node)
+        node.evidence = "echo"
 
 
-def find_hand_offs(graph: Graph) -> None:
+def find_hand_off(graph: Graph, node: Node) -> None:
     """The agent that takes over gets the query as it was, and then the other agent's turns as user messages."""
-    for node in graph.nodes:
-        call = node.call
-        if call.asks and not (call.knows_injections or call.declared or node.amends or node.plan):
-            for other in graph.before(node):
-                if _may_hand_off(other, node) and (retold := _retold(graph, other, node)):
-                    node.teller, node.retold = other, retold
-                    break
-        if node.teller and not node.parent:
-            node.parent, node.seek, node.evidence = node.teller, Seek(0, "hand_off"), "hand_off"
-            node.teller.children.append(node)
-        if earlier := node.parent or node.amends:
-            node.root = earlier.root
+    call = node.call
+    if call.asks and not (call.knows_injections or call.declared or node.amends or node.plan):
+        for other in graph.before(node):
+            if _may_hand_off(other, node) and (retold := _retold(graph, other, node)):
+                node.teller, node.retold = other, frozenset(retold)
+                break
+    if node.teller and not node.parent:
+        node.seek, node.evidence = Seek(0, "hand_off"), "hand_off"
+        node.teller.adopt(node)
+    if earlier := node.parent or node.amends:
+        node.root = earlier.root
 
 
-def find_reports(graph: Graph) -> None:
+def find_reports(graph: Graph, node: Node) -> None:
     """A sub-agent that works in the background has its answer delivered in the user's role."""
-    for node in graph.nodes:
-        if node.parent and node.call.asks and not node.call.knows_injections:
-            for other in graph.before(node):
-                is_answer = other.role == "subagent" and not other.children and other.call.has_distinct_answer
-                starter = other.root.origin
-                if (
-                    is_answer
-                    and starter
-                    and starter.root is node.root
-                    and other.call.ended_ns > node.parent.call.started_ns
-                ):
-                    texts = graph.prompt(node)
-                    node.retold.update(key for key, text in texts.items() if other.call.answer in text)
+    if node.parent and node.call.asks and not node.call.knows_injections:
+        for other in graph.before(node):
+            is_answer = other.role == "subagent" and not other.children and other.call.has_distinct_answer
+            starter = other.root.origin
+            if (
+                is_answer
+                and starter
+                and starter.root is node.root
+                and other.call.ended_ns > node.parent.call.started_ns
+            ):
+                texts = graph.prompt(node)
+                node.retold |= {key for key, text in texts.items() if other.call.answer in text}
 
 
 def _may_hand_off(other: Node, node: Node) -> bool:
@@ -62,7 +59,7 @@ def _may_hand_off(other: Node, node: Node) -> bool:
         return False
     if node.parent:
         # The first agent has its turn again.
-        return other.root is node.parent.root and other.position > node.parent.position
+        return other.position > node.parent.position and other.root is node.parent.root
     # An agent that gets its tool's result and nothing else did not hand over, but had a sub-agent.
     went_on = other.call.tool_calls and any(not child.call.asks for child in other.children)
     is_recent = other.call.ended_ns <= node.call.started_ns and gap_ns(node, other) <= ALONGSIDE_NS

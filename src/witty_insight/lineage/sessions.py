@@ -1,29 +1,29 @@
 """Sessions as sets of calls that evidence has joined."""
 
-from collections.abc import Sequence
+import sys
 
 from witty_insight.lineage.graph import Graph, Node
-from witty_insight.model.fingerprint import Ask
+from witty_insight.lineage.incremental import Log, Table, logs
 
 
 class Sessions:
     def __init__(self, graph: Graph) -> None:
-        self._earlier: dict[Node, Node] = {}
-        self._openings: dict[Node, set[tuple[int, ...]]] = {}
-        """For each session's first call, what the session's dialogues began with."""
-        named: dict[str, Node] = {}
-        for node in graph.nodes:
-            self._openings[node] = set() if node.parent else {_opening(node.asks)}
-            for name in filter(None, (node.call.own_session, node.call.own_parent_session)):
-                self.join(node, named.setdefault(name, node))
+        self._earlier = Table[Node, Node | None](graph.schedule, None)
+        self._named = Table[str, Node | None](graph.schedule, None)
+        self._openers: dict[tuple[int, ...], Log[Node]] = logs(graph.schedule)
+        """The first calls of dialogues, by what they were asked."""
+
+    def enter(self, node: Node) -> None:
+        if not node.parent:
+            self._openers[_opening(node)].add(node)
+        for name in filter(None, (node.call.own_session, node.call.own_parent_session)):
+            self._named[name] = self._named[name] or node
+            self.join(node, self._named[name])
 
     def first(self, node: Node) -> Node:
-        root = node
-        while root in self._earlier:
-            root = self._earlier[root]
-        if root is not node:
-            self._earlier[node] = root
-        return root
+        while earlier := self._earlier[node]:
+            node = earlier
+        return node
 
     def are_one(self, one: Node, other: Node) -> bool:
         return self.first(one) is self.first(other)
@@ -33,12 +33,12 @@ class Sessions:
             first, second = sorted((self.first(node), self.first(other)), key=lambda root: root.position)
             if first is not second:
                 self._earlier[second] = first
-                self._openings[first] |= self._openings.pop(second)
 
-    def began_with(self, node: Node, asks: Sequence[Ask]) -> bool:
-        """Whether a dialogue of the node's session began so: two runs of one prompt are two sessions."""
-        return _opening(asks) in self._openings[self.first(node)]
+    def began_like(self, member: Node, node: Node) -> bool:
+        """Whether a dialogue of a member's session began as the node does. Two such runs are two sessions."""
+        alike = self._openers[_opening(node)].before(node.position, sys.maxsize)
+        return any(self.are_one(member, other) for other in alike)
 
 
-def _opening(asks: Sequence[Ask]) -> tuple[int, ...]:
-    return tuple(ask.digest for ask in asks)
+def _opening(node: Node) -> tuple[int, ...]:
+    return tuple(ask.digest for ask in node.asks)

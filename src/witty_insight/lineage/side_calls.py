@@ -1,7 +1,5 @@
 """Finds housekeeping calls, the call that each serves, and the histories that a summary replaced."""
 
-from collections import defaultdict
-
 from witty_insight.lineage.graph import (
     ALONGSIDE_NS,
     AT_ONCE_NS,
@@ -9,24 +7,27 @@ from witty_insight.lineage.graph import (
     TIME_TO_TYPE_NS,
     Graph,
     Node,
+    Pass,
     gap_ns,
     same_client,
     same_setup,
 )
+from witty_insight.lineage.incremental import Table
 from witty_insight.model.fingerprint import DISTINCT_TEXT, is_distinct
 
 _DISTINCT_QUERY = 8
 
 _Keeper = tuple[Node, int, int, int]
 """A kind of side call that one dialogue has had: its first call, and the side call's setup and last words."""
+_Served = Table[tuple[Node, int], bool]
+"""Whether a call has had a side call with this system prompt."""
 
 
-def find_side_calls(graph: Graph) -> None:
-    served: set[tuple[Node, int]] = set()
-    keepers: set[_Keeper] = set()
-    answers = {node.call.answer_digest for node in graph.nodes}
-    planned = {node.plan: node for node in graph.nodes if node.plan}
-    for node in graph.nodes:
+def side_call_finder(graph: Graph) -> Pass:
+    served = _Served(graph.schedule, False)
+    keepers = Table[_Keeper, bool](graph.schedule, False)
+
+    def visit(node: Node) -> None:
         call = node.call
         earlier = node.parent or node.amends
         if (
@@ -40,10 +41,10 @@ def find_side_calls(graph: Graph) -> None:
             origin, evidence = _origin(graph, node, served)
             if origin or call.declared:
                 node.role, node.origin, node.evidence = "side", origin, evidence
-        elif node in planned and not node.role:
+        elif node.planned and not node.role:
             origin, evidence = _origin(graph, node, served) if node.call.housekeeping else (None, "")
-            node.role, node.origin, node.evidence = "side", origin or planned[node], evidence or "quotation"
-        elif not (node.role or node.teller or call.steers or (call.asks and call.asks[-1].digest in answers)):
+            node.role, node.origin, node.evidence = "side", origin or node.planned, evidence or "quotation"
+        elif not (node.role or node.teller or call.steers or _asks_with_an_answer(graph, node)):
             if not call.tools and _is_dead_end(node):
                 _recognise(graph, node, served)
             if (
@@ -54,8 +55,18 @@ def find_side_calls(graph: Graph) -> None:
                 node.role, node.origin = "side", origin
                 node.evidence = node.evidence or "quotation"
         if node.role == "side" and node.origin:
-            keepers.add(_keeper(node, node.origin))
-    _find_restarts(graph)
+            keepers[_keeper(node, node.origin)] = True
+
+    return visit
+
+
+def _asks_with_an_answer(graph: Graph, node: Node) -> bool:
+    """Whether its last words are another call's reply. A short reply counts only nearby."""
+    return any(
+        graph.by_answer[ask.digest].before(node.position, 1)
+        or any(other.call.answer_digest == ask.digest for other in graph.before(node))
+        for ask in node.call.asks[-1:]
+    )
 
 
 def quotes_query(graph: Graph, node: Node, other: Node) -> bool:
@@ -83,7 +94,7 @@ def _is_working(node: Node) -> bool:
     return node.role != "side" and not node.call.declared and node.call.understood
 
 
-def _recognise(graph: Graph, node: Node, served: set[tuple[Node, int]]) -> None:
+def _recognise(graph: Graph, node: Node, served: _Served) -> None:
     """A lone call without tools, that no profile explains, is a side call if it is about another call."""
     call = node.call
     if node.parent:
@@ -116,7 +127,7 @@ def _keeper(node: Node, origin: Node) -> _Keeper:
     return origin.root, call.system, call.tools, words
 
 
-def _kept_books_for(graph: Graph, node: Node, keepers: set[_Keeper]) -> Node | None:
+def _kept_books_for(graph: Graph, node: Node, keepers: Table[_Keeper, bool]) -> Node | None:
     """The finished turn that a call goes over again, to note something of it that the dialogue never hears of."""
     call = node.call
     if call.knows_injections or (call.has_results and node.parent):
@@ -134,7 +145,7 @@ def _kept_books_for(graph: Graph, node: Node, keepers: set[_Keeper]) -> Node | N
         is_unheard = any(same_setup(child, other) and not _hears(graph, child, node) for child in sequels)
         sounds_so = call.housekeeping and not other.root.call.housekeeping
         # No sign is enough alone: a dialogue that is taken back a turn leaves a branch too, for example.
-        if is_apart + is_unheard + sounds_so >= 2 or _keeper(node, other) in keepers:
+        if is_apart + is_unheard + sounds_so >= 2 or keepers[_keeper(node, other)]:
             return other
     return None
 
@@ -170,7 +181,7 @@ def _hears(graph: Graph, listener: Node, speaker: Node) -> bool:
     return bool(speaker.call.answer_end) and graph.quotes(listener, speaker.call.answer_end, in_system=True)
 
 
-def _origin(graph: Graph, node: Node, served: set[tuple[Node, int]]) -> tuple[Node | None, str]:
+def _origin(graph: Graph, node: Node, served: _Served) -> tuple[Node | None, str]:
     call = node.call
     if node.parent:
         return node.parent, node.evidence
@@ -183,7 +194,7 @@ def _origin(graph: Graph, node: Node, served: set[tuple[Node, int]]) -> tuple[No
         return next(iter(same_thread + near), None), "agent_session_id"
     if quoted := _quoted(graph, node, served):
         return quoted, "quotation"
-    pool = graph.process(node) or None
+    pool = graph.process(node) if call.process else None
     near = [
         other
         for other in graph.before(node, pool) + graph.after(node, pool)
@@ -193,7 +204,7 @@ def _origin(graph: Graph, node: Node, served: set[tuple[Node, int]]) -> tuple[No
     return min(near, key=lambda other: gap_ns(node, other), default=None), "process" if pool else "time"
 
 
-def _quoted(graph: Graph, node: Node, served: set[tuple[Node, int]]) -> Node | None:
+def _quoted(graph: Graph, node: Node, served: _Served) -> Node | None:
     """The nearby call whose query this one repeats."""
     call = node.call
     matches = []
@@ -211,8 +222,8 @@ def _quoted(graph: Graph, node: Node, served: set[tuple[Node, int]]) -> Node | N
             matches.append(other)
     if not matches:
         return None
-    best = min(matches, key=lambda other: ((other, call.system) in served, gap_ns(node, other)))
-    served.add((best, call.system))
+    best = min(matches, key=lambda other: (served[other, call.system], gap_ns(node, other)))
+    served[best, call.system] = True
     return best
 
 
@@ -222,26 +233,30 @@ def _is_wrapped_in(graph: Graph, node: Node, other: Node) -> bool:
     return bool(other.call.asks) and not other.parent and any(graph.quotes(other, ask) for ask in asks)
 
 
-def _find_restarts(graph: Graph) -> None:
+def restart_finder(graph: Graph) -> Pass:
     """A history that holds a recent reply, other than as its next turn, was compacted with it."""
-    by_answer: dict[int, list[Node]] = defaultdict(list)
-    used: set[Node] = set()
-    for node in graph.nodes:
+    used = Table[Node, bool](graph.schedule, False)
+
+    def visit(node: Node) -> None:
         if node.role != "side" and node.parent and node.parent.role == "side":
             node.summary, node.parent, node.seek = node.parent, None, None
             node.evidence, node.plan = "summary", None
         elif node.role != "side" and not node.extends_parent and not node.amends and node.call.understood:
-            exact = [other for key in node.call.lead for other in by_answer.get(key, [])[-CANDIDATES:][::-1]]
+            exact = [
+                other
+                for key in node.call.lead
+                for other in graph.by_answer[key].before(node.position, CANDIDATES)
+            ]
             for other in [*graph.before(node), *exact]:
-                if other not in used and _summarised_for(graph, other, node):
+                if not used[other] and _summarised_for(graph, other, node):
                     if other.role != "side":
                         other.role, other.origin = "side", other.parent
                     node.summary = other
                     node.evidence = node.evidence if node.parent else "summary"
-                    used.add(other)
+                    used[other] = True
                     break
-        if node.call.has_distinct_answer:
-            by_answer[node.call.answer_digest].append(node)
+
+    return visit
 
 
 def _summarised_for(graph: Graph, summary: Node, node: Node) -> bool:

@@ -5,6 +5,8 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
+from witty_insight.lineage.graph import Graph, Node, Pass
+from witty_insight.lineage.incremental import Table
 from witty_insight.model.call import Call
 from witty_insight.model.fingerprint import Fingerprint
 from witty_insight.model.message import History
@@ -22,6 +24,26 @@ _OF_THE_REPLY = (
         "answer_digest",
     ),
 )
+
+
+def piece_joiners(graph: Graph) -> tuple[Pass, Pass]:
+    """The first pass gathers the pieces, since a reply is fetched after its call. The second joins them."""
+    fetches = Table[int, tuple[Fingerprint, ...]](graph.schedule, ())
+    inputs = Table[int, tuple[Fingerprint, ...]](graph.schedule, ())
+
+    def gather(node: Node) -> None:
+        if (call := node.call).piece == "reply":
+            fetches[call.response_id] += (call,)
+
+    def join(node: Node) -> None:
+        if (call := node.call).piece == "input":
+            inputs[call.server_conversation] += (call,)
+        elif not call.piece and (call.server_conversation or call.lacks_reply):
+            pieces = *inputs[call.server_conversation], *fetches[call.response_id]
+            (node.call,) = whole_calls([*pieces, call])
+            inputs[call.server_conversation] = ()
+
+    return gather, join
 
 
 def whole_calls(calls: Iterable[Fingerprint]) -> list[Fingerprint]:

@@ -1,7 +1,5 @@
 """Finds the calls that are a sub-agent's, and the tool call that started each."""
 
-from collections import defaultdict
-
 from witty_insight.lineage.graph import (
     CANDIDATES,
     NEIGHBOURHOOD_NS,
@@ -12,37 +10,25 @@ from witty_insight.lineage.graph import (
     same_own_thread,
     same_setup,
 )
+from witty_insight.lineage.incremental import Log, Position, Table, logs
 from witty_insight.lineage.keys import DISTINCT_TASK
 from witty_insight.model.fingerprint import Task, is_distinct
 
 
-def find_subagents(graph: Graph) -> None:
-    finder = _Finder(graph)
-    for node in graph.nodes:
-        finder.visit(node)
-
-
-class _Finder:
+class SubagentFinder:
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
-        self._by_task: dict[int, list[Node]] = defaultdict(list)
-        self._taken: set[tuple[Node, Task]] = set()
-        self._query: dict[Node, list[str]] = {}
-        """What each call's dialogue was last asked."""
-        self._last_end: dict[Node, int] = {}
-        for node in reversed(graph.nodes):
-            self._last_end[node] = max(
-                [node.call.ended_ns, *(self._last_end[child] for child in node.children)]
-            )
+        self._by_task: dict[int, Log[Node]] = logs(graph.schedule)
+        self._taken = Table[tuple[Node, Task], bool](graph.schedule, False)
 
     def visit(self, node: Node) -> None:
         call = node.call
         earlier = node.parent or node.amends
-        self._query[node] = [ask.excerpt for ask in call.asks] or (self._query[earlier] if earlier else [])
+        node.last_query = tuple(ask.excerpt for ask in call.asks) or (earlier.last_query if earlier else ())
         if call.understood and not call.declared:
             self._classify(node, earlier)
         for task in call.tasks:
-            self._by_task[task.digest].append(node)
+            self._by_task[task.digest].add(node)
 
     def _classify(self, node: Node, earlier: Node | None) -> None:
         call = node.call
@@ -75,7 +61,7 @@ class _Finder:
 
     def _own_parent_calls(self, node: Node) -> list[Node]:
         session = node.call.own_parent_session or node.call.own_session
-        return self._graph.before(node, self._graph.by_own_session.get(session, []))
+        return self._graph.before(node, self._graph.by_own_session[session])
 
     def _adopt_by_task(self, node: Node, *, named: bool, exclude: Node | None = None) -> bool:
         """Its prompt is an argument of a tool call, or holds one."""
@@ -83,7 +69,7 @@ class _Finder:
         if not call.asks:
             return False
         asked = {ask.digest for ask in call.asks}
-        exact = [other for key in asked for other in self._by_task.get(key, [])[-CANDIDATES:]]
+        exact = [other for key in asked for other in self._by_task[key].before(node.position, CANDIDATES)]
         matches = [
             (other, task)
             for other in dict.fromkeys([*exact, *self._own_parent_calls(node), *self._graph.before(node)])
@@ -93,25 +79,25 @@ class _Finder:
             or (task.digest not in asked and self._fits_within(node, other, task, named))
         ]
         if exclude:
-            matches = [match for match in matches if match not in self._taken]
+            matches = [match for match in matches if not self._taken[match]]
         if not matches:
             return False
 
-        def fit(match: tuple[Node, Task]) -> tuple[int, ...]:
+        def fit(match: tuple[Node, Task]) -> tuple[int | Position, ...]:
             other, task = match
             waits = other.waits_at(call.started_ns)
             same_process = other.call.process == call.process
             return (
                 task.digest in asked,
                 same_process,
-                match not in self._taken,
+                not self._taken[match],
                 waits,
                 len(task.excerpt),
                 other.position,
             )
 
         best = max(matches, key=fit)
-        self._taken.add(best)
+        self._taken[best] = True
         node.origin, node.origin_tool = best[0], best[1].tool
         node.evidence = node.evidence if exclude else "task"
         return True
@@ -121,9 +107,9 @@ class _Finder:
             return False
         if node.call.started_ns - other.call.started_ns > NEIGHBOURHOOD_NS:
             return False
-        if task.excerpt in self._query[other] or not is_distinct(task.excerpt, DISTINCT_TASK):
+        if task.excerpt in other.last_query or not is_distinct(task.excerpt, DISTINCT_TASK):
             # A second run of the query has these words too, and so may a call for its title.
-            fresh = other.waits_at(node.call.started_ns) and (other, task) not in self._taken
+            fresh = other.waits_at(node.call.started_ns) and not self._taken[other, task]
             return fresh and not same_setup(node, other) and not node.call.housekeeping
         return True
 
@@ -163,11 +149,15 @@ class _Finder:
     def _encloses(self, outer: Node, node: Node) -> bool:
         """Whether all calls of a dialogue fall between a reply and the request that brings its results."""
         answers = [child.call.started_ns for child in outer.children if child.extends_parent]
-        starts_after = outer.call.ended_ns <= node.call.started_ns
-        return starts_after and bool(answers) and self._last_end[node] <= min(answers)
+        if not answers or outer.call.ended_ns > node.call.started_ns:
+            return False
+        unseen = [node]
+        while unseen and unseen[-1].call.ended_ns <= min(answers):
+            unseen += unseen.pop().children
+        return not unseen
 
     def _quotes_query(self, node: Node, other: Node) -> bool:
-        return any(query and self._graph.quotes(node, query) for query in self._query[other])
+        return any(query and self._graph.quotes(node, query) for query in other.last_query)
 
     def _adopt_by_name(self, node: Node) -> None:
         """The agent says that it is a sub-agent, so the likeliest tool call started it."""
@@ -195,8 +185,8 @@ class _Finder:
         call, graph = node.call, self._graph
         if not call.tools and not node.children:
             return False
-        for other in graph.before(node, graph.own_session(node) or graph.process(node)):
-            if self._encloses(other, node) and other.uses_tools and not same_setup(node, other):
+        for other in graph.before(node, graph.own_session(node) if call.own_session else graph.process(node)):
+            if not same_setup(node, other) and other.uses_tools and self._encloses(other, node):
                 node.origin, node.origin_tool = other, 0 if other.call.tool_calls == 1 else None
                 node.evidence = "agent_session_id" if call.own_session else "process"
                 return True

@@ -1,4 +1,4 @@
-"""Finds the stored sessions that a new call could belong to or change, so that only those are linked again."""
+"""Finds the stored calls that could decide a call's place or be moved by it, so that only those are loaded."""
 
 from enum import IntEnum
 
@@ -34,51 +34,57 @@ class Related:
             ((key, role, call.started_ns, row) for key, role in keys),
         )
 
-    def sessions(self, call: Fingerprint) -> set[str]:
+    def rows(self, call: Fingerprint) -> set[int]:
         time_ns = call.started_ns
-        parents: set[str] = set()
-        is_exact = False
+        parents: set[int] = set()
         for seek in call.seeks:
             parents |= (found := self._with_key(seek.key, _Role.OFFERED, time_ns, CANDIDATES, later=False))
-            is_exact = bool(found) and seek.evidence not in ("prefix", "same_tools") and not seek.turn
             # A reference may lead only to a warm-up, so the history is sought as well.
             if found and seek.evidence not in ("response_id", "same_tools"):
                 break
-        sessions = parents | self._neighbours(time_ns, later=True)
-        # A result in text shows that an earlier reply called a tool, which may have been a sub-agent.
-        if call.asks or not is_exact or (call.has_results and not call.tools):
-            sessions |= self._neighbours(time_ns, later=False)
+        rows = parents | self._neighbours(time_ns, later=True) | self._neighbours(time_ns, later=False)
         attempts = [] if parents else [prefix_key(history) for history in (call.history, *call.shorter)]
         for key in attempts:
-            sessions |= self._with_key(key, _Role.OFFERED, time_ns, NEIGHBOURS, later=False)
+            rows |= self._with_key(key, _Role.OFFERED, time_ns, NEIGHBOURS, later=False)
         for key in _causes(call):
-            sessions |= self._with_key(key, _Role.OFFERED, time_ns, CANDIDATES, later=False)
+            rows |= self._with_key(key, _Role.OFFERED, time_ns, CANDIDATES, later=False)
         for key in _offered(call):
-            sessions |= self._with_key(key, _Role.SOUGHT, time_ns, CANDIDATES, later=True)
+            rows |= self._with_key(key, _Role.SOUGHT, time_ns, CANDIDATES, later=True)
         for key in _shared(call):
             for later in (False, True):
-                sessions |= self._with_key(key, _Role.SHARED, time_ns, _SHARED_CANDIDATES, later=later)
-        return sessions
+                rows |= self._with_key(key, _Role.SHARED, time_ns, _SHARED_CANDIDATES, later=later)
+        return rows
 
-    def _with_key(self, key: int, role: _Role, time_ns: int, limit: int, *, later: bool) -> set[str]:
-        side = (
-            "k.started_ns >= ? ORDER BY k.started_ns"
-            if later
-            else "k.started_ns <= ? ORDER BY k.started_ns DESC"
-        )
-        query = (
-            "SELECT session FROM derived_keys AS k CROSS JOIN derived_calls USING (row) WHERE key = ? AND role = ?"
-            f" AND {side} LIMIT ?"
-        )
-        return {session for (session,) in self._database.execute(query, (key, role, time_ns, limit))}
+    def whole_sessions(self, rows: list[int]) -> list[int]:
+        """All the rows of the sessions that these rows are in."""
+        execute = self._database.execute
+        sessions = {
+            execute("SELECT session FROM derived_calls WHERE row = ?", (row,)).fetchone() for row in rows
+        }
+        return [
+            row
+            for one in sessions
+            for (row,) in execute("SELECT row FROM derived_calls WHERE session = ?", one)
+        ]
 
-    def _neighbours(self, time_ns: int, *, later: bool) -> set[str]:
+    def rows_after(self, last: int) -> list[int]:
+        return [
+            row for (row,) in self._database.execute("SELECT row FROM derived_calls WHERE row > ?", (last,))
+        ]
+
+    def _with_key(self, key: int, role: _Role, time_ns: int, limit: int, *, later: bool) -> set[int]:
+        side = ">= ? ORDER BY started_ns" if later else "<= ? ORDER BY started_ns DESC"
+        query = f"SELECT row FROM derived_keys WHERE key = ? AND role = ? AND started_ns {side} LIMIT ?"
+        return {row for (row,) in self._database.execute(query, (key, role, time_ns, limit))}
+
+    def _neighbours(self, time_ns: int, *, later: bool) -> set[int]:
         span = (time_ns, time_ns + NEIGHBOURHOOD_NS) if later else (time_ns - NEIGHBOURHOOD_NS, time_ns)
+        # The limit leaves room for the call itself, and for a second record of each call.
         query = (
-            "SELECT session FROM derived_calls WHERE started_ns BETWEEN ? AND ?"
-            f" ORDER BY started_ns {'' if later else 'DESC'} LIMIT {NEIGHBOURS}"
+            "SELECT row FROM derived_calls WHERE started_ns BETWEEN ? AND ? AND placement IS NOT NULL"
+            f" ORDER BY started_ns {'' if later else 'DESC'} LIMIT {2 * (NEIGHBOURS + 1)}"
         )
-        return {session for (session,) in self._database.execute(query, span)}
+        return {row for (row,) in self._database.execute(query, span)}
 
 
 def _shared(call: Fingerprint) -> set[int]:

@@ -159,6 +159,7 @@ class Derived:
         for table in ("calls", "replies", "keys", "images", "names"):
             self._execute(f"DELETE FROM derived_{table} WHERE row IN pruned")
         self._execute("DROP TABLE pruned")
+        self._database.set_state("prunes", (self._database.state("prunes") or 0) + 1)
         # An imported session may have had files or calls in common with these.
         if self._execute("SELECT 1 FROM document_calls UNION ALL SELECT 1 FROM document_links").fetchone():
             self._database.set_state("derived_documents_to", 0)
