@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 from hypothesis import settings
+from hypothesis.internal.conjecture import providers
 
 from tests.support import parts
 from tests.support.opensearch import two_nodes
@@ -16,6 +17,10 @@ signal.signal(signal.SIGQUIT, signal.SIG_DFL)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+# Hypothesis also draws on the constants of whichever modules have been imported, so a test's examples would depend
+# on the tests that ran before it. No setting turns that off.
+assert providers._get_local_constants
+providers._get_local_constants = lambda: providers._local_constants
 
 
 def pytest_addoption(parser):

@@ -16,6 +16,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.parts import require_programs
 from tests.support.product import bare_environment, eventually
 from witty_insight.capture.proxy import tap
 from witty_insight.capture.proxy.source import ProxySource
@@ -182,6 +183,7 @@ def test_a_client_that_pins_its_authority_is_reported_and_then_left_alone(tmp_pa
 
 
 def test_plain_requests_on_one_client_connection_each_reach_their_own_host(tmp_path, monkeypatch):
+    require_programs("curl")
     monkeypatch.setenv("http_proxy", "")
     seen = []
     with plain_server(seen) as one, plain_server(seen) as two:
