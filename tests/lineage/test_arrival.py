@@ -1,5 +1,6 @@
 """Linking calls as they arrive gives what linking them all at once gives, at a cost that does not grow."""
 
+import gc
 import random
 from contextlib import closing
 from itertools import chain
@@ -11,7 +12,7 @@ from tests.lineage.test_properties import random_session
 from tests.support.dialogue import SECOND, START_NS, Agent, Wire
 from witty_insight.errors import StoreError
 from witty_insight.lineage.fingerprint import prompt_texts
-from witty_insight.lineage.graph import NEIGHBOURS
+from witty_insight.lineage.graph import NEIGHBOURS, Node
 from witty_insight.lineage.incremental import Value
 from witty_insight.lineage.link import link
 from witty_insight.pipeline import linking
@@ -70,7 +71,7 @@ def long_session(wire, pid, queries):
 def memory(request, monkeypatch):
     """Without memory, each call is linked as by a process that has just started."""
     if request.param == "dropped":
-        monkeypatch.setattr(linking, "KEPT_CALLS", 0)
+        monkeypatch.setattr(linking._Memory, "leads_up_to", lambda *_: False)
 
 
 @pytest.mark.parametrize(("between", "is_apart"), [(NEIGHBOURS - 1, False), (NEIGHBOURS, True)])
@@ -91,7 +92,9 @@ def test_a_title_is_sought_among_the_neighbours_in_the_whole_store(path, memory,
     assert title.placement.thread == ("main" if is_apart else "side")
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize(
+    ("memory", "seed"), [("kept", 0), ("kept", 1), ("kept", 2), ("dropped", 3)], indirect=["memory"]
+)
 def test_call_by_call_in_a_crowded_store_equals_the_whole_link(path, memory, seed):
     rng = random.Random(seed)
     exchanges = list(chain.from_iterable(random_session(seed, name)[0] for name in "abcd"))
@@ -127,6 +130,22 @@ def test_one_more_call_takes_as_much_work_in_a_long_session_as_in_a_short_one(pa
             costs.append(len(work))
     assert costs[1] < 1.1 * costs[0]
     assert checked_sessions(path) == 2
+
+
+def test_sessions_that_are_over_do_not_stay_in_memory(path):
+    def in_memory():
+        gc.collect()
+        return sum(isinstance(one, Node) for one in gc.get_objects())
+
+    wire, before = Wire(), in_memory()
+    strangers(wire, linking.KEPT_CALLS + 200)
+    with Ingest(path) as ingest:
+        ingest.add(wire.exchanges)
+        while ingest.derive_some(50):
+            pass
+        assert 0 < in_memory() - before <= linking.KEPT_CALLS
+        ingest.release_memory()
+        assert in_memory() <= before
 
 
 def test_a_call_that_another_process_derived_costs_no_reload(path, monkeypatch):

@@ -4,6 +4,7 @@ Linked calls stay in memory, so that the next call costs the same however long i
 some of the store's: whole sessions, each loaded when a call that is being placed relates to it.
 """
 
+import gc
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -14,8 +15,11 @@ from witty_insight.pipeline.related import Related
 from witty_insight.store.database import Database
 from witty_insight.store.derived import Derived, Member
 
-# Memory is emptied once it holds more calls than this, and more than twice as many as were ever loaded at once.
-KEPT_CALLS = 4000
+# Beyond this many calls, memory is kept only if most of them are in sessions that are going on.
+KEPT_CALLS = 500
+KEPT_WHEN_IDLE = 2500
+# A session is going on if it has one of this many latest calls.
+_RECENT_CALLS = 64
 
 
 @dataclass
@@ -26,11 +30,17 @@ class _Memory:
     last_row: int
     calls: dict[int, Fingerprint] = field(default_factory=dict)
     rows: dict[str, int] = field(default_factory=dict)
-    largest_load: int = 0
+    sessions: dict[int, str] = field(default_factory=dict)
+    limit: int = KEPT_CALLS
+    """It is twice what has proved to be needed, so that no session is loaded over and over."""
 
     def leads_up_to(self, row: int, version: object) -> bool:
         """After a rollback the same rows come again. After a long gap, catching up costs more than it saves."""
-        return self.version == version and self.last_row < row <= self.last_row + KEPT_CALLS
+        return self.version == version and self.last_row < row <= self.last_row + self.limit
+
+    def is_mostly_in_use(self) -> bool:
+        recent = {self.sessions.get(self.last_row - back) for back in range(_RECENT_CALLS)}
+        return 2 * sum(session in recent for session in self.sessions.values()) > len(self.sessions)
 
 
 class Linker:
@@ -42,8 +52,10 @@ class Linker:
         self._memory: _Memory | None = None
 
     def forget(self) -> None:
-        """Frees the memory that is cheap to fill again. Changes to the store are noticed without it."""
+        """Frees what the next call is unlikely to need. Changes to the store are noticed without this."""
         self._prompt.cache_clear()
+        if self._memory and (len(self._memory.calls) > KEPT_WHEN_IDLE or not self._memory.is_mostly_in_use()):
+            self._memory = None
 
     def place(self, new: dict[int, Fingerprint], *, first: bool) -> set[str]:
         """Takes calls by their rows, and returns the sessions that changed. It runs in the caller's transaction."""
@@ -63,8 +75,15 @@ class Linker:
                 self._related.add(member.row, member.call)
                 self._derived.add_member(member)
             changed |= {member.session, (stored or member).session}
-        if len(memory.calls) <= max(KEPT_CALLS, 2 * memory.largest_load):
-            self._memory, memory.last_row = memory, max(new)
+        memory.last_row = max(new)
+        if len(memory.calls) > memory.limit and memory.is_mostly_in_use():
+            memory.limit = 2 * len(memory.calls)
+        if len(memory.calls) <= memory.limit:
+            self._memory = memory
+        else:
+            # Linked calls refer to each other, and Python seldom looks for such garbage among old objects.
+            del memory
+            gc.collect()
         return changed
 
     def _link(
@@ -85,6 +104,7 @@ class Linker:
             memory.rows |= {call.id: row for row, call in calls.items()}
             for id, (session, place) in memory.lineage.add(calls.values()).items():
                 row = memory.rows[id]
+                memory.sessions[row] = session
                 member = Member(row, session, memory.calls[row], place)
                 stored = loaded.get(row) or self._derived.member(row)
                 changes.pop(row, None)
@@ -98,7 +118,7 @@ class Linker:
         related = {other for row in rows for other in self._related.rows(memory.calls[row])}
         sessions = self._related.whole_sessions([row for row in related if row not in memory.calls])
         loaded = self._stored([row for row in sessions if row not in memory.calls])
-        memory.largest_load = max(memory.largest_load, len(loaded))
+        memory.limit = max(memory.limit, 2 * len(loaded))
         return loaded
 
     def _stored(self, rows: list[int]) -> dict[int, Member]:
