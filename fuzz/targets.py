@@ -8,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from msgspec.structs import replace
+from witty_insight.trajectory.convert import Session
 
 from tests.dialects.samples import REQUESTS
 from tests.dialects.servers import SERVERS, Answer
@@ -27,7 +28,6 @@ from witty_insight.lineage.link import link
 from witty_insight.lineage.profile import Profiles
 from witty_insight.redact import Redactor
 from witty_insight.store.split import Splitter
-from witty_insight.trajectory.convert import Session
 from witty_insight.trajectory.entries import read_entries
 from witty_insight.wire.limits import Limits
 from witty_insight.wire.traffic import Traffic

@@ -4,7 +4,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from witty_insight.api import ImportReport, Store, open_store
     from witty_insight.errors import WittyError
-    from witty_insight.insights.findings.finding import Finding
+    from witty_insight.model.finding import Finding
     from witty_insight.model.group import Group
     from witty_insight.query.ids import NotFound
 

@@ -7,9 +7,9 @@ from typing import Any, Literal, Self
 from msgspec import Struct
 
 from witty_insight import query
-from witty_insight.insights.findings.finding import Finding
 from witty_insight.interchange.importing import Importer
 from witty_insight.model.filters import Filters
+from witty_insight.model.finding import Finding
 from witty_insight.model.group import Group
 from witty_insight.paths import Place, default_place, own_store, place_of
 from witty_insight.pipeline.ingest import Ingest

@@ -11,6 +11,8 @@ from tests.support.commands import answer, document, refusal, witty
 from tests.support.dialogue import SECOND, Agent, Wire, stored
 from tests.support.fleet import record
 from tests.support.stories import recorded_run
+from witty_insight.atif.reading import read_step
+from witty_insight.atif.totals import final_metrics
 from witty_insight.pipeline.ingest import Ingest
 from witty_insight.pricing.cost import add_costs
 from witty_insight.pricing.prices import Prices
@@ -33,11 +35,12 @@ def users_file(tmp_path, monkeypatch):
 def priced(model, host, at=NOW, **extra):
     """The cost of a call of 10,000 tokens in and 1,000 out, and what that cost lacks."""
     metrics = {"prompt_tokens": 10_000, "completion_tokens": 1000, "extra": extra}
-    step = {"source": "agent", "timestamp": at.isoformat(), "model_name": model, "metrics": metrics}
-    add_costs({"steps": [step | {"extra": {"host": host}}], "final_metrics": (final := {})}, Prices())
-    lacks = metrics["extra"].get("cost_lacks", [])
-    assert final.get("extra", {}).get("unpriced_calls", 0) == bool(lacks)
-    return metrics.get("cost_usd"), lacks
+    place = {"host": host, "thread": "main", "conversation_id": "c", "trace_id": "t"}
+    given = {"source": "agent", "timestamp": at.isoformat(), "model_name": model, "message": ""}
+    add_costs([step := read_step(given | {"metrics": metrics, "extra": place})], Prices())
+    lacks = list(step.metrics.cost_lacks)
+    assert final_metrics([step]).get("extra", {}).get("unpriced_calls", 0) == bool(lacks)
+    return step.metrics.cost_usd, lacks
 
 
 @pytest.mark.parametrize(

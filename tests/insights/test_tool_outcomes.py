@@ -10,16 +10,17 @@ from bench.tool_errors.measure import mistakes
 from tests.support.dialogue import Agent, Wire, documents, stored
 from tests.support.parts import require_programs
 from witty_insight.insights.compare import compare
-from witty_insight.insights.findings.results import has_failed, profile_of
-from witty_insight.insights.steps import ToolUse
-from witty_insight.lineage.profile import Profiles
+from witty_insight.insights.findings.results import has_failed
+from witty_insight.lineage.profile import Profiles, current_profiles
+from witty_insight.model.step import Step, ToolUse
 
 DEFAULT = Profiles().default
 LOG = "Run the tests\n14 files compiled\nProcess completed with exit code 2."
 
 
 def failed(result, name="shell", reply="", profile=DEFAULT, **arguments):
-    return has_failed(ToolUse({"extra": {}, "message": reply}, name, name, arguments, result), profile)
+    step = Step(timestamp="", source="agent", thread="main", conversation="", trace="", message=reply)
+    return has_failed(step, ToolUse(name, name, arguments, result), profile)
 
 
 @pytest.mark.parametrize(
@@ -136,7 +137,7 @@ def test_real_commands_are_judged_by_their_exit_status(lines, groups):
 
 def test_a_profile_adds_its_agents_wording(tmp_path, monkeypatch):
     monkeypatch.setenv("WITTY_INSIGHT_PROFILES", str(tmp_path))
-    assert not failed("No luck.", profile=profile_of({"agent": {"name": "desk"}}))
+    assert not failed("No luck.", profile=current_profiles().named("desk"))
     (tmp_path / "desk.toml").write_text(
         'name = "desk"\nrecognise = [{ from = "header.x-desk" }]\nfailures = ["^No luck"]\n'
     )

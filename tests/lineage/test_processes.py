@@ -75,7 +75,7 @@ def test_a_call_through_a_recorded_gateway_counts_once_and_keeps_its_ids(tmp_pat
                 ingest.add([side])
                 listed |= {session.id for session in store.sessions()}
         (alone,) = documents(two_calls())
-        assert [store.trajectory("session", id) for id in listed] == [alone] * len(listed)
+        assert [store.export("session", id) for id in listed] == [alone] * len(listed)
         assert (ingest.summary().calls, [session.calls for session in store.sessions()]) == (2, [2])
 
 
@@ -124,7 +124,7 @@ def test_an_export_says_how_its_process_ended_and_what_was_missed_of_it(tmp_path
             ]
         )
     with open_store(tmp_path / "store.db") as store:
-        session = store.trajectory("session", "last")
+        session = store.export("session", "last")
     assert session["notes"] == "Step 3: A request to https://a.test/?key=[REDACTED] was lost."
     assert session["extra"]["complete"] is False
     assert session["extra"]["processes"] == [

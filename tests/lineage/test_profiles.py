@@ -42,8 +42,8 @@ def test_a_users_profile_applies_to_stored_calls_after_a_rebuild(profiles):
     with Ingest(path) as ingest:
         ingest.rebuild()
     with open_store(path) as store:
-        session = store.trajectory("session", "T-17")
-        assert [store.trajectory("session", id) for id in old_ids] == [session, session]
+        session = store.export("session", "T-17")
+        assert [store.export("session", id) for id in old_ids] == [session, session]
     assert (session["agent"]["name"], session["agent"]["version"]) == ("helpdesk", "4.2")
     assert outline(session) == [
         "user: Where is my parcel?",

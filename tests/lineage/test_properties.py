@@ -100,7 +100,7 @@ def test_call_by_call_equals_a_second_import_and_a_rebuild_and_no_id_is_lost(see
         ingest.rebuild()
         assert everything() == call_by_call
         for kind, id in listed:
-            assert id[2:] in [step["extra"].get("call_id") for step in store.trajectory(kind, id)["steps"]]
+            assert id[2:] in [step["extra"].get("call_id") for step in store.export(kind, id)["steps"]]
 
 
 @pytest.mark.parametrize("seed", range(40))

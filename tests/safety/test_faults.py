@@ -9,9 +9,11 @@ from tests.wire.script import IN, OUT, events, everything, feed, ok, post
 from witty_insight import dialects, errors, redact
 from witty_insight.dialects import openai_chat
 from witty_insight.errors import WittyError
-from witty_insight.insights import findings
-from witty_insight.pipeline import deriving, indexing
+from witty_insight.insights.findings import calls
+from witty_insight.insights.tokens import Prompts
+from witty_insight.pipeline import deriving
 from witty_insight.pipeline.ingest import Ingest
+from witty_insight.trajectory import session
 from witty_insight.wire.http1 import Http1
 from witty_insight.wire.traffic import Traffic
 
@@ -49,9 +51,16 @@ def test_the_call_is_kept_and_marked_and_those_after_it_are_whole(monkeypatch, p
 
 
 def test_a_session_that_cannot_be_indexed_is_listed_with_the_others(monkeypatch):
-    failing_on_poison(monkeypatch, indexing, "breakdown")
+    failing_on_poison(monkeypatch, Prompts, "add")
     with stored(three_calls()) as store:
         assert [session.complete for session in store.sessions()] == [True, False, True]
+
+
+def test_a_session_whose_steps_cannot_be_made_is_listed_with_the_others(monkeypatch):
+    failing_on_poison(monkeypatch, session, "call_steps")
+    with stored(three_calls()) as store:
+        assert [listed.complete for listed in store.sessions()] == [True, False, True]
+        assert outline(store.export("session", "last")) == ["user: Last", "agent: Last"]
 
 
 def test_a_connection_goes_on_after_its_reader_has_raised(monkeypatch):
@@ -75,7 +84,7 @@ def test_debugging_shows_where_a_parser_or_the_redactor_failed(monkeypatch, caps
 
 
 def test_a_check_that_could_not_run_fails_and_says_where_on_request(monkeypatch, tmp_path):
-    failing_on_poison(monkeypatch, findings.calls, "truncations")
+    failing_on_poison(monkeypatch, calls, "endings")
     db = tmp_path / "store.db"
     with Ingest(db) as ingest:
         ingest.add(three_calls())

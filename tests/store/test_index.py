@@ -10,7 +10,7 @@ from tests.lineage.test_properties import random_session
 from tests.support.commands import witty
 from tests.support.dialogue import SECOND, Agent, Wire, stored, tokens
 from tests.support.harbor import assert_valid_atif
-from witty_insight.insights.usage import DIMENSIONS
+from witty_insight.model.counts import DIMENSIONS
 from witty_insight.model.filters import Filters
 from witty_insight.paths import this_host
 from witty_insight.pipeline.ingest import Ingest
@@ -82,7 +82,7 @@ def test_a_known_cost_is_in_the_document_the_list_and_the_sums_and_an_unknown_on
     priced, unpriced = store.sessions()
     # gpt-4.1, a million tokens: $2 in, $0.50 from the cache, $8 out.
     costs = [(1000 * 2 + 80) / 1e6, (2000 * 2 + 1000 * 0.5 + 80) / 1e6]
-    document = store.trajectory("session", priced.id)
+    document = store.export("session", priced.id)
     assert_valid_atif(document)
     assert [step["metrics"]["cost_usd"] for step in document["steps"][2:]] == pytest.approx(costs)
     known, unknown = store.usage("model")
@@ -92,7 +92,7 @@ def test_a_known_cost_is_in_the_document_the_list_and_the_sums_and_an_unknown_on
         == known.cost_usd
         == pytest.approx(sum(costs))
     )
-    assert "total_cost_usd" not in store.trajectory("session", unpriced.id)["final_metrics"]
+    assert "total_cost_usd" not in store.export("session", unpriced.id)["final_metrics"]
     assert (unpriced.cost_usd, unknown.cost_usd, unknown.unpriced_calls) == (None, None, 2)
     assert (known.cache_hit_rate, unknown.cache_hit_rate, known.mean_duration_ms) == (0.25, None, 500)
     assert (unknown.calls, unknown.failed_calls, unpriced.steps, unpriced.findings) == (3, 1, 5, 2)

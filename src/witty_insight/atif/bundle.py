@@ -6,12 +6,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
+from msgspec.structs import replace
+
 from witty_insight.atif import imported_steps, validation, versions, walk
-from witty_insight.atif.totals import final_metrics
-from witty_insight.model.call import Kind, Thread
+from witty_insight.atif.reading import read_step
+from witty_insight.model.call import Kind, Thread, total
 from witty_insight.model.group import Group, timestamp
 from witty_insight.model.imported import Imported
 from witty_insight.model.json_text import Json, as_dict, as_str
+from witty_insight.model.trajectory import Trajectory
 
 _QUERY_LENGTH = 200
 _DEEPEST = 64
@@ -51,7 +54,8 @@ class Bundle:
         """The first file is the root."""
         self.id = id
         self.files = {file.id: file for file in files}
-        self.steps: list[Json] = []
+        self._drafts: list[Json] = []
+        """Its steps in the form that our own exports have."""
         self.places: list[Place] = []
         self.aliases: dict[tuple[str, Kind], str] = {}
         """The ids that its pieces have, or would have as sessions of their own, and what each means here."""
@@ -61,38 +65,33 @@ class Bundle:
         self._keeps_ids = root.get("session_id") == id and as_dict(root.get("extra")).get("kind") == "session"
         self._add(self._piece_of(files[0]), "main", None, 0)
         self._borrow_totals()
+        self.steps = list(map(read_step, self._drafts))
 
-    def convert(self, group: Group) -> Json:
-        """A document like a recorded one. It is for reading: `export` gives the original steps."""
-        steps = [self.steps[at] for at in self.members(group.id)]
+    def trajectory(self, group: Group) -> Trajectory:
+        """It reads like a recorded one. An export gives the original steps instead."""
         steps = [
-            step | {"step_id": number} | ({"metrics": dict(step["metrics"])} if "metrics" in step else {})
-            for number, step in enumerate(steps, 1)
+            replace(self.steps[at], number=number) for number, at in enumerate(self.members(group.id), 1)
         ]
-        notes = [
-            f"Step {step['step_id']}: {note}" for step in steps for note in step["extra"].get("notes", ())
-        ]
+        notes = [f"Step {step.number}: {note}" for step in steps for note in step.notes]
+        pids = {step.call.pid for step in steps}
+        return Trajectory(
+            id=group.id,
+            kind=group.kind,
+            session_id=self.id,
+            agent=group.agent,
+            agent_version=group.agent_version,
+            model=group.model,
+            tools={name: tool for piece in self._pieces[::-1] for name, tool in _tools(piece.tidy).items()},
+            steps=steps,
+            callers=[one for one in imported_steps.own_callers(self._pieces[0].tidy) if one.pid in pids],
+            is_imported=True,
+            stated_notes="\n".join(notes) or self._stated_notes(),
+        )
+
+    def _stated_notes(self) -> str:
         root = self._pieces[0].tidy
-        if not notes and as_dict(root.get("extra")).get("complete") is False:
-            notes = [root.get("notes") or "The file says that it is incomplete."]
-        pids = {step["extra"].get("pid") for step in steps}
-        processes = [process for process in imported_steps.own_processes(root) if process["pid"] in pids]
-        agent = {"name": group.agent, "version": group.agent_version, "model_name": group.model}
-        tools = {name: tool for piece in self._pieces[::-1] for name, tool in _tools(piece.tidy).items()}
-        return {
-            "schema_version": "ATIF-v1.6",
-            "session_id": group.id,
-            "agent": agent | {"tool_definitions": list(tools.values())},
-            "steps": steps,
-            "final_metrics": final_metrics(steps),
-            "extra": {
-                "kind": group.kind,
-                "session_id": self.id,
-                "complete": not notes,
-                "imported": True,
-                "processes": processes,
-            },
-        } | ({"notes": "\n".join(notes)} if notes else {})
+        is_incomplete = as_dict(root.get("extra")).get("complete") is False
+        return root.get("notes") or "The file says that it is incomplete." if is_incomplete else ""
 
     def members(self, group: str) -> list[int]:
         return self._members[group]
@@ -100,38 +99,37 @@ class Bundle:
     def groups(self) -> Iterator[Group]:
         for id, members in self._members.items():
             steps = [self.steps[at] for at in members]
-            main = [at for at in members if self.steps[at]["extra"]["thread"] == "main"] or members
+            main = [at for at in members if self.steps[at].thread == "main"] or members
             agent, lead = self.places[main[0]].piece.tidy["agent"], [self.steps[at] for at in main]
-            calls = [step["extra"] for step in steps if "call_id" in step["extra"]]
-            final = final_metrics(steps)
-            queries = [step for step in lead if step["source"] == "user"]
-            queries += [step for step in lead if step["extra"].get("kind") == "earlier_query"]
-            query = queries[0]["message"] if queries else ""
-            text = query if isinstance(query, str) else " ".join(part.get("text", "") for part in query)
+            queries = [step for step in lead if step.source == "user"]
+            queries += [step for step in lead if step.kind == "earlier_query"]
+            query = queries[0].message if queries else ""
+            text = query if isinstance(query, str) else " ".join(getattr(part, "text", "") for part in query)
             yield Group(
                 id=id,
                 session_id=None if id == self.id else self.id,
-                thread=steps[0]["extra"]["thread"] if id == steps[0]["extra"]["conversation_id"] else None,
-                started=min(step["timestamp"] for step in steps),
-                ended=max(step["timestamp"] for step in steps),
+                thread=steps[0].thread if id == steps[0].conversation else None,
+                started=min(step.timestamp for step in steps),
+                ended=max(step.timestamp for step in steps),
                 agent=agent["name"] or "unknown",
                 agent_version=agent["version"] or "unknown",
                 model=next(
-                    (step["model_name"] for step in lead if "model_name" in step), agent.get("model_name", "")
+                    (step.model for step in lead if step.source == "agent"), agent.get("model_name", "")
                 ),
                 query=text[:_QUERY_LENGTH],
-                calls=sum(extra.get("llm_call_count", 1) for extra in calls),
-                failed_calls=sum("error" in extra for extra in calls),
-                prompt_tokens=final.get("total_prompt_tokens"),
-                completion_tokens=final.get("total_completion_tokens"),
-                cached_tokens=final.get("total_cached_tokens"),
+                calls=sum(step.call.llm_call_count for step in steps if step.is_call),
+                failed_calls=sum(bool(step.call.error) for step in steps if step.is_call),
+                prompt_tokens=total(*(step.usage.prompt_tokens for step in steps)),
+                completion_tokens=total(*(step.usage.completion_tokens for step in steps)),
+                cached_tokens=total(*(step.usage.cached_tokens for step in steps)),
+                complete=False if self._stated_notes() else None,
             )
 
     @cached_property
     def _members(self) -> dict[str, list[int]]:
         members = defaultdict(list)
         for at, step in enumerate(self.steps):
-            for id in (self.id, step["extra"]["trace_id"], step["extra"]["conversation_id"]):
+            for id in (self.id, step.trace, step.conversation):
                 members[id].append(at)
         return members
 
@@ -146,7 +144,7 @@ class Bundle:
         piece: Piece | None = first
         while piece:
             self._pieces.append(piece)
-            start, waiting = len(self.steps), dict(enumerate(walk.embedded(piece.tidy)))
+            start, waiting = len(self._drafts), dict(enumerate(walk.embedded(piece.tidy)))
             last_call, compacted = None, False
             for index, step in enumerate(piece.tidy["steps"]):
                 extra = self._add_step(piece, index, thread)
@@ -162,7 +160,7 @@ class Bundle:
                         self._add_subagent(child, last_call, depth, extra)
             for at in list(waiting):
                 self._add_subagent(self._embedded(piece, at), last_call, depth, extra)
-            self._name(piece, self.steps[start]["extra"])
+            self._name(piece, self._drafts[start]["extra"])
             piece = self._follow(piece, piece.tidy.get("continued_trajectory_ref"), "continuation", extra)
 
     def _add_subagent(self, child: Piece, origin: str | None, depth: int, extra: Json) -> None:
@@ -236,7 +234,7 @@ class Bundle:
             or self._time
             or next(filter(None, times), timestamp(piece.file.at_ns))
         )
-        self.steps.append({"timestamp": self._time, "source": source, **step, "extra": extra})
+        self._drafts.append({"timestamp": self._time, "source": source, **step, "extra": extra})
         self.places.append(Place(piece, index))
         return extra
 
@@ -258,7 +256,7 @@ class Bundle:
 
     def _borrow_totals(self) -> None:
         """Some producers give only totals. Those go on the last call, or the run would seem to cost nothing."""
-        calls = [step for step in self.steps if step["source"] == "agent"]
+        calls = [step for step in self._drafts if step["source"] == "agent"]
         root = self._pieces[0]
         if (
             calls

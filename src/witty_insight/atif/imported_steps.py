@@ -3,7 +3,7 @@
 import math
 from contextlib import suppress
 from datetime import UTC, datetime
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 import msgspec
 from msgspec import Meta, Struct
@@ -12,6 +12,8 @@ from witty_insight.atif import walk
 from witty_insight.model.call import Thread, Usage
 from witty_insight.model.group import timestamp_of
 from witty_insight.model.json_text import Json, as_count, as_dict
+from witty_insight.model.step import PromptChange
+from witty_insight.model.trajectory import Caller
 
 _Count = Annotated[int, Meta(ge=0, lt=10**12)]
 _CallId = Annotated[str, Meta(pattern=r"^[0-9a-f]{20}\Z")]
@@ -30,12 +32,6 @@ class _Error(Struct, omit_defaults=True):
     status: _Count
     message: str
     history_lapsed: bool = False
-
-
-class _Change(Struct):
-    where: Literal["tools", "system", "history"]
-    before: str
-    after: str
 
 
 class _OwnExtra(Struct, omit_defaults=True):
@@ -61,20 +57,12 @@ class _OwnExtra(Struct, omit_defaults=True):
     duration_ms: _Count | None = None
     time_to_first_token_ms: _Count | None = None
     error: _Error | None = None
-    prompt_change: _Change | None = None
+    prompt_change: PromptChange | None = None
     tools: list[str] | None = None
     failed_tool_calls: list[str] | None = None
     server_tool_calls: list[str] | None = None
     doubts: list[str] | None = None
     notes: list[str] | None = None
-
-
-class _OwnProcess(Struct, omit_defaults=True):
-    pid: _Count
-    command: list[str]
-    ended: str = "an unknown time"
-    exit_status: _Count | None = None
-    signal: _Count | None = None
 
 
 class _Advisor(Usage, frozen=True, kw_only=True):
@@ -102,10 +90,9 @@ def own_extra(step: Json) -> Json:
     return {}
 
 
-def own_processes(document: Json) -> list[Json]:
+def own_callers(document: Json) -> list[Caller]:
     with suppress(msgspec.ValidationError):
-        found = msgspec.convert(as_dict(document.get("extra")).get("processes"), list[_OwnProcess])
-        return [{"ended": process.ended} | msgspec.to_builtins(process) for process in found]
+        return msgspec.convert(as_dict(document.get("extra")).get("processes"), list[Caller])
     return []
 
 

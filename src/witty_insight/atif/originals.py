@@ -19,9 +19,13 @@ def original(bundle: Bundle, group: Group, version: str) -> Json:
     document = dict(piece.original)
     if len(own) < len(document["steps"]):
         document = _share(document, [bundle.places[at].index for at in own])
-        kept = {child["trajectory_id"] for child in walk.embedded(document) if version != "1.6"}
-        children = [child for child in walk.embedded(piece.tidy) if child["trajectory_id"] in kept]
-        document["final_metrics"] = final_metrics([bundle.steps[at] for at in own], children)
+        kept = {id(one) for _, one in walk.family(document) if version != "1.6"}
+        below = [
+            step
+            for step, place in zip(bundle.steps, bundle.places, strict=True)
+            if id(place.piece.original) in kept
+        ]
+        document["final_metrics"] = final_metrics([bundle.steps[at] for at in own], below)
     if (name := own_name(document)) not in ("", group.id):
         document["extra"] = as_dict(document.get("extra")) | {"imported_session_id": name}
     return versions.in_version(document | {"session_id": group.id}, version)

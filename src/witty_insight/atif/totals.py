@@ -2,32 +2,25 @@
 
 from collections.abc import Sequence
 
-from witty_insight.atif import walk
-from witty_insight.model.gaps import is_uncounted, is_unpriced
+from witty_insight.model.call import total
 from witty_insight.model.json_text import Json
+from witty_insight.model.step import Step, total_cost
 
-_COST_DIGITS = 10
 
+def final_metrics(steps: list[Step], embedded: Sequence[Step] = ()) -> Json:
+    """As ATIF defines it, only the cost includes the steps of embedded sub-agents."""
 
-def final_metrics(steps: list[Json], subagents: Sequence[Json] = ()) -> Json:
-    """Takes steps whose counts are numbers. As ATIF defines it, the cost alone includes embedded sub-agents."""
-    paid = steps + [step for child in subagents for _, one in walk.family(child) for step in one["steps"]]
-    metrics = _metrics(steps)
-    tokens = _sums(metrics, ("prompt_tokens", "completion_tokens", "cached_tokens"))
-    cost = _sums(_metrics(paid), ("cost_usd",))
-    extra = _sums([found.get("extra", {}) for found in metrics], ("cache_write_tokens", "reasoning_tokens"))
-    if tokens and (uncounted := sum(map(is_uncounted, steps))):
+    def sums(*names: str) -> Json:
+        found = {name: total(*(getattr(step.usage, name) for step in steps)) for name in names}
+        return {f"total_{name}": value for name, value in found.items() if value is not None}
+
+    paid = [*steps, *embedded]
+    totals = sums("prompt_tokens", "completion_tokens", "cached_tokens")
+    extra = sums("cache_write_tokens", "reasoning_tokens")
+    if totals and (uncounted := sum(step.is_uncounted for step in steps)):
         extra["uncounted_calls"] = uncounted
-    if cost and (unpriced := sum(map(is_unpriced, paid))):
-        extra["unpriced_calls"] = unpriced
-    return tokens | cost | {"total_steps": len(steps)} | ({"extra": extra} if extra else {})
-
-
-def _metrics(steps: list[Json]) -> list[Json]:
-    """Steps that were copied from elsewhere were counted there."""
-    return [step["metrics"] for step in steps if "metrics" in step and not step.get("is_copied_context")]
-
-
-def _sums(of: list[Json], names: Sequence[str]) -> Json:
-    found = {name: [counts[name] for counts in of if name in counts] for name in names}
-    return {f"total_{name}": round(sum(values), _COST_DIGITS) for name, values in found.items() if values}
+    if (cost := total_cost(paid)) is not None:
+        totals["total_cost_usd"] = cost
+        if unpriced := sum(step.is_unpriced for step in paid):
+            extra["unpriced_calls"] = unpriced
+    return totals | {"total_steps": len(steps)} | ({"extra": extra} if extra else {})

@@ -1,9 +1,7 @@
 """What the commands share: the choice of a store."""
 
 import os
-import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from pathlib import Path
 
 import click
@@ -12,8 +10,6 @@ from witty_insight import privilege
 from witty_insight.errors import WittyError
 from witty_insight.paths import Place, asides_of, default_store, own_store, place_of
 from witty_insight.render.terminal import counted, say
-
-_PATIENCE_SECONDS = 10
 
 db_option = click.option(
     "--db",
@@ -65,17 +61,3 @@ def store_what_waits(store: Path, should_stop: Callable[[], bool] = lambda: Fals
                 say(f"stored {counted(calls, 'call')} that an earlier recording had kept aside")
         except WittyError as error:
             say(f"what was kept aside in {folder} is not stored yet: {error}")
-
-
-@contextmanager
-def explaining_a_wait() -> Iterator[None]:
-    """The first question after a large import or an upgrade takes long, and must not look like a hang."""
-    timer = threading.Timer(
-        _PATIENCE_SECONDS, say, ["still working; a large store is indexed once, which takes minutes"]
-    )
-    timer.daemon = True
-    timer.start()
-    try:
-        yield
-    finally:
-        timer.cancel()

@@ -5,9 +5,9 @@ import click
 from witty_insight.cli.common import db_option, store_place
 from witty_insight.cli.output import PLUS_MEANS, json_option, print_json, print_table
 from witty_insight.insights.compare import Comparison, Figure, Pair, Side
-from witty_insight.insights.steps import dollars, duration, shortened
-from witty_insight.model.printable import printable
+from witty_insight.model.printable import printable, shortened
 from witty_insight.query import open_store
+from witty_insight.render.figures import dollars, duration
 from witty_insight.render.terminal import say
 
 _WORDS = {"only_a": "only in A", "only_b": "only in B"}

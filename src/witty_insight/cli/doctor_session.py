@@ -4,7 +4,7 @@ import click
 
 from witty_insight.cli.common import store_place
 from witty_insight.cli.output import print_json
-from witty_insight.lineage.profile import Profiles, user_profile_folder
+from witty_insight.lineage.profile import current_profiles, user_profile_folder
 from witty_insight.model.printable import printable
 from witty_insight.query import open_store
 from witty_insight.render.terminal import counted
@@ -15,16 +15,14 @@ from witty_insight.trajectory.profile_draft import draft
 def print_session(id: str, as_json: bool, db: str | None) -> None:
     """The sentences are TOML comments, so that the whole output can be saved as a profile."""
     with open_store(store_place(db)) as store:
-        entries, document = store.placed_calls(id)
-    calls = explain(entries, document)
-    profile = draft(entries, Profiles(user_profile_folder()))
+        entries, trajectory = store.placed_calls(id)
+    calls = explain(entries, trajectory)
+    profile = draft(entries, current_profiles())
     if as_json:
-        print_json({"session_id": document["session_id"], "calls": calls, "profile": profile})
+        print_json({"session_id": trajectory.id, "calls": calls, "profile": profile})
         return
     doubtful = sum(bool(call.doubts) for call in calls)
-    _comment(
-        f"The session {document['session_id']} has {counted(len(calls), 'call')}, {doubtful:,} in doubt."
-    )
+    _comment(f"The session {trajectory.id} has {counted(len(calls), 'call')}, {doubtful:,} in doubt.")
     for call in calls:
         _comment("")
         _comment(f"Step {call.step_id}")

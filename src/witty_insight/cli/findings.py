@@ -4,14 +4,14 @@ from itertools import groupby
 
 import click
 
-from witty_insight.cli.common import db_option, explaining_a_wait, store_place
+from witty_insight.cli.common import db_option, store_place
 from witty_insight.cli.filters import filter_options, say_none
 from witty_insight.cli.output import json_option, local_time, print_json
-from witty_insight.insights.findings.finding import KINDS, Finding
-from witty_insight.insights.steps import dollars
 from witty_insight.model.filters import Filters
+from witty_insight.model.finding import KINDS, Finding
 from witty_insight.model.printable import printable
 from witty_insight.query import Unchecked, open_store
+from witty_insight.render.figures import dollars
 from witty_insight.render.terminal import counted, say
 
 
@@ -37,7 +37,7 @@ def command(
     db: str | None,
 ) -> None:
     """Point out errors and waste, in one session or in all."""
-    with explaining_a_wait(), open_store(store_place(db)) as store:
+    with open_store(store_place(db)) as store:
         try:
             everything, unchecked = store.findings(id, filters), None
         except Unchecked as error:

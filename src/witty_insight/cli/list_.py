@@ -4,7 +4,7 @@ from typing import cast
 
 import click
 
-from witty_insight.cli.common import db_option, explaining_a_wait, store_place
+from witty_insight.cli.common import db_option, store_place
 from witty_insight.cli.filters import filter_options, say_none
 from witty_insight.cli.output import (
     PLUS_MEANS,
@@ -15,10 +15,10 @@ from witty_insight.cli.output import (
     print_json,
     print_table,
 )
-from witty_insight.insights.steps import shortened
 from witty_insight.model.call import Kind
 from witty_insight.model.filters import Filters
 from witty_insight.model.group import Group
+from witty_insight.model.printable import shortened
 from witty_insight.query import open_store
 from witty_insight.render.terminal import say
 
@@ -44,7 +44,7 @@ TABLE_ROWS = 50
 def command(kinds: str, filters: Filters, limit: int | None, as_json: bool, db: str | None) -> None:
     """List what was recorded, oldest first."""
     shown = limit or (None if as_json else TABLE_ROWS)
-    with explaining_a_wait(), open_store(store_place(db)) as store:
+    with open_store(store_place(db)) as store:
         latest = store.groups(
             cast(Kind, kinds.removesuffix("s")), filters, limit=shown and shown + 1, newest_first=True
         )

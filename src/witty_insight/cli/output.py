@@ -11,8 +11,8 @@ import click
 from wcwidth import wcswidth
 
 from witty_insight.atif.text import to_bytes
-from witty_insight.insights.steps import dollars
 from witty_insight.model.printable import printable
+from witty_insight.render.figures import dollars
 
 PLUS_MEANS = "a + marks a total that lacks some calls, whose tokens or cost are not known"
 _NARROWEST_LAST = 24

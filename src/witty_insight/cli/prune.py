@@ -85,7 +85,7 @@ def _still_there(path: Path, named: tuple[str, ...]) -> tuple[str, ...]:
 def _prune(path: Path, choice: _Choice) -> None:
     older_than, max_size, named, dry_run, force, for_watch = choice
     with closing(LocalReader(path, Prices(), may_copy=dry_run)) as reader:
-        with reader.reading(indexed=True):
+        with reader.reading():
             database, pruner = reader.database, Pruner(reader.database)
             ids = {find(reader, id, "session").id for id in named}
             protected, before = set() if force else unshipped(database), database.used_bytes()

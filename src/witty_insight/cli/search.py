@@ -2,7 +2,7 @@
 
 import click
 
-from witty_insight.cli.common import db_option, explaining_a_wait, store_place
+from witty_insight.cli.common import db_option, store_place
 from witty_insight.cli.filters import filter_options, say_none, say_unchecked
 from witty_insight.cli.output import json_option, print_json, print_table
 from witty_insight.model.filters import Filters
@@ -29,7 +29,7 @@ def command(text: str, filters: Filters, limit: int | None, as_json: bool, db: s
     if not text.strip():
         raise click.UsageError("TEXT is empty")
     shown = limit or (None if as_json else TABLE_ROWS)
-    with explaining_a_wait(), open_store(store_place(db)) as store:
+    with open_store(store_place(db)) as store:
         found = store.search(text, filters, shown and shown + 1)
         say_unchecked(store, filters)
         if not found:

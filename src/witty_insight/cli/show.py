@@ -3,18 +3,20 @@
 import time
 from collections.abc import Iterable
 from contextlib import suppress
+from itertools import chain
 from typing import Any
 
 import click
 
 from witty_insight.cli.common import db_option, store_place
 from witty_insight.cli.output import json_option, local_time, print_json
-from witty_insight.model.json_text import Json
 from witty_insight.model.printable import printable
+from witty_insight.model.trajectory import OutOfOrder
 from witty_insight.query import Store, open_store
 from witty_insight.render.markdown import SMALLEST, markdown
 from witty_insight.render.terminal import say
-from witty_insight.render.transcript import Item, Style, cut, heading, items
+from witty_insight.render.transcript import Item, Style, Transcript, cut, heading
+from witty_insight.trajectory.assembly import Followed
 
 _POLL_SECONDS = 0.25
 _LENGTHS: dict[Style, int] = {"context": 100, "reasoning": 400, "call": 600, "result": 600, "error": 900}
@@ -56,45 +58,48 @@ def command(
     if max_chars and (full or form != "markdown"):
         raise click.UsageError("--max-chars goes with --format markdown, and not with --full")
     with open_store(store_place(db)) as store:
-        version = store.version()
-        document = store.trajectory(None, id)
+        followed = store.follow(None, id)
+        trajectory = followed.trajectory
         if as_json:
             print_json(store.export(None, id))
         elif form == "markdown":
-            click.echo(markdown(document, 1 << 62 if full else max_chars or 20_000), nl=False)
+            click.echo(markdown(trajectory, 1 << 62 if full else max_chars or 20_000), nl=False)
         else:
-            click.secho(
-                f"{document['session_id']}  {local_time(document['steps'][0]['timestamp'])}", bold=True
-            )
-            click.echo(printable(heading(document)))
-            _print(items(document), full)
-            for note in document.get("notes", "").splitlines():
+            click.secho(f"{trajectory.id}  {local_time(trajectory.steps[0].timestamp)}", bold=True)
+            click.echo(printable(heading(trajectory)))
+            _print(Transcript(trajectory).items(trajectory.steps), full)
+            for note in trajectory.notes.splitlines():
                 click.secho(f"Incomplete. {printable(note)}", fg="yellow")
-            has_doubts = any("doubts" in step["extra"] for step in document["steps"])
-            if has_doubts and not document["extra"].get("imported"):
-                command = f"witty-insight doctor --session {document['extra']['session_id']}"
+            if any(step.call.doubts for step in trajectory.steps) and not trajectory.is_imported:
+                command = f"witty-insight doctor --session {trajectory.session_id}"
                 click.secho(f"`{command}` shows why each call was placed as it was.", fg="yellow")
             if follow:
                 with suppress(KeyboardInterrupt):
-                    _follow(store, document, version, full)
+                    _follow(store, followed, full)
 
 
-def _follow(store: Store, document: Json, version: object, full: bool) -> None:
+def _follow(store: Store, followed: Followed, full: bool) -> None:
     say("following; Ctrl-C ends it")
-    printed = {item.key for item in items(document)}
-    notes = {note.partition(": ")[2] for note in document.get("notes", "").splitlines()}
+    transcript, steps = Transcript(followed.trajectory), followed.trajectory.steps
+    printed, notes = (
+        {item.key for item in transcript.items(steps)},
+        {note for step in steps for note in step.notes},
+    )
     while True:
         time.sleep(_POLL_SECONDS)
-        if version == (version := store.version()):
-            continue
-        document = store.trajectory(None, document["session_id"])
-        new = [item for item in items(document) if item.key not in printed]
-        printed.update(item.key for item in new)
-        _print(new, full)
-        for note in document.get("notes", "").splitlines():
-            if (cause := note.partition(": ")[2]) not in notes:
-                notes.add(cause)
-                click.secho(f"Incomplete. {printable(note)}", fg="yellow")
+        try:
+            steps = sorted(chain(*store.advance(followed) or ()), key=lambda step: step.number)
+        except OutOfOrder:
+            followed = store.follow(None, followed.trajectory.id)
+            transcript, steps = Transcript(followed.trajectory), followed.trajectory.steps
+        new = {item.key: item for item in transcript.items(steps) if item.key not in printed}
+        printed.update(new)
+        _print(new.values(), full)
+        for number, note in (
+            (step.number, note) for step in steps for note in step.notes if note not in notes
+        ):
+            notes.add(note)
+            click.secho(f"Incomplete. Step {number}: {printable(note)}", fg="yellow")
 
 
 def _print(shown: Iterable[Item], full: bool) -> None:

@@ -3,15 +3,17 @@
 import click
 from msgspec.structs import astuple, replace
 
-from witty_insight.cli.common import db_option, explaining_a_wait, store_place
+from witty_insight.cli.common import db_option, store_place
 from witty_insight.cli.filters import filter_options, say_none, say_unchecked
 from witty_insight.cli.output import cost, json_option, number, print_csv, print_json, print_table
-from witty_insight.insights.steps import duration, shortened
 from witty_insight.insights.tokens import Breakdown, Share
-from witty_insight.insights.usage import DIMENSIONS, Counts, Dimension, UsageRow, added, usage_row
+from witty_insight.insights.usage import UsageRow, added, usage_row
+from witty_insight.model.counts import DIMENSIONS, Counts, Dimension
 from witty_insight.model.filters import Filters
+from witty_insight.model.printable import shortened
 from witty_insight.pricing.prices import entry_to_fill, users_file
 from witty_insight.query import open_store
+from witty_insight.render.figures import duration
 from witty_insight.render.terminal import counted, say
 
 _ENTRIES_OFFERED = 5
@@ -37,7 +39,7 @@ def command(
         raise click.UsageError("give --json or --csv, not both")
     if id and not by and filters != Filters():
         raise click.UsageError("filters go with --by; without it, all of ID is shown")
-    with explaining_a_wait(), open_store(store_place(db)) as store:
+    with open_store(store_place(db)) as store:
         if id and not by:
             _print_breakdown(store.tokens(id), as_json, as_csv)
             return

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from witty_insight.insights.usage import Counts
+from witty_insight.model.counts import Counts
 from witty_insight.model.json_text import Json
 
 Name = Literal["summaries", "parts"]

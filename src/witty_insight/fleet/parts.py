@@ -11,8 +11,11 @@ from typing import Any
 
 import msgspec
 
-from witty_insight.insights.search import index_words, texts
+from witty_insight.atif.writing import write
+from witty_insight.insights.search import index_words, searched, texts
 from witty_insight.model.json_text import Json, dumps
+from witty_insight.model.step import Step
+from witty_insight.model.trajectory import Trajectory
 
 _STEPS_A_PAGE = 64
 # The cluster refuses a request of more than 100 MB, and some services one of more than 10.
@@ -29,18 +32,18 @@ class Packer:
         self.parts: dict[str, Json | None] = {}
         """By key. None for one that the cluster has already."""
 
-    def document(self, document: Json) -> str:
+    def document(self, trajectory: Trajectory) -> str:
         """Returns the reference to its head."""
-        steps = document["steps"]
+        document = write(trajectory)
+        steps = list(zip(trajectory.steps, document["steps"], strict=True))
         pages = [self._page(steps[at : at + _STEPS_A_PAGE]) for at in range(0, len(steps), _STEPS_A_PAGE)]
-        head = document | {"agent": self._put(dumps(document["agent"])), "steps": pages}
-        return self._put(dumps(head))
+        return self._put(dumps(document | {"agent": self._put(dumps(document["agent"])), "steps": pages}))
 
-    def imported(self, files: Sequence[object], steps: list[Json]) -> str:
+    def imported(self, files: Sequence[object], steps: list[Step]) -> str:
         """An imported session goes as its files, since it exports as those."""
         references = [self._put(dumps(file)) for file in files]
         for at in range(0, len(steps), _STEPS_A_PAGE):
-            if words := _words(text for step in steps[at : at + _STEPS_A_PAGE] for _, text in texts(step)):
+            if words := _words(searched(steps[at : at + _STEPS_A_PAGE])):
                 self.parts[f"words-{_key(words)}"] = {"session": self._session, "words": words}
         return self._put(dumps({"files": references}))
 
@@ -51,15 +54,15 @@ class Packer:
             "data": self._put(base64.b64encode(data).decode()),
         }
 
-    def _page(self, steps: list[Json]) -> str:
-        calls = [step["extra"]["call_id"] for step in steps if "call_id" in step["extra"]]
-        return self._put(dumps(list(map(self._entry, steps))), call_ids=calls)
+    def _page(self, steps: list[tuple[Step, Json]]) -> str:
+        calls = [step.call.call_id for step, _ in steps if step.is_call]
+        return self._put(dumps([self._entry(*step) for step in steps]), call_ids=calls)
 
-    def _entry(self, step: Json) -> Json:
+    def _entry(self, typed: Step, step: Json) -> Json:
         """Its fields keep their order, so that it exports as the same bytes."""
 
         def words_of(results: bool) -> Callable[[], Iterable[str]]:
-            return lambda: (text for field, text in texts(step) if (field == "result") == results)
+            return lambda: (text for field, text in texts(typed) if (field == "result") == results)
 
         said = {name: step[name] for name in _SAID if name in step}
         moved: Json = dict.fromkeys(said) | {"step_id": 0, "message": self._put(dumps(said), words_of(False))}

@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from datetime import datetime
 
 from witty_insight.fleet.cluster import Cluster
-from witty_insight.insights.usage import BUCKET_SECONDS, Counts, Dimension, added
+from witty_insight.insights.usage import added
+from witty_insight.model.counts import BUCKET_SECONDS, Counts, Dimension
 from witty_insight.model.filters import Filters
 from witty_insight.model.group import timestamp_of
 from witty_insight.model.json_text import Json

@@ -1,4 +1,4 @@
-"""A fleet, as `api.Store` reads it."""
+"""A fleet, as `query.Store` reads it."""
 
 import base64
 from collections.abc import Iterator, Sequence
@@ -9,23 +9,27 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
+from witty_insight.atif import reading
 from witty_insight.errors import WittyError
 from witty_insight.fleet import parts, queries
 from witty_insight.fleet.cluster import Cluster, Unavailable
 from witty_insight.fleet.queries import all_of, matching, term
 from witty_insight.fleet.shipment import SESSION_KEY
-from witty_insight.insights.findings.finding import Finding
-from witty_insight.insights.usage import Counts, Dimension, Totals
 from witty_insight.model.call import Kind
+from witty_insight.model.counts import Counts, Dimension, Totals
 from witty_insight.model.exchange import Exchange
 from witty_insight.model.filters import Filters
+from witty_insight.model.finding import Finding
 from witty_insight.model.group import Group
 from witty_insight.model.imported import Imported
 from witty_insight.model.json_text import Json
+from witty_insight.model.message import digest
 from witty_insight.model.placement import parse_id
 from witty_insight.model.recording import Recording
+from witty_insight.model.trajectory import OutOfOrder
 from witty_insight.pricing.cost import add_costs
 from witty_insight.pricing.prices import Prices
+from witty_insight.trajectory.assembly import Followed
 
 if TYPE_CHECKING:
     from witty_insight.atif.bundle import Bundle
@@ -45,7 +49,7 @@ class FleetReader:
                 f"nothing has been shipped to {self._cluster.address}; check the URL and its prefix"
             )
 
-    def reading(self, *, indexed: bool = False) -> AbstractContextManager[None]:
+    def reading(self, *, indexed: bool = False, polling: bool = False) -> AbstractContextManager[None]:
         self._last_head = ("", {})
         return nullcontext()
 
@@ -71,11 +75,10 @@ class FleetReader:
         for session in self._groups(
             all_of(term("type", "session"), {"terms": {"id": [page["key"]["session"] for page in pages]}})
         ):
-            for extra in (step["extra"] for step in self.document(session)["steps"]):
-                if extra.get("call_id") == parsed[1]:
-                    return next(
-                        iter(self._groups(term("id", extra.get(f"{parsed[0]}_id", session.id)))), None
-                    )
+            for step in self.follow(session).trajectory.calls:
+                if step.call.call_id == parsed[1]:
+                    ids = {"session": session.id, "trace": step.trace, "conversation": step.conversation}
+                    return next(iter(self._groups(term("id", ids[parsed[0]]))), None)
         return None
 
     def starting_with(self, prefix: str, kind: Kind, limit: int) -> list[str]:
@@ -97,11 +100,21 @@ class FleetReader:
     def every(self, kind: Kind) -> list[Group]:
         return self._groups(term("type", kind))
 
-    def document(self, group: Group, first_calls: int | None = None) -> Json:
+    def follow(self, group: Group, first_calls: int | None = None) -> Followed:
         if bundle := self.bundle(group):
-            add_costs(document := bundle.convert(group), self._prices)
-            return document
-        return parts.unpack(self._head(group), self._fetch_for(group))
+            add_costs((trajectory := bundle.trajectory(group)).steps, self._prices)
+        else:
+            trajectory = reading.read(parts.unpack(self._head(group), self._fetch_for(group)))
+        return Followed(trajectory, self.revision(group), "")
+
+    def advance(self, followed: Followed) -> None:
+        """A fleet has whole documents, so one that has changed is read again."""
+        group = self.exact(followed.trajectory.id, followed.trajectory.kind)
+        if group is None or self.revision(group) != followed.revision:
+            raise OutOfOrder
+
+    def revision(self, group: Group) -> int:
+        return abs(digest(repr(group)))
 
     def bundle(self, group: Group) -> "Bundle | None":
         if "files" not in (head := self._head(group)):

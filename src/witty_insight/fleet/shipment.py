@@ -5,14 +5,15 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from witty_insight.atif import walk
 from witty_insight.fleet.mappings import LONGEST_KEYWORD
 from witty_insight.fleet.parts import Packer
+from witty_insight.model.counts import Indexed
+from witty_insight.model.finding import in_order
 from witty_insight.model.group import Group
 from witty_insight.model.json_text import Json, dumps
+from witty_insight.model.step import images_of
 from witty_insight.pipeline.reader import LocalReader
 from witty_insight.store.derived import Derived
-from witty_insight.store.index import Indexed
 
 SESSION_KEY = "session"
 
@@ -66,12 +67,10 @@ def _pack(reader: LocalReader, packer: Packer, groups: list[Group]) -> dict[str,
         ordered = [replace(file, repeated_calls=sorted(file.repeated_calls)) for file in files]
         heads = dict.fromkeys((group.id for group in groups), packer.imported(ordered, bundle.steps))
     else:
-        heads, media = {}, set()
-        for group in groups:
-            heads[group.id] = packer.document(document := reader.document(group))
-            media |= {
-                path.removeprefix("images/") for _, kind, path in walk.references(document) if kind == "media"
-            }
+        heads = {group.id: packer.document(reader.follow(group).trajectory) for group in groups}
+        steps = reader.follow(groups[0]).trajectory.steps
+        bodies = (body for step in steps for body in (step.message, *(use.result for use in step.uses)))
+        media = {path.removeprefix("images/") for body in bodies for path in images_of(body)}
     for name in media:
         if (data := reader.file(name)) is not None:
             packer.file(name, data)
@@ -88,7 +87,7 @@ def _sums(indexed: Indexed) -> Iterator[tuple[str, Json]]:
         names = {"model": _short(model), "tool": _short(tool), "role": _short(role)}
         own = {"bucket": bucket, **names, "counts": counts._asdict()}
         yield f"tally-{at}", {"type": "tool" if tool else "calls", **of_session, **own}
-    for at, finding in enumerate(indexed.findings):
+    for at, finding in enumerate(in_order(indexed.findings)):
         own = {"finding": finding.kind, "at": finding.timestamp, "position": at, "data": dumps(finding)}
         yield f"finding-{at}", {"type": "finding", "model": sorted(map(_short, models)), **of_session, **own}
 

@@ -13,10 +13,10 @@ from witty_insight.fleet import bulk
 from witty_insight.fleet.bulk import Action, Patience
 from witty_insight.fleet.cluster import Cluster
 from witty_insight.fleet.shipment import SESSION_KEY, Sender, shipment
+from witty_insight.model.counts import Indexed
 from witty_insight.model.group import Group
 from witty_insight.model.json_text import Json
 from witty_insight.pipeline.reader import LocalReader
-from witty_insight.store.index import Indexed
 from witty_insight.store.shipped import Held, Shipped
 
 _BATCH_SESSIONS = 500
@@ -52,7 +52,8 @@ class Shipper:
 
     def ship(self, fleet: str) -> None:
         shipped = Shipped(self._reader.database, fleet)
-        with self._reader.reading(indexed=True):
+        shipped.use_prices(self._reader.prices.stamp)
+        with self._reader.reading():
             pending = [
                 (id, revision) for id, revision in shipped.pending() if self.refused.get(id) != revision
             ]

@@ -1,13 +1,13 @@
-"""Finding text in a document, and the words by which an index finds the documents to look in."""
+"""Finding text in a trajectory, and the words by which an index finds the sessions to look in."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from msgspec import Struct
 
-from witty_insight.insights.steps import text_of, tool_uses
-from witty_insight.model.json_text import Json
+from witty_insight.model.step import Step, text_of
+from witty_insight.model.trajectory import Trajectory
 
 _AROUND = 60
 _LONGEST_WORD = 32
@@ -30,12 +30,16 @@ class Hit(Struct, frozen=True, kw_only=True):
     snippet: str
 
 
-def texts(step: Json) -> Iterator[tuple[str, str]]:
-    yield "message", text_of(step["message"])
-    yield "reasoning", step.get("reasoning_content", "")
-    for use in tool_uses(step):
+def texts(step: Step) -> Iterator[tuple[str, str]]:
+    yield "message", text_of(step.message)
+    yield "reasoning", step.reasoning
+    for use in step.uses:
         yield "arguments", "\n".join([use.name, *_lines(use.arguments)])
-        yield "result", text_of(use.content)
+        yield "result", text_of(use.result)
+
+
+def searched(steps: Iterable[Step]) -> set[str]:
+    return {text for step in steps for _, text in texts(step) if text}
 
 
 def _lines(value: Any, name: str = "") -> Iterator[str]:
@@ -63,19 +67,19 @@ def query_words(query: str) -> list[str]:
     return [word.casefold()[:_LONGEST_WORD] for word in _WORD.findall(query)]
 
 
-def hits(document: Json, query: str) -> Iterator[Hit]:
+def hits(trajectory: Trajectory, query: str) -> Iterator[Hit]:
     """One for each step that has the text, whatever its case and spacing."""
     pattern = re.compile(r"\s+".join(map(re.escape, query.split())), re.IGNORECASE)
-    for step in document["steps"]:
+    for step in trajectory.steps:
         for field, text in texts(step):
             if found := pattern.search(text):
                 start, end = max(0, found.start() - _AROUND), found.end() + _AROUND
                 snippet = "…" * (start > 0) + " ".join(text[start:end].split()) + "…" * (end < len(text))
                 yield Hit(
-                    session_id=document["session_id"],
-                    step_id=step["step_id"],
-                    timestamp=step["timestamp"],
-                    agent=document["agent"]["name"],
+                    session_id=trajectory.id,
+                    step_id=step.number,
+                    timestamp=step.timestamp,
+                    agent=trajectory.agent,
                     field=field,
                     snippet=snippet,
                 )

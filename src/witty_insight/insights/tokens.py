@@ -6,21 +6,14 @@ The wire gives only each call's total. Each is shared among the things that were
 from collections import defaultdict, deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
-from witty_insight.insights.steps import (
-    ToolUse,
-    call_text,
-    estimated_tokens,
-    is_call,
-    shortened,
-    text_of,
-    tool_uses,
-)
-from witty_insight.model.gaps import is_uncounted
 from witty_insight.model.json_text import Json, dumps
+from witty_insight.model.printable import shortened
+from witty_insight.model.step import Body, Step, ToolUse, images_of, text_of
+from witty_insight.model.trajectory import OutOfOrder, Trajectory
 from witty_insight.pricing.cost import cost_of
 from witty_insight.pricing.prices import Prices
 
@@ -28,6 +21,11 @@ Category = Literal[
     "system_prompt", "tool_definitions", "user_text", "context", "model_output", "tool_result", "unknown"
 ]
 
+BYTES_A_TOKEN = 4
+IMAGE_TOKENS = 1000
+OVERSIZED_TOKENS = 10_000
+
+_SETUP = ("system_prompt", "tool_definitions")
 _BY_SOURCE: dict[str, Category] = {"agent": "model_output", "user": "user_text", "system": "context"}
 _HOLDS_HISTORY = ("response_id", "tool_call_id", "signature", "history", "echo", "prefix")
 # A prompt may be this much smaller than its estimate before anything is taken to have been dropped from it.
@@ -62,145 +60,196 @@ class Breakdown(Struct, kw_only=True):
 
 
 @dataclass(eq=False, slots=True)
-class _Part:
-    share: Share
+class Part:
+    step: Step
+    category: Category
     size: float
-    sent: list[float] = field(default_factory=lambda: [0.0, 0.0, 0.0])
-    """Calls, tokens for each token of size, and dollars for each."""
+    label: str
+    use: ToolUse | None = None
+    sums: list[float] = field(default_factory=lambda: [0.0, 0.0, 0.0])
+    """Calls, tokens for each token of size, and dollars for each. The sums of its holders are still to be added."""
+    holders: list["_Prompt"] = field(default_factory=list)
+
+    def sent(self) -> tuple[int, float, float]:
+        """How many calls have sent it so far, and the tokens and dollars that this took."""
+        calls, scale, price = map(sum, zip(self.sums, *(prompt.sums for prompt in self.holders), strict=True))
+        return round(calls), self.size * scale, self.size * price
+
+    def share(self) -> Share:
+        calls, tokens, cost = self.sent()
+        return Share(
+            category=self.category,
+            step_id=self.step.number,
+            label=self.label,
+            tool=self.use.name if self.use else "",
+            tool_call_id=self.use.id if self.use else "",
+            size=round(self.size),
+            times_sent=calls,
+            tokens=round(tokens),
+            cost_usd=round(cost, 8) or None,
+        )
+
+
+class Sent(NamedTuple):
+    """What one call's prompt held."""
+
+    results: dict[str, tuple[float, float | None]]
+    """For each tool, the tokens and dollars that its results took."""
+    first_sent: list[str]
+    """The tool of each result that no call had sent before."""
+    oversized: list[Part]
 
 
 class _Prompt:
-    """What one conversation sends. Running sums keep the work linear in the steps."""
+    """What one conversation sends. Running sums make one more call cost the same however long this is."""
 
     def __init__(self) -> None:
-        self.setup: dict[str, _Part] = {}
-        self.dialogue: deque[_Part] = deque()
-        self.ever: list[_Part] = []
-        self.last_call = 0
-        self.size = 0.0
-        self.scale: float | None = None
-        self._sums = [0.0, 0.0, 0.0]
+        self.setup: dict[str, Part] = {}
+        self.dialogue: deque[Part] = deque()
+        self.ever: list[Part] = []
+        self.last_call: Step | None = None
+        self.last_fork: Step | None = None
+        self.open: Step | None = None
+        """The latest step. It is read only when something follows it, since it may still gain results."""
+        self.size, self.scale, self.sums = 0.0, 1.0, [0.0, 0.0, 0.0]
+        self._results: dict[str, float] = defaultdict(float)
+        self._unsent: list[str] = []
+        self._oversized: dict[Part, None] = {}
 
-    def add(self, part: _Part) -> None:
-        if part.share.category in ("system_prompt", "tool_definitions"):
-            if replaced := self.setup.get(part.share.category):
-                self._count(replaced, 1)
-            self.setup[part.share.category] = part
+    def add(self, part: Part) -> None:
+        if part.category in _SETUP:
+            if replaced := self.setup.get(part.category):
+                self._drop(replaced)
+            self.setup[part.category] = part
         else:
             self.dialogue.append(part)
         self.ever.append(part)
+        part.holders.append(self)
+        if round(part.size) >= OVERSIZED_TOKENS:
+            self._oversized[part] = None
         self._count(part, -1)
 
+    def read_open_step(self) -> None:
+        for part in _contents(self.open) if self.open else ():
+            self.add(part)
+            self._unsent += [part.use.name] if part.use and part.step.is_call and part.size else []
+        self.open = None
+
     def drop_oldest(self, tokens: int) -> None:
-        """Which messages a compaction or a window kept is not in the document; most keep the newest."""
-        while self.dialogue and self.dialogue[0].share.step_id <= self.last_call:
+        """Steps do not say which messages a compaction or a window kept; most keep the newest."""
+        while self.dialogue and self.last_call and self.dialogue[0].step.number <= self.last_call.number:
             if self.size * (self.scale or 1) <= tokens * _SLACK:
                 break
-            self._count(self.dialogue.popleft(), 1)
+            self._drop(self.dialogue.popleft())
 
-    def send(self, tokens: int, cost: float | None) -> None:
-        self.scale = tokens / self.size
-        self._sums = [
-            a + b for a, b in zip(self._sums, (1, self.scale, (cost or 0) / self.size), strict=True)
-        ]
+    def send(self, tokens: int, cost: float | None) -> Sent:
+        self.scale, price = tokens / self.size, (cost or 0) / self.size
+        self.sums = [a + b for a, b in zip(self.sums, (1, self.scale, price), strict=True)]
+        results = {
+            name: (size * self.scale, cost and size * price) for name, size in self._results.items() if size
+        }
+        first_sent, self._unsent = self._unsent, []
+        return Sent(results, first_sent, list(self._oversized))
 
-    def end(self) -> None:
-        for part in [*self.setup.values(), *self.dialogue]:
-            self._count(part, 1)
+    def _drop(self, part: Part) -> None:
+        part.holders.remove(self)
+        self._oversized.pop(part, None)
+        self._count(part, 1)
 
-    def _count(self, part: _Part, sign: int) -> None:
-        part.sent = [sent + sign * so_far for sent, so_far in zip(part.sent, self._sums, strict=True)]
+    def _count(self, part: Part, sign: int) -> None:
+        part.sums = [sent + sign * so_far for sent, so_far in zip(part.sums, self.sums, strict=True)]
         self.size -= sign * part.size
+        if part.use and part.step.is_call:
+            self._results[part.use.name] -= sign * part.size
 
 
-def breakdown(document: Json, prices: Prices) -> Breakdown:
-    definitions = {tool["function"]["name"]: tool for tool in document["agent"].get("tool_definitions", [])}
-    prompts: dict[str, _Prompt] = defaultdict(_Prompt)
-    of_call: dict[str, _Prompt] = {}
-    for step in document["steps"]:
-        extra = step["extra"]
-        prompt = prompts[extra["conversation_id"]]
-        if is_call(step):
-            if "tools" in extra:
-                offered = "".join(dumps(definitions.get(name)) for name in extra["tools"])
-                prompt.add(
-                    _part(step, "tool_definitions", estimated_tokens(offered), ", ".join(extra["tools"]))
-                )
-            # A fork, or a call for a summary, has the history of the call that it comes from.
-            origin = of_call.get(extra.get("origin_call_id", ""))
-            if origin and not prompt.last_call and extra.get("linked_by") in _HOLDS_HISTORY:
-                for part in origin.dialogue:
-                    prompt.add(part)
-            if "prompt_tokens" in step.get("metrics", {}):
-                _send(prompt, step, prices)
-            of_call[extra.get("call_id", "")], prompt.last_call = prompt, step["step_id"]
-        for part in _contents(step):
+class Prompts:
+    """Takes the steps of a trajectory one after another."""
+
+    def __init__(self, trajectory: Trajectory, prices: Prices) -> None:
+        self._trajectory, self._prices = trajectory, prices
+        self._prompts: dict[str, _Prompt] = defaultdict(_Prompt)
+        self._of_call: dict[str, _Prompt] = {}
+        self._definitions: dict[str, Json | None] = {}
+
+    def check(self, answered: list[Step]) -> None:
+        """Raises OutOfOrder if something has changed that was counted already."""
+        if any(self._prompts[step.conversation].open is not step for step in answered) or any(
+            self._trajectory.tools.get(name) is not tool for name, tool in self._definitions.items()
+        ):
+            raise OutOfOrder
+
+    def add(self, step: Step) -> Sent | None:
+        prompt, call, sent = self._prompts[step.conversation], step.call, None
+        if prompt.last_fork and prompt.last_fork.number > step.number:
+            raise OutOfOrder
+        prompt.read_open_step()
+        if call.tools is not None:
+            self._definitions |= {name: self._trajectory.tools.get(name) for name in call.tools}
+            offered = "".join(dumps(self._definitions[name]) for name in call.tools)
+            prompt.add(_part(step, "tool_definitions", offered, ", ".join(call.tools)))
+        # A fork, or a call for a summary, has the history of the call that it comes from.
+        origin = self._of_call.get(call.origin_call_id)
+        if origin and not prompt.last_call and call.linked_by in _HOLDS_HISTORY:
+            self._fork(origin, prompt, step)
+        if step.is_call:
+            sent = None if (tokens := step.usage.prompt_tokens) is None else self._send(prompt, step, tokens)
+            self._of_call[call.call_id], prompt.last_call = prompt, step
+        prompt.open = step
+        return sent
+
+    def breakdown(self) -> Breakdown:
+        """Rounds the running total rather than each part, so that the parts add up exactly."""
+        total, exact, given = self._trajectory.tokens("prompt_tokens") or 0, 0.0, 0
+        parts = dict.fromkeys(part for prompt in self._prompts.values() for part in prompt.ever if part.size)
+        sent = [(part, share) for part in parts if (share := part.share()).times_sent]
+        categories: dict[Category, int] = {}
+        for part, share in sent:
+            exact += part.sent()[1]
+            share.tokens = (total if part is sent[-1][0] else min(total, round(exact))) - given
+            given += share.tokens
+            categories[share.category] = categories.get(share.category, 0) + share.tokens
+        return Breakdown(
+            session_id=self._trajectory.id,
+            prompt_tokens=total,
+            uncounted_calls=sum(step.is_uncounted for step in self._trajectory.steps),
+            categories=dict(sorted(categories.items(), key=lambda pair: -pair[1])),
+            parts=sorted((share for _, share in sent), key=lambda share: -share.tokens),
+        )
+
+    def _fork(self, origin: _Prompt, prompt: _Prompt, step: Step) -> None:
+        if origin.last_call and origin.last_call.number > step.number:
+            raise OutOfOrder
+        origin.read_open_step()
+        origin.last_fork = max(origin.last_fork or step, step, key=lambda fork: fork.number)
+        for part in list(origin.dialogue):
             prompt.add(part)
-    for prompt in prompts.values():
-        prompt.end()
-    return _rounded(
-        document, list(dict.fromkeys(part for prompt in prompts.values() for part in prompt.ever))
-    )
+
+    def _send(self, prompt: _Prompt, step: Step, tokens: int) -> Sent:
+        call = step.call
+        if call.compacted and call.linked_by not in _HOLDS_HISTORY:
+            prompt.drop_oldest(0)
+        elif call.compacted or (call.prompt_change and call.prompt_change.where == "history"):
+            prompt.drop_oldest(tokens)
+        if prompt.size < 0.1:
+            prompt.add(Part(step, "unknown", 1, "a prompt that was not recorded"))
+        return prompt.send(tokens, cost_of(step, self._prices, completion_tokens=0, reasoning_tokens=None))
 
 
-def _send(prompt: _Prompt, step: Json, prices: Prices) -> None:
-    extra, tokens = step["extra"], step["metrics"]["prompt_tokens"]
-    if extra.get("compacted") and extra.get("linked_by") not in _HOLDS_HISTORY:
-        prompt.drop_oldest(0)
-    elif extra.get("compacted") or extra.get("prompt_change", {}).get("where") == "history":
-        prompt.drop_oldest(tokens)
-    if prompt.size < 0.1:
-        prompt.add(_part(step, "unknown", 1, "a prompt that was not recorded"))
-    prompt.send(tokens, cost_of(step, prices, completion_tokens=0, reasoning_tokens=None))
+def _part(step: Step, category: Category, body: Body, label: str, use: ToolUse | None = None) -> Part:
+    size = len(text_of(body).encode()) / BYTES_A_TOKEN + len(images_of(body)) * IMAGE_TOKENS
+    return Part(step, category, size, shortened(label, 80), use)
 
 
-def _part(step: Json, category: Category, size: float, label: str, use: ToolUse | None = None) -> _Part:
-    share = Share(
-        category=category,
-        step_id=step["step_id"],
-        label=shortened(label, 80),
-        tool=use.name if use else "",
-        tool_call_id=use.id if use else "",
-        size=round(size),
-        times_sent=0,
-        tokens=0,
-    )
-    return _Part(share, size)
-
-
-def _contents(step: Json) -> Iterator[_Part]:
+def _contents(step: Step) -> Iterator[Part]:
     """What a step adds to the prompts after it."""
-    kind = step["extra"].get("kind")
-    if "error" in step["extra"] or kind == "unread_call":
+    if step.call.error or step.kind == "unread_call":
         return
-    uses = list(tool_uses(step))
-    calls = " ".join(call_text(use) for use in uses if use.name)
-    category = "system_prompt" if kind == "system_prompt" else _BY_SOURCE[step["source"]]
-    size = estimated_tokens(step["message"]) + estimated_tokens(calls)
-    yield _part(step, category, size, text_of(step["message"]) or calls)
-    for use in uses:
-        if use.content is not None:
-            yield _part(step, "tool_result", estimated_tokens(use.content), call_text(use), use)
-
-
-def _rounded(document: Json, parts: list[_Part]) -> Breakdown:
-    """Rounds the running total rather than each part, so that the parts add up exactly."""
-    total = document["final_metrics"].get("total_prompt_tokens", 0)
-    sent = [part for part in parts if round(part.sent[0]) and part.size]
-    exact, given = 0.0, 0
-    categories: dict[Category, int] = {}
-    for part in sent:
-        exact += part.size * part.sent[1]
-        share = part.share
-        share.tokens = (total if part is sent[-1] else min(total, round(exact))) - given
-        share.times_sent = round(part.sent[0])
-        share.cost_usd = round(part.size * part.sent[2], 8) or None
-        given += share.tokens
-        categories[share.category] = categories.get(share.category, 0) + share.tokens
-    return Breakdown(
-        session_id=document["session_id"],
-        prompt_tokens=total,
-        uncounted_calls=sum(map(is_uncounted, document["steps"])),
-        categories=dict(sorted(categories.items(), key=lambda pair: -pair[1])),
-        parts=sorted((part.share for part in sent), key=lambda share: -share.tokens),
-    )
+    calls = " ".join(use.call_text for use in step.tools if use.name)
+    category = "system_prompt" if step.kind == "system_prompt" else _BY_SOURCE[step.source]
+    said = _part(step, category, step.message, text_of(step.message) or calls)
+    said.size += len(calls.encode()) / BYTES_A_TOKEN
+    yield said
+    for use in step.uses:
+        if use.result is not None:
+            yield _part(step, "tool_result", use.result, use.call_text, use)

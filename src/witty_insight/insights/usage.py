@@ -1,60 +1,15 @@
 """Counts that add up over sessions: by call, and by tool."""
 
-from collections import defaultdict
-from collections.abc import Iterator
-from typing import Literal, NamedTuple, get_args
+from functools import reduce
 
 from msgspec import Struct
 
-from witty_insight.insights.findings.results import has_failed, profile_of
-from witty_insight.insights.steps import conversations, is_call, model_of, pause_ms, time_of, tool_uses
-from witty_insight.insights.tokens import Breakdown
-from witty_insight.model.gaps import is_uncounted, is_unpriced
-from witty_insight.model.json_text import Json
-from witty_insight.pricing.charge import DIGITS
+from witty_insight.insights.tokens import Sent
+from witty_insight.model.counts import BUCKET_SECONDS, Counts, Tally
+from witty_insight.model.step import COST_DIGITS, Step, ToolUse
 
-Dimension = Literal["session", "agent", "role", "model", "tool", "day", "host"]
-DIMENSIONS: tuple[Dimension, ...] = get_args(Dimension)
-# Every time zone's midnight is on one of these.
-BUCKET_SECONDS = 900
-
-
-class Counts(NamedTuple):
-    """None is "not known", and adds as nothing."""
-
-    calls: int
-    failed_calls: int
-    prompt_tokens: int | None
-    completion_tokens: int | None
-    cached_tokens: int | None
-    cache_write_tokens: int | None
-    cost_usd: float | None
-    unpriced_calls: int
-    duration_ms: float | None
-    timed_calls: int
-    first_token_ms: float | None
-    streamed_calls: int
-    uncounted_calls: int = 0
-
-
-class Tally(NamedTuple):
-    bucket: int
-    """The start of its quarter of an hour, in Unix seconds."""
-    model: str
-    tool: str
-    """Empty for the counts of model calls."""
-    role: str
-    counts: Counts
-
-
-class Totals(NamedTuple):
-    usage: list[tuple[str, str, Counts]]
-    """By agent and model, in the order in which they were first seen."""
-    sessions: int
-    incomplete_sessions: int
-    findings: dict[str, int]
-    misses: int | None
-    """A fleet does not know."""
+_Key = tuple[int, str, str, str]
+_UNNAMED = "(in text)"
 
 
 class UsageRow(Struct, frozen=True, kw_only=True):
@@ -87,7 +42,7 @@ def usage_row(key: str, counts: Counts, *, estimated: bool = False) -> UsageRow:
         cached_tokens=cached,
         cache_write_tokens=counts.cache_write_tokens,
         cache_hit_rate=round(cached / prompt, 4) if cached is not None and prompt else None,
-        cost_usd=None if counts.cost_usd is None else round(counts.cost_usd, DIGITS),
+        cost_usd=None if counts.cost_usd is None else round(counts.cost_usd, COST_DIGITS),
         unpriced_calls=counts.unpriced_calls,
         mean_duration_ms=_mean(counts.duration_ms, counts.timed_calls),
         mean_time_to_first_token_ms=_mean(counts.first_token_ms, counts.streamed_calls),
@@ -101,58 +56,63 @@ def _mean(sum_ms: float | None, count: int) -> int | None:
 
 
 def added(counts: list[Counts]) -> Counts:
-    columns = ([value for value in column if value is not None] for column in zip(*counts, strict=True))
-    return Counts._make(sum(known) if known else None for known in columns)
+    return reduce(lambda a, b: Counts._make(map(_sum, a, b)), counts)
 
 
-def tallies(document: Json, tokens: Breakdown) -> list[Tally]:
-    found: dict[tuple[int, str, str, str], list[Counts]] = defaultdict(list)
-    for step, tool, counts in _counts(document, tokens):
-        bucket = int(time_of(step).timestamp()) // BUCKET_SECONDS * BUCKET_SECONDS
-        role = step["extra"].get("role") or f"({step['extra']['thread']})"
-        found[bucket, model_of(step), tool, role].append(counts)
-    return [Tally(*key, added(counts)) for key, counts in found.items()]
+class Tallies:
+    """A tool's call is counted where it was made, and the tokens of its result wherever they were sent."""
 
+    def __init__(self) -> None:
+        self._counts: dict[_Key, Counts] = {}
+        self._result_tokens: dict[_Key, float] = {}
+        self.changed: dict[_Key, None] = {}
 
-def _counts(document: Json, tokens: Breakdown) -> Iterator[tuple[Json, str, Counts]]:
-    profile = profile_of(document)
-    shares = {
-        (part.step_id, part.tool_call_id): part for part in tokens.parts if part.category == "tool_result"
-    }
-    for steps in conversations(document).values():
-        calls = [step for step in steps if is_call(step)]
-        lacks_counts = int(any(map(is_uncounted, calls)))
-        for step, following in zip(calls, [*calls[1:], None], strict=False):
-            yield step, "", _of_call(step)
-            same_trace = following is not None and following["extra"]["trace_id"] == step["extra"]["trace_id"]
-            ran_ms = (
-                pause_ms(step, following)
-                if following and same_trace and "duration_ms" in step["extra"]
-                else None
+    def changes(self) -> list[Tally]:
+        tallies = []
+        for key in self.changed:
+            counts, tokens = self._counts[key], self._result_tokens.get(key)
+            tallies.append(
+                Tally(*key, counts if tokens is None else counts._replace(prompt_tokens=round(tokens)))
             )
-            for use in tool_uses(step):
-                share = shares.pop((step["step_id"], use.id), None)
-                sent, cost = (share.tokens, share.cost_usd) if share else (None, None)
-                unpriced, timed = int(bool(sent) and cost is None), int(ran_ms is not None)
-                failed = int(has_failed(use, profile))
-                counts = Counts(1, failed, sent, None, None, None, cost, unpriced, ran_ms, timed, None, 0)
-                yield step, use.name or "(in text)", counts._replace(uncounted_calls=lacks_counts)
+        return tallies
+
+    def add_call(self, step: Step, previous: Step | None, sent: Sent | None) -> None:
+        """`previous` is the call before it in its conversation and trace, whose tools ran in between."""
+        call, usage = step.call, step.usage
+        own = Counts(
+            calls=call.llm_call_count,
+            failed_calls=int(bool(call.error)),
+            prompt_tokens=usage.prompt_tokens,
+            completion_tokens=usage.completion_tokens,
+            cached_tokens=usage.cached_tokens,
+            cache_write_tokens=usage.cache_write_tokens,
+            cost_usd=step.metrics.cost_usd,
+            unpriced_calls=int(step.is_unpriced),
+            duration_ms=call.duration_ms,
+            timed_calls=int(call.duration_ms is not None),
+            first_token_ms=call.time_to_first_token_ms,
+            streamed_calls=int(call.time_to_first_token_ms is not None),
+            uncounted_calls=int(step.is_uncounted),
+        )
+        self._add(step, "", own)
+        if previous and previous.call.duration_ms is not None:
+            for use in previous.uses:
+                self.add_use(previous, use, Counts(duration_ms=previous.pause_ms(step), timed_calls=1))
+        for name, (tokens, cost) in sent.results.items() if sent else ():
+            unpriced = sent.first_sent.count(name) if sent and cost is None else 0
+            key = self._add(step, name or _UNNAMED, Counts(cost_usd=cost, unpriced_calls=unpriced))
+            self._result_tokens[key] = self._result_tokens.get(key, 0) + tokens
+
+    def add_use(self, step: Step, use: ToolUse, counts: Counts) -> None:
+        self._add(step, use.name or _UNNAMED, counts)
+
+    def _add(self, step: Step, tool: str, counts: Counts) -> _Key:
+        bucket = int(step.time.timestamp()) // BUCKET_SECONDS * BUCKET_SECONDS
+        key = bucket, step.model, tool, step.call.role or f"({step.thread})"
+        self._counts[key] = added([self._counts.get(key, Counts()), counts])
+        self.changed[key] = None
+        return key
 
 
-def _of_call(step: Json) -> Counts:
-    metrics, extra = step.get("metrics", {}), step["extra"]
-    return Counts(
-        calls=extra.get("llm_call_count", 1),
-        failed_calls=int("error" in extra),
-        prompt_tokens=metrics.get("prompt_tokens"),
-        completion_tokens=metrics.get("completion_tokens"),
-        cached_tokens=metrics.get("cached_tokens"),
-        cache_write_tokens=metrics.get("extra", {}).get("cache_write_tokens"),
-        cost_usd=metrics.get("cost_usd"),
-        unpriced_calls=int(is_unpriced(step)),
-        duration_ms=extra.get("duration_ms"),
-        timed_calls=int("duration_ms" in extra),
-        first_token_ms=extra.get("time_to_first_token_ms"),
-        streamed_calls=int("time_to_first_token_ms" in extra),
-        uncounted_calls=int(is_uncounted(step)),
-    )
+def _sum(a: float | None, b: float | None) -> float | None:
+    return b if a is None else a if b is None else a + b

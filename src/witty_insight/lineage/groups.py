@@ -1,45 +1,68 @@
 """Sums up placed calls for lists."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
-from witty_insight.model.call import Kind, total
+from msgspec.structs import replace
+
+from witty_insight.model.call import Kind, Usage, total
 from witty_insight.model.fingerprint import Fingerprint
 from witty_insight.model.group import Group, timestamp
 from witty_insight.model.placement import Placement
 
-Placed = tuple[Fingerprint, Placement]
+_KINDS: tuple[Kind, ...] = ("session", "trace", "conversation")
 
 
-def summarise(placed: Iterable[Placed]) -> Iterator[Group]:
-    members: dict[tuple[Kind, str], list[Placed]] = defaultdict(list)
-    for call, place in sorted(placed, key=lambda pair: (pair[0].started_ns, pair[0].id)):
-        if place.is_copy:
-            continue
-        members["session", place.session].append((call, place))
-        members["trace", place.trace].append((call, place))
-        members["conversation", place.conversation].append((call, place))
-    for (kind, id), calls in members.items():
-        yield _group(kind, id, calls)
+class Groups:
+    """The result does not depend on the order in which calls are added."""
+
+    def __init__(self) -> None:
+        self._groups: dict[str, Group] = {}
+        self._ranks: dict[tuple[str, str], tuple[object, ...]] = {}
+
+    def add(self, placed: Iterable[tuple[Fingerprint, Placement]]) -> list[Group]:
+        """Returns the groups that changed."""
+        changed = {}
+        for call, place in placed:
+            for kind in () if place.is_copy else _KINDS:
+                id = getattr(place, kind)
+                changed[id] = self._groups[id] = self._added(id, _alone(id, kind, call, place), call, place)
+        return list(changed.values())
+
+    def _added(self, id: str, new: Group, call: Fingerprint, place: Placement) -> Group:
+        old = self._groups.get(id)
+        # Each name comes from the first call that has one, and from the main thread if there is one.
+        lacking = {"agent": False, "agent_version": False, "model": place.failed, "query": not place.query}
+        names = {}
+        for name, lacks in lacking.items():
+            rank = place.thread != "main", lacks, call.started_ns, call.id
+            if old is None or rank < self._ranks[id, name]:
+                self._ranks[id, name], names[name] = rank, getattr(new, name)
+        if old is None:
+            return new
+        sums = {
+            name: total(getattr(old, name), getattr(new, name))
+            for name in ("calls", "failed_calls", "prompt_tokens", "completion_tokens", "cached_tokens")
+        }
+        return replace(
+            old, **names, **sums, started=min(old.started, new.started), ended=max(old.ended, new.ended)
+        )
 
 
-def _group(kind: Kind, id: str, calls: list[Placed]) -> Group:
-    main = [pair for pair in calls if pair[1].thread == "main"] or calls
-    lead, lead_place = main[0]
-    usages = [call.usage for call, place in calls if not place.failed]
+def _alone(id: str, kind: Kind, call: Fingerprint, place: Placement) -> Group:
+    usage = Usage() if place.failed else call.usage
     return Group(
         id=id,
-        session_id=None if kind == "session" else lead_place.session,
-        thread=lead_place.thread if kind == "conversation" else None,
-        started=timestamp(calls[0][0].started_ns),
-        ended=timestamp(max(call.ended_ns for call, _ in calls)),
-        agent=lead.agent,
-        agent_version=lead.agent_version,
-        model=next((call.model for call, place in main if not place.failed), lead.model),
-        query=next((place.query for _, place in main if place.query), ""),
-        calls=len(calls),
-        failed_calls=len(calls) - len(usages),
-        prompt_tokens=total(*(usage.prompt_tokens for usage in usages)),
-        completion_tokens=total(*(usage.completion_tokens for usage in usages)),
-        cached_tokens=total(*(usage.cached_tokens for usage in usages)),
+        session_id=None if kind == "session" else place.session,
+        thread=place.thread if kind == "conversation" else None,
+        started=timestamp(call.started_ns),
+        ended=timestamp(call.ended_ns),
+        agent=call.agent,
+        agent_version=call.agent_version,
+        model=call.model,
+        query=place.query,
+        calls=1,
+        failed_calls=int(place.failed),
+        prompt_tokens=usage.prompt_tokens,
+        completion_tokens=usage.completion_tokens,
+        cached_tokens=usage.cached_tokens,
     )

@@ -4,7 +4,7 @@ import os
 import re
 import tomllib
 from collections.abc import Iterable, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -121,7 +121,7 @@ class Profiles:
         self.default = msgspec.convert(defaults, Profile)
         self._by_name: dict[str, Profile] = {}
         for folder in filter(None, (user_folder, _BUILT_IN)):
-            for path in sorted(set(profile_files(folder)) - {_BUILT_IN / "default.toml"}):
+            for path in sorted(set(_files(folder)) - {_BUILT_IN / "default.toml"}):
                 try:
                     profile = msgspec.convert({**defaults, **_read_file(path)}, Profile)
                     if not profile.name or not profile.recognise:
@@ -139,7 +139,20 @@ class Profiles:
         return self._by_name.get(name, self.default)
 
 
-def profile_files(folder: Path) -> list[Path]:
+def current_profiles() -> Profiles:
+    """Reads the user's files again whenever one of them has changed."""
+    folder = user_profile_folder()
+    return _loaded(
+        folder, frozenset((path, path.stat().st_mtime_ns) for path in _files(folder) if path.exists())
+    )
+
+
+@lru_cache(maxsize=1)
+def _loaded(folder: Path, _edits: object) -> Profiles:
+    return Profiles(folder)
+
+
+def _files(folder: Path) -> list[Path]:
     return list(folder.glob("*.[tT][oO][mM][lL]"))
 
 

@@ -1,6 +1,6 @@
 """A call: an exchange that a dialect has read into a request and a reply, in terms that all formats share."""
 
-from typing import Literal
+from typing import ClassVar, Literal
 
 from msgspec import Struct
 
@@ -41,6 +41,8 @@ class AdvisorPass(Struct, frozen=True):
 
 class Billing(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """What a response says of its price, apart from its token counts."""
+
+    TERMS: ClassVar = ("service_tier", "speed", "region")
 
     stated_cost_usd: float | None = None
     service_tier: str = ""

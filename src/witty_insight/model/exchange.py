@@ -14,6 +14,9 @@ Headers = tuple[tuple[str, str], ...]
 HOLE = b"\n\n: bytes lost\n\n"
 """Stands for what the capture lost of a streamed body. To a reader of server-sent events it is a comment."""
 
+NEAR_NS = 600 * 10**9
+"""A process can outlast a session, so a miss counts only if it is this near to the session's calls."""
+
 
 class Container(Struct, frozen=True, omit_defaults=True):
     id: str

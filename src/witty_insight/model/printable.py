@@ -1,4 +1,4 @@
-"""Recorded text in which nothing acts on a terminal."""
+"""Recorded text made fit to show: with nothing that acts on a terminal, or short enough for a line."""
 
 import re
 
@@ -11,3 +11,9 @@ _IN_LINES = re.compile(f"[{_ACTIVE}]")
 def printable(text: str, *, keep_lines: bool = False) -> str:
     pattern, text = (_IN_LINES, text.replace("\r\n", "\n")) if keep_lines else (_IN_A_LINE, text)
     return pattern.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
+
+
+def shortened(text: str, length: int) -> str:
+    """Puts it on one line of at most this length."""
+    line = " ".join(text[: length * 8].split())
+    return line if len(line) <= length and len(text) <= length * 8 else line[: length - 1] + "…"

@@ -2,23 +2,13 @@
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Iterator
 from dataclasses import dataclass, field
-from itertools import pairwise
 from typing import Any
 
 from witty_insight.insights.findings.results import has_failed, profile_of
-from witty_insight.insights.steps import (
-    ToolUse,
-    conversations,
-    is_call,
-    model_of,
-    text_of,
-    time_of,
-    tool_uses,
-)
-from witty_insight.lineage.profile import Profile
 from witty_insight.model.json_text import Json, dumps
+from witty_insight.model.step import Step, ToolUse, text_of
+from witty_insight.model.trajectory import Change, Trajectory
 
 _HTTPS_PORT = 443
 _PROVIDERS = {
@@ -57,176 +47,172 @@ def number_for(key: str, size: int) -> int:
     return int.from_bytes(hashlib.sha256(key.encode()).digest()[:size]) or 1
 
 
-def spans_of(document: Json) -> list[Span]:
-    """Parents first. Only model spans have token counts, so that no sum counts them twice."""
-    common = {"gen_ai.conversation.id": document["session_id"], "session.id": document["session_id"]}
-    profile = profile_of(document)
-    next_call = {
-        step["step_id"]: following
-        for steps in conversations(document).values()
-        for step, following in pairwise(filter(is_call, steps))
-    }
-    spans: list[Span] = []
-    agents: dict[tuple[str, str], Span] = {}
-    of_call: dict[str, list[Span]] = {}
-    inputs: dict[str, list[Json]] = defaultdict(list)
-    for step in document["steps"]:
-        extra = step["extra"]
-        trace, conversation = extra["trace_id"], extra["conversation_id"]
-        if is_call(step):
-            for home in ("", conversation) if extra["thread"] == "subagent" else ("",):
-                if (trace, home) not in agents:
-                    parent = _starter(of_call, extra) or agents[trace, ""] if home else None
-                    spans.append(_agent(document, step, home, parent, inputs[conversation]))
-                    agents[trace, home] = spans[-1]
-            agent = agents[trace, home]
-            model = [_model(step, agent, inputs.pop(conversation, []))] * (extra.get("llm_call_count") != 0)
-            tools = list(_tools(step, agent, next_call.get(step["step_id"]), profile))
-            of_call[extra["call_id"]] = tools
-            spans += model + tools
-            if extra["thread"] != "side" and (answer := text_of(step["message"])):
-                agent.content |= _messages("output", [_answer([_text(answer)], extra)])
-        inputs[conversation] += _as_inputs(step)
-    for span in reversed(spans):
-        span.attributes = {
-            name: value for name, value in (span.attributes | common).items() if value is not None
-        }
-        if span.parent:
-            span.parent.start_ns = min(span.parent.start_ns, span.start_ns)
-            span.parent.end_ns = max(span.parent.end_ns, span.end_ns)
-    return spans
+class Spans:
+    """Makes spans as steps come. Only model spans have token counts, so that no sum counts them twice."""
+
+    def __init__(self, trajectory: Trajectory) -> None:
+        self._trajectory, self._profile = trajectory, profile_of(trajectory)
+        self.waiting: list[Span] = []
+        """Those that have not been taken, parents first."""
+        self.end_ns = 0
+        self._agents: dict[tuple[str, str], Span] = {}
+        self._tools: dict[str, list[Span]] = {}
+        self._since_call: dict[str, list[Step]] = defaultdict(list)
+        """For each conversation, its latest call and the steps after that."""
+        self.add(Change(trajectory.steps, [], []))
+
+    def add(self, change: Change) -> None:
+        for step in change.added:
+            if step.is_call:
+                self._add_call(step, self._since_call.pop(step.conversation, []))
+            self._since_call[step.conversation].append(step)
+        for step in (step for step in change.added + change.answered if step.is_call):
+            for span, use in zip(self._tools[step.call.call_id], step.tools, strict=True):
+                _answer_tool(span, use, failed=has_failed(step, use, self._profile))
+        noted = {step.call.call_id for step in change.noted}
+        for span in (span for span in self.waiting if span.key in noted):
+            span.attributes["witty_insight.complete"] = False
+
+    def take(self, open_trace: str) -> list[Span]:
+        """Leaves only those that a later call of the open trace could change."""
+        ready = [span for span in self.waiting if span.is_final or span.trace != open_trace]
+        self.waiting = [span for span in self.waiting if not span.is_final and span.trace == open_trace]
+        common = dict.fromkeys(("gen_ai.conversation.id", "session.id"), self._trajectory.id)
+        for span in ready:
+            span.attributes = {
+                name: value for name, value in (span.attributes | common).items() if value is not None
+            }
+        return ready
+
+    def _add_call(self, step: Step, before: list[Step]) -> None:
+        call, trace, (start_ns, end_ns) = step.call, step.trace, _times(step)
+        inputs = [message for earlier in before for message in _as_inputs(earlier)]
+        for home in ("", step.conversation) if step.thread == "subagent" else ("",):
+            if (trace, home) not in self._agents:
+                parent = self._starter(step) or self._agents[trace, ""] if home else None
+                self._agents[trace, home] = _agent(self._trajectory, step, home, parent, inputs)
+                self.waiting.append(self._agents[trace, home])
+        agent = self._agents[trace, home]
+        self._widen(agent, start_ns, end_ns)
+        # The wire shows only that a tool ran between two calls.
+        for tool in (
+            self._tools.get(before[0].call.call_id, ()) if before and before[0].trace == trace else ()
+        ):
+            self._widen(tool, tool.start_ns, start_ns)
+        self._tools[call.call_id] = [
+            _tool(use, f"{call.call_id} {at}", agent, end_ns) for at, use in enumerate(step.tools)
+        ]
+        self.waiting += [_model(step, agent, inputs)] * (call.llm_call_count != 0)
+        self.waiting += (
+            span for span, use in zip(self._tools[call.call_id], step.tools, strict=True) if use.name
+        )
+        if step.thread != "side" and (answer := text_of(step.message)):
+            agent.content |= _messages("output", [_answer([_text(answer)], step)])
+
+    def _starter(self, step: Step) -> Span | None:
+        """The tool call that started a sub-agent."""
+        tools, at = self._tools.get(step.call.origin_call_id, []), step.call.origin_tool or 0
+        return tools[at] if at < len(tools) and tools[at].trace == step.trace else None
+
+    def _widen(self, span: Span | None, start_ns: int, end_ns: int) -> None:
+        self.end_ns = max(self.end_ns, end_ns)
+        while span:
+            span.start_ns, span.end_ns = min(span.start_ns, start_ns), max(span.end_ns, end_ns)
+            span = span.parent
 
 
-def _starter(of_call: dict[str, list[Span]], extra: Json) -> Span | None:
-    """The tool call that started a sub-agent."""
-    tools, at = of_call.get(extra.get("origin_call_id", ""), []), extra.get("origin_tool", 0)
-    return tools[at] if at < len(tools) and tools[at].trace == extra["trace_id"] else None
+def _times(step: Step) -> tuple[int, int]:
+    start_ms = round(step.time.timestamp() * 1000)
+    return start_ms * 10**6, (start_ms + (step.call.duration_ms or 0)) * 10**6
 
 
-def _times(step: Json) -> tuple[int, int]:
-    start_ms = round(time_of(step).timestamp() * 1000)
-    return start_ms * 10**6, (start_ms + step["extra"].get("duration_ms", 0)) * 10**6
-
-
-def _agent(document: Json, step: Json, conversation: str, parent: Span | None, inputs: list[Json]) -> Span:
-    name, trace = document["agent"]["name"], step["extra"]["trace_id"]
+def _agent(
+    trajectory: Trajectory, step: Step, conversation: str, parent: Span | None, inputs: list[Json]
+) -> Span:
     attributes = {
         "gen_ai.operation.name": "invoke_agent",
-        "gen_ai.provider.name": _provider(step),
-        "gen_ai.agent.name": name,
-        "gen_ai.agent.version": document["agent"]["version"],
-        "witty_insight.trace_id": trace,
+        "gen_ai.provider.name": _provider(step.call.host),
+        "gen_ai.agent.name": trajectory.agent,
+        "gen_ai.agent.version": trajectory.agent_version,
+        "witty_insight.trace_id": step.trace,
     }
     queries = [message for message in inputs if message["role"] == "user"]
     content = _messages("input", queries) if queries else {}
-    key = f"{trace} {conversation}"
-    return Span(key, trace, parent, f"invoke_agent {name}", *_times(step), attributes, None, False, content)
+    key, name = f"{step.trace} {conversation}", f"invoke_agent {trajectory.agent}"
+    return Span(key, step.trace, parent, name, *_times(step), attributes, None, False, content)
 
 
-def _provider(step: Json) -> str:
-    host: str = step["extra"].get("host", "")
+def _provider(host: str) -> str:
     return next((name for ending, name in _PROVIDERS.items() if host.endswith(ending)), host or "unknown")
 
 
-def _model(step: Json, agent: Span, inputs: list[Json]) -> Span:
-    extra, metrics = step["extra"], step.get("metrics", {})
-    details, error, first_ms = (
-        metrics.get("extra", {}),
-        extra.get("error"),
-        extra.get("time_to_first_token_ms"),
-    )
+def _model(step: Step, agent: Span, inputs: list[Json]) -> Span:
+    call, usage, error, first_ms = step.call, step.usage, step.call.error, step.call.time_to_first_token_ms
     attributes = {
         "gen_ai.operation.name": "chat",
-        "gen_ai.provider.name": _provider(step),
-        "gen_ai.request.model": model_of(step),
-        "gen_ai.response.id": extra.get("response_id"),
-        "gen_ai.response.model": step.get("model_name"),
-        "gen_ai.response.finish_reasons": [extra["finish_reason"]] if "finish_reason" in extra else None,
+        "gen_ai.provider.name": _provider(call.host),
+        "gen_ai.request.model": step.model,
+        "gen_ai.response.id": call.response_id or None,
+        "gen_ai.response.model": step.model if step.source == "agent" else None,
+        "gen_ai.response.finish_reasons": [call.finish_reason] if call.finish_reason else None,
         "gen_ai.response.time_to_first_chunk": None if first_ms is None else first_ms / 1000,
-        "gen_ai.usage.input_tokens": metrics.get("prompt_tokens"),
-        "gen_ai.usage.output_tokens": metrics.get("completion_tokens"),
-        "gen_ai.usage.cache_read.input_tokens": metrics.get("cached_tokens"),
-        "gen_ai.usage.cache_write.input_tokens": details.get("cache_write_tokens"),
-        "gen_ai.usage.cache_creation.input_tokens": details.get("cache_write_tokens"),
-        "gen_ai.usage.reasoning.output_tokens": details.get("reasoning_tokens"),
-        "server.address": extra.get("host"),
-        "server.port": extra.get("port", _HTTPS_PORT) if "host" in extra else None,
-        "error.type": error and (str(error["status"]) if error["status"] >= 400 else "_OTHER"),
-        "witty_insight.call_id": extra["call_id"],
-        "witty_insight.thread": extra["thread"],
-        "witty_insight.cost_usd": metrics.get("cost_usd"),
-        "witty_insight.complete": "notes" not in extra,
+        "gen_ai.usage.input_tokens": usage.prompt_tokens,
+        "gen_ai.usage.output_tokens": usage.completion_tokens,
+        "gen_ai.usage.cache_read.input_tokens": usage.cached_tokens,
+        "gen_ai.usage.cache_write.input_tokens": usage.cache_write_tokens,
+        "gen_ai.usage.cache_creation.input_tokens": usage.cache_write_tokens,
+        "gen_ai.usage.reasoning.output_tokens": usage.reasoning_tokens,
+        "server.address": call.host or None,
+        "server.port": call.port or _HTTPS_PORT if call.host else None,
+        "error.type": error and (str(error.status) if error.status >= 400 else "_OTHER"),
+        "witty_insight.call_id": call.call_id,
+        "witty_insight.thread": step.thread,
+        "witty_insight.cost_usd": step.metrics.cost_usd,
+        "witty_insight.complete": not step.notes,
     }
-    parts = (
-        [{"type": "reasoning", "content": step["reasoning_content"]}] if "reasoning_content" in step else []
-    )
-    parts += [_text(text_of(step["message"]))] if step["message"] and step["source"] == "agent" else []
+    parts: list[Json] = [{"type": "reasoning", "content": step.reasoning}] if step.reasoning else []
+    parts += [_text(text_of(step.message))] if step.message and step.source == "agent" else []
     parts += [
         {"type": "tool_call", "id": use.id, "name": use.name, "arguments": use.arguments}
-        for use in tool_uses(step)
+        for use in step.tools
         if use.name
     ]
-    content = _messages("input", inputs) | _messages("output", [_answer(parts, extra)])
-    name = f"chat {model_of(step)}"
-    return Span(
-        extra["call_id"],
-        agent.trace,
-        agent,
-        name,
-        *_times(step),
-        attributes,
-        error and error["message"],
-        True,
-        content,
-    )
+    content = _messages("input", inputs) | _messages("output", [_answer(parts, step)])
+    name, cause = f"chat {step.model}", error.message if error else None
+    return Span(call.call_id, agent.trace, agent, name, *_times(step), attributes, cause, True, content)
 
 
-def _tools(step: Json, agent: Span, following: Json | None, profile: Profile) -> Iterator[Span]:
-    """The wire shows only that a tool ran between two calls."""
-    start_ns = end_ns = _times(step)[1]
-    if following and following["extra"]["trace_id"] == agent.trace:
-        end_ns = max(start_ns, _times(following)[0])
-    for at, use in enumerate(tool_uses(step)):
-        if use.name:
-            yield _tool(use, f"{step['extra']['call_id']} {at}", agent, start_ns, end_ns, profile)
-
-
-def _tool(use: ToolUse, key: str, agent: Span, start_ns: int, end_ns: int, profile: Profile) -> Span:
-    failed, answered = has_failed(use, profile), use.content is not None
+def _tool(use: ToolUse, key: str, agent: Span, at_ns: int) -> Span:
     attributes = {
         "gen_ai.operation.name": "execute_tool",
         "gen_ai.tool.name": use.name,
         "gen_ai.tool.call.id": use.id,
         "gen_ai.tool.type": "function",
-        "error.type": "tool_error" if failed else None,
     }
     content = {"gen_ai.tool.call.arguments": dumps(use.arguments)} | _shown("input", use.arguments)
-    content |= {"gen_ai.tool.call.result": text_of(use.content)} if answered else {}
-    error = text_of(use.content) if failed else None
     return Span(
-        key,
-        agent.trace,
-        agent,
-        f"execute_tool {use.name}",
-        start_ns,
-        end_ns,
-        attributes,
-        error,
-        answered,
-        content,
+        key, agent.trace, agent, f"execute_tool {use.name}", at_ns, at_ns, attributes, None, False, content
     )
 
 
-def _as_inputs(step: Json) -> list[Json]:
+def _answer_tool(span: Span, use: ToolUse, *, failed: bool) -> None:
+    span.is_final, span.error = use.result is not None, text_of(use.result) if failed else None
+    span.attributes["error.type"] = "tool_error" if failed else None
+    span.content |= {"gen_ai.tool.call.result": text_of(use.result)} if span.is_final else {}
+
+
+def _as_inputs(step: Step) -> list[Json]:
     """What a step adds to the next prompt. A span has only that, or a long run's spans would grow without end."""
-    said = [] if is_call(step) else [{"role": step["source"], "parts": [_text(text_of(step["message"]))]}]
+    said: list[Json] = (
+        [] if step.is_call else [{"role": step.source, "parts": [_text(text_of(step.message))]}]
+    )
     return said + [
         {
             "role": "tool",
-            "parts": [{"type": "tool_call_response", "id": use.id, "response": text_of(use.content)}],
+            "parts": [{"type": "tool_call_response", "id": use.id, "response": text_of(use.result)}],
         }
-        for use in tool_uses(step)
-        if use.content is not None
+        for use in step.uses
+        if use.result is not None
     ]
 
 
@@ -248,5 +234,5 @@ def _text(text: str) -> Json:
     return {"type": "text", "content": text}
 
 
-def _answer(parts: list[Json], extra: Json) -> Json:
-    return {"role": "assistant", "parts": parts, "finish_reason": extra.get("finish_reason", "")}
+def _answer(parts: list[Json], step: Step) -> Json:
+    return {"role": "assistant", "parts": parts, "finish_reason": step.call.finish_reason}

@@ -4,9 +4,12 @@ import re
 from typing import TYPE_CHECKING
 
 from witty_insight.atif.damaged import readable
+from witty_insight.insights.search import index_words, searched
 from witty_insight.store.database import Database
 from witty_insight.store.derived import Derived
 from witty_insight.store.documents import Documents
+from witty_insight.store.revisions import Revisions
+from witty_insight.store.words import Words
 
 if TYPE_CHECKING:
     from witty_insight.atif.bundle import Bundle
@@ -45,8 +48,8 @@ class Bundles:
 
     def bundle(self, session: str) -> "Bundle | None":
         """None for a session that was recorded."""
-        members = self.members(session)
-        if not members or self._derived.members(session, 1):
+        members, recorded = self.members(session), "SELECT 1 FROM derived_calls WHERE session = ?"
+        if not members or self._database.execute(recorded, (session,)).fetchone():
             return None
         from witty_insight.atif.bundle import Bundle
 
@@ -72,4 +75,8 @@ class Bundles:
             execute("INSERT OR REPLACE INTO derived_documents VALUES (?, ?, ?)", (id, bundle.id, position))
         self._derived.replace_aliases(former, bundle.id, bundle.aliases)
         self._derived.replace_groups(former, bundle.groups())
-        self._derived.mark_stale({bundle.id, *former})
+        revisions = Revisions(self._database)
+        for id in {bundle.id, *former}:
+            revisions.touch([id])
+            revisions.settle(id, 1, is_rewritten=True)
+            Words(self._database).replace(id, searched(bundle.steps if id == bundle.id else []), index_words)

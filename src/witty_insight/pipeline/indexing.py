@@ -1,136 +1,121 @@
-"""Brings the index up to the derived sessions. Readers run it, so that recording never pays for it."""
+"""Brings the index of one set of prices up to the stored steps."""
 
 import sqlite3
-from collections import Counter
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
 
 from msgspec.structs import replace
 
 from witty_insight.errors import WittyError, fault
-from witty_insight.insights.findings import find
-from witty_insight.insights.findings.finding import ERROR_KINDS
-from witty_insight.insights.search import texts
-from witty_insight.insights.steps import is_call, model_of
-from witty_insight.insights.tokens import breakdown
-from witty_insight.insights.usage import tallies
-from witty_insight.model.gaps import is_uncounted, is_unpriced
+from witty_insight.insights.examination import Examination
+from witty_insight.model.counts import Indexed, Listed
 from witty_insight.model.group import Group
-from witty_insight.model.json_text import Json
-from witty_insight.pipeline.deriving import code_stamp
+from witty_insight.model.trajectory import OutOfOrder
+from witty_insight.pipeline.kept import Kept
+from witty_insight.pipeline.progress import Progress
 from witty_insight.pipeline.sessions import SessionReader
-from witty_insight.pricing.cost import total_cost
 from witty_insight.store.database import Database
 from witty_insight.store.derived import Derived
-from witty_insight.store.index import Index, Indexed, Listed
-from witty_insight.store.processes import Processes
-from witty_insight.trajectory.convert import Session
+from witty_insight.store.index import Index
+from witty_insight.store.revisions import Revisions
+from witty_insight.trajectory.assembly import Followed
 
-# Sessions are indexed until they hold this many calls, and then committed.
+# Sessions are indexed until this many of their calls have been read, and then committed.
 _BATCH_CALLS = 1000
-_INDEXING_CODE = ("insights/*.py", "insights/findings/*.py")
+
+
+@dataclass
+class _Work:
+    followed: Followed
+    examination: Examination
+    is_whole: bool = True
+    """Whether the index has yet to be given any of it."""
 
 
 class Indexer:
     def __init__(self, database: Database, reader: SessionReader) -> None:
-        self._database = database
-        self._reader = reader
-        self._derived = Derived(database)
-        self._index = Index(database)
+        self._database, self._reader, self.prices = database, reader, reader.prices
+        self._derived, self._revisions = Derived(database), Revisions(database)
+        self.index = Index(database, reader.prices.stamp)
+        self.kept = Kept[_Work]()
 
     def catch_up(self) -> None:
-        """Follows the deriver's. Needs no write access if there is nothing to do."""
-        stamp = f"{code_stamp()} {code_stamp(_INDEXING_CODE)} {self._reader.prices.stamp}"
+        """Goes as far as the steps go now. It needs no write access if there is nothing to do."""
         with self._database.reading():
-            current = self._database.state("indexed_by") == stamp
-            misses = Processes(self._database).count_misses()
-            has_new_misses = misses != self._database.state("indexed_misses")
-            # An exit or a miss changes a session without adding a call to it.
-            find_changed = self._index.running_sessions if has_new_misses else self._index.ended_sessions
-            changed = find_changed() if current else []
-            # A busy recorder would otherwise keep a reader here for ever.
-            goal = self._derived.changes()
-        if changed or has_new_misses or not current:
-            with self._database.writing():
-                if self._database.state("indexed_by") != stamp:
-                    self._index.reset()
-                    self._derived.mark_all_stale()
-                    self._database.set_state("indexed_by", stamp)
-                self._derived.mark_stale(changed)
-                goal = self._derived.changes()
-                self._database.set_state("indexed_misses", misses)
-        while self._index_some(goal):
-            pass
+            first, goal = self.index.cursor() or 0, self._revisions.latest()
+        progress = Progress("adding up sessions", goal - first)
+        while (reached := self.index_some()) is not None and reached < goal:
+            progress.report(reached - first)
 
-    def current(self, session: str) -> Indexed | None:
-        """Runs inside a transaction of the caller's, in which the index may be behind."""
-        return self._read(session) if self._derived.is_stale(session) else self._index.read(session)
-
-    def _index_some(self, goal: int) -> bool:
-        done: dict[str, Indexed | None] = {}
+    def index_some(self) -> int | None:
+        """Returns the revision that the index has reached, or None if there was nothing to do."""
+        done, calls = [], 0
+        self._reader.forget()
         with self._database.reading():
-            cursor, calls = self._derived.changes(), 0
-            for session in self._derived.stale(goal, _BATCH_CALLS):
-                done[session] = indexed = self._read(session)
-                calls += indexed.groups[0].group.calls if indexed else 1
+            cursor = reached = self.index.cursor()
+            for id, revision in (
+                self._revisions.after(cursor or 0, _BATCH_CALLS) if cursor is not None else ()
+            ):
+                done.append((id, *(found := self._changes(id))))
+                calls += (
+                    found[1].groups[0].group.calls if found[1] and (not found[0] or found[0].is_whole) else 1
+                )
+                reached = revision
                 if calls >= _BATCH_CALLS:
                     break
-        if done:
-            with self._database.writing():
-                for session, indexed in done.items():
-                    if self._derived.take_stale(session, cursor):
-                        self._index.replace(session, indexed)
-        return bool(done)
-
-    def _read(self, id: str) -> Indexed | None:
-        groups = self._derived.groups_of(id)
-        if not groups:
+        self._reader.forget()
+        if cursor is not None and not done:
             return None
+        with self._database.writing():
+            # Otherwise another process was quicker, or has begun to derive everything again.
+            if self.index.cursor() != cursor:
+                return self.index.cursor() or 0
+            if cursor is None:
+                self.index.create()
+            for id, work, changes in done:
+                if work is None or work.is_whole:
+                    self.index.remove(id)
+                if changes:
+                    self.index.update(changes)
+            self.index.advance(reached or 0)
+        for work in filter(None, (work for _, work, _ in done)):
+            work.is_whole = False
+            work.examination.forget_changes()
+        return reached or 0
+
+    def whole(self, id: str) -> Indexed | None:
+        """All that an index would hold of a session. It runs inside a transaction of the caller's."""
+        return self._changes(id, keep=False)[1]
+
+    def _changes(self, id: str, *, keep: bool = True) -> tuple[_Work | None, Indexed | None]:
+        work, group = self.kept.take(id), self._derived.group(id)
+        if group is None:
+            return None, None
         try:
-            return self._read_groups(id, groups)
+            work = self._advanced(work if keep and self.index.group(id) else None, group)
         except (WittyError, sqlite3.Error):
             raise
         except Exception as error:
             # A fault of ours on one session must not take every list with it. Its count of findings stays unknown.
             fault(error)
-            listed = [Listed(replace(group, complete=False), {group.model}, True) for group in groups]
-            return Indexed(listed, [], [], set(), set())
+            groups = [replace(one, complete=False) for one in self._derived.groups_of(id)]
+            return None, Indexed([Listed(one, {one.model}, True) for one in groups], [], {})
+        if keep and work.followed.assembly and not work.followed.trajectory.has_ended:
+            self.kept.keep(id, work, group.calls)
+        return work, work.examination.changes(partial(self._derived.group_in, id))
 
-    def _read_groups(self, id: str, groups: list[Group]) -> Indexed:
-        session = self._reader.session(id)
-        document = self._reader.document(groups[0], session)
-        tokens = breakdown(document, self._reader.prices)
-        findings = find(document, tokens, self._reader.prices)
-        homes = [
-            (found.kind, home) for found in findings for home in (id, found.trace_id, found.conversation_id)
-        ]
-        counts = Counter(home for _, home in homes)
-        with_errors = {home for kind, home in homes if kind in ERROR_KINDS}
-        calls: dict[str, list[Json]] = {group.id: [] for group in groups}
-        for step in filter(is_call, document["steps"]):
-            for home in (id, step["extra"]["trace_id"], step["extra"]["conversation_id"]):
-                calls[home].append(step)
-        listed = []
-        pod: Json = next((one for one in document["extra"].get("processes", ()) if "pod" in one), {})
-        for group in groups:
-            is_all = isinstance(session, Session) and len(calls[group.id]) == len(calls[id])
-            own = document if is_all or group.id == id else session.convert(group)
-            completed = replace(
-                group,
-                steps=len(own["steps"]),
-                complete=own["extra"]["complete"],
-                cost_usd=total_cost(calls[group.id]),
-                unpriced_calls=sum(map(is_unpriced, calls[group.id])),
-                uncounted_calls=sum(map(is_uncounted, calls[group.id])),
-                findings=counts[group.id],
-                pod=pod.get("pod"),
-                namespace=pod.get("namespace"),
-            )
-            listed.append(Listed(completed, set(map(model_of, calls[group.id])), group.id in with_errors))
-        entries = session.entries if isinstance(session, Session) else []
-        processes = (entry.call.exchange.process for entry in entries if entry.exit is None)
-        return Indexed(
-            groups=listed,
-            tallies=tallies(document, tokens),
-            findings=findings,
-            texts={text for step in document["steps"] for _, text in texts(step) if text},
-            running={(process.pid, process.started_ns) for process in processes if process},
-        )
+    def _advanced(self, work: _Work | None, group: Group) -> _Work:
+        if work:
+            with suppress(OutOfOrder):
+                if change := self._reader.advance(work.followed):
+                    try:
+                        work.examination.add(change)
+                    except OutOfOrder:
+                        return self._examined(work.followed)
+                return work
+        return self._examined(self._reader.follow(group))
+
+    def _examined(self, followed: Followed) -> _Work:
+        profile = self._reader.profiles().named(followed.trajectory.agent)
+        return _Work(followed, Examination(followed.trajectory, self.prices, profile))

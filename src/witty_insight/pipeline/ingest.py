@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from witty_insight import dialects
 from witty_insight.atif import walk
-from witty_insight.errors import StoreError, fault
+from witty_insight.errors import StoreError, WittyError, fault
 from witty_insight.lineage.split_calls import whole_calls
 from witty_insight.model.call import total
 from witty_insight.model.exchange import Annotation, Exchange, Exit, Fact, subject_of
@@ -21,7 +21,11 @@ from witty_insight.model.exchange_id import exchange_id
 from witty_insight.model.json_text import Json
 from witty_insight.model.pieces import SplitBody
 from witty_insight.pipeline.bundles import Bundles
-from witty_insight.pipeline.deriving import Deriver, Superseded, code_stamp
+from witty_insight.pipeline.code_stamp import code_stamp
+from witty_insight.pipeline.deriving import Deriver, Superseded
+from witty_insight.pipeline.indexing import Indexer
+from witty_insight.pipeline.sessions import SessionReader
+from witty_insight.pricing.prices import Prices
 from witty_insight.redact import Redactor
 from witty_insight.store.database import Database
 from witty_insight.store.derived import Derived
@@ -33,6 +37,7 @@ from witty_insight.store.split import Splitter
 _EXITS_HELD = 1024
 _ROWS_REMEMBERED = 1000
 _READ_AT_ONCE = 20
+_LONG_SESSION = 200
 
 
 class Callers:
@@ -97,15 +102,16 @@ class Ingest:
         self._deriver = Deriver(self._database, self._facts)
         self._rows: MutableSequence[int] = array("q") if summarise else deque(maxlen=_ROWS_REMEMBERED)
         self._documents: list[str] = []
+        self._indexer: Indexer | None = None
         self._known = self._other = 0
         self._callers = callers or Callers()
         try:
             # A store that cannot be written, or a broken profile, is refused before anything is recorded.
-            _ = self._deriver.profiles
+            self._deriver.profiles()
             self._database.check_writable()
             self._files = self._files_now()
             if busy_seconds is None:
-                self.derive()
+                self._deriver.catch_up()
         except BaseException:
             self._database.close()
             raise
@@ -278,19 +284,38 @@ class Ingest:
                 Documents(self._database).link(*link)
 
     def derive(self) -> None:
-        """Makes what was added exportable."""
+        """Makes what was added ready to export and to list."""
         # The release that took over derives these facts when it next reads the store.
         with suppress(Superseded):
             self._deriver.catch_up()
+            if indexer := self._current_indexer():
+                indexer.catch_up()
 
     def derive_some(self, most: int) -> bool:
-        """Returns whether more is waiting."""
+        """Returns whether more is waiting. A backlog of the index alone is left for later calls and for readers."""
         with suppress(Superseded):
-            return self._deriver.derive_some(most)
+            if self._deriver.derive_some(most):
+                return True
+            if (indexer := self._current_indexer()) and indexer.index_some() == 0:
+                indexer.index_some()
         return False
 
+    def _current_indexer(self) -> Indexer | None:
+        """None while the price file is not valid. That must not end a recording, and every reader reports it."""
+        try:
+            prices = Prices()
+        except WittyError:
+            return None
+        if self._indexer is None or self._indexer.prices.stamp != prices.stamp:
+            reader = SessionReader(self._database, self._facts, self._deriver.profiles, prices)
+            self._indexer = Indexer(self._database, reader)
+        return self._indexer
+
     def release_memory(self) -> None:
-        """At the cost of reading the next request's history once more."""
+        """The next call then reads its session once more, so nothing is released while a long session runs."""
+        if any(calls >= _LONG_SESSION for calls in self._deriver.stepper.kept.lengths()):
+            return
+        self._indexer = None
         self._facts.forget()
         self._deriver.forget()
         self._database.execute("PRAGMA shrink_memory")

@@ -1,25 +1,24 @@
-"""A SQLite store, as `api.Store` reads it."""
+"""A SQLite store, as `query.Store` reads it."""
 
 import re
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
-from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
 from witty_insight.errors import Unwritable, WittyError
-from witty_insight.insights.findings.finding import Finding
-from witty_insight.insights.usage import Counts, Dimension, Totals
 from witty_insight.model.call import Kind
-from witty_insight.model.exchange import Exchange, subject_of
+from witty_insight.model.counts import Counts, Dimension, Indexed, Totals
+from witty_insight.model.exchange import NEAR_NS, Exchange, subject_of
 from witty_insight.model.filters import Filters
+from witty_insight.model.finding import Finding
 from witty_insight.model.group import Group
-from witty_insight.model.json_text import Json
 from witty_insight.model.message import images_in
 from witty_insight.model.placement import parse_id
 from witty_insight.model.recording import Recording
+from witty_insight.model.trajectory import Change
 from witty_insight.pipeline.deriving import Deriver
 from witty_insight.pipeline.indexing import Indexer
 from witty_insight.pipeline.sessions import SessionReader
@@ -29,12 +28,11 @@ from witty_insight.store.database import Database
 from witty_insight.store.derived import Derived
 from witty_insight.store.documents import Documents
 from witty_insight.store.facts import Facts
-from witty_insight.store.index import Index, Indexed
 from witty_insight.store.processes import Processes
+from witty_insight.store.revisions import Revisions
+from witty_insight.trajectory.assembly import Followed
 from witty_insight.trajectory.content import image_file
-from witty_insight.trajectory.convert import Session
 from witty_insight.trajectory.entry import Entry
-from witty_insight.trajectory.processes import NEAR_NS
 
 if TYPE_CHECKING:
     from witty_insight.atif.bundle import Bundle
@@ -43,7 +41,7 @@ if TYPE_CHECKING:
 class LocalReader:
     def __init__(self, path: Path, prices: Prices, *, may_copy: bool = False) -> None:
         """Reading may have to derive first. With `may_copy`, a store that cannot be written is read from a copy."""
-        self._path, self._prices, self._may_copy = path, prices, may_copy
+        self._path, self.prices, self._may_copy = path, prices, may_copy
         self._opened = ExitStack()
         try:
             self._open(path)
@@ -62,25 +60,26 @@ class LocalReader:
         self._facts = Facts(self.database)
         self._derived = Derived(self.database)
         self._deriver = Deriver(self.database, self._facts)
-        self._sessions = SessionReader(self.database, self._facts, self._deriver, self._prices)
-        self._session = lru_cache(maxsize=8)(self._sessions.session)
-        self._index = Index(self.database)
+        self._sessions = SessionReader(self.database, self._facts, self._deriver.profiles, self.prices)
+        self._indexer = Indexer(self.database, self._sessions)
+        self._index = self._indexer.index
 
     @contextmanager
-    def reading(self, *, indexed: bool = False) -> Iterator[None]:
+    def reading(self, *, indexed: bool = False, polling: bool = False) -> Iterator[None]:
         try:
-            self._catch_up(indexed)
+            if not (polling and self._deriver.is_left_to_recorder()):
+                self._catch_up(indexed)
         except Unwritable as error:
             self._open_copy(error)
             self._catch_up(indexed)
-        self._session.cache_clear()
+        self._sessions.forget()
         with self.database.reading():
             yield
 
     def _catch_up(self, indexed: bool) -> None:
         self._deriver.catch_up()
         if indexed:
-            Indexer(self.database, self._sessions).catch_up()
+            self._indexer.catch_up()
 
     def close(self) -> None:
         self._opened.close()
@@ -112,17 +111,22 @@ class LocalReader:
     def every(self, kind: Kind) -> list[Group]:
         return self._derived.groups(kind)
 
-    def document(self, group: Group, first_calls: int | None = None) -> Json:
-        return self._sessions.document(group, self._session(group.session_id or group.id, first_calls))
+    def follow(self, group: Group, first_calls: int | None = None) -> Followed:
+        return self._sessions.follow(group, first_calls)
+
+    def advance(self, followed: Followed) -> Change | None:
+        return self._sessions.advance(followed)
+
+    def revision(self, group: Group) -> int:
+        return Revisions(self.database).state(group.session_id or group.id).revision
 
     def entries(self, session: Group) -> list[Entry]:
-        read = self._session(session.id, None)
-        if not isinstance(read, Session):
+        if self.bundle(session):
             raise WittyError(f"{session.id} was imported as ATIF, so its steps are where its file put them")
-        return read.entries
+        return list(self._sessions.from_facts(session.id).entries.values())
 
     def bundle(self, group: Group) -> "Bundle | None":
-        return self._sessions.bundles.bundle(group.session_id or group.id)
+        return self._sessions.bundle(group.session_id or group.id)
 
     def file(self, name: str) -> bytes | None:
         row = self._derived.row_with_image(name)
@@ -175,8 +179,8 @@ class LocalReader:
 
     def indexed(self, session: str) -> Indexed | None:
         """For a shipper, which then reads that session's documents in the same transaction."""
-        self._session.cache_clear()
-        return Indexer(self.database, self._sessions).current(session)
+        self._sessions.forget()
+        return self._indexer.whole(session)
 
     def _whole(self, row: int) -> Exchange:
         self._facts.trim()

@@ -10,13 +10,12 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from witty_insight.pipeline.deriving import code_stamp
+from witty_insight.pipeline.code_stamp import code_stamp
 from witty_insight.redact import Redactor
 from witty_insight.store.blobs import Blobs, Damaged, checked
 from witty_insight.store.database import Database
 from witty_insight.store.derived import Derived
 from witty_insight.store.facts import Head, read_head
-from witty_insight.store.index import Index
 from witty_insight.store.processes import Processes
 from witty_insight.store.shipped import retire_all_parts
 
@@ -95,7 +94,6 @@ class Redaction:
 
     def _drop_derived(self) -> None:
         Derived(self._database).reset(code_stamp())
-        Index(self._database).reset()
         # Tells recorders to forget the pieces that they hold.
         self._database.set_state("sweeps", (self._database.state("sweeps") or 0) + 1)
 

@@ -1,53 +1,96 @@
-"""Reads a derived session back as documents."""
+"""Reads sessions back as trajectories, whole or from a revision on."""
 
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from contextlib import suppress
+from functools import lru_cache
 
+from witty_insight.lineage.profile import Profiles
 from witty_insight.model.group import Group
-from witty_insight.model.json_text import Json
+from witty_insight.model.trajectory import CallSteps, Change, OutOfOrder
 from witty_insight.pipeline.bundles import Bundles
-from witty_insight.pipeline.deriving import Deriver
+from witty_insight.pipeline.live_session import LiveSession
 from witty_insight.pricing.cost import add_costs
 from witty_insight.pricing.prices import Prices
+from witty_insight.store.blobs import Damaged
 from witty_insight.store.database import Database
 from witty_insight.store.derived import Derived
 from witty_insight.store.facts import Facts
 from witty_insight.store.processes import Processes
-from witty_insight.trajectory.convert import Session
-from witty_insight.trajectory.entries import read_entries
-from witty_insight.trajectory.processes import add_process_facts
-from witty_insight.trajectory.roles import add_roles
-
-if TYPE_CHECKING:
-    from witty_insight.atif.bundle import Bundle
+from witty_insight.store.revisions import Revisions
+from witty_insight.store.steps import Steps
+from witty_insight.trajectory.assembly import Followed, Setups, assemble
 
 
 class SessionReader:
-    """Every method runs inside a transaction of the caller's."""
+    """Every method runs inside a transaction of the caller's, and `forget` is called before each transaction."""
 
-    def __init__(self, database: Database, facts: Facts, deriver: Deriver, prices: Prices) -> None:
-        self.prices = prices
-        self.bundles = Bundles(database)
-        self._derived = Derived(database)
-        self._processes = Processes(database)
-        self._facts = facts
-        self._deriver = deriver
+    def __init__(
+        self, database: Database, facts: Facts, profiles: Callable[[], Profiles], prices: Prices
+    ) -> None:
+        self.prices, self._database, self.profiles = prices, database, profiles
+        self._derived, self._revisions = Derived(database), Revisions(database)
+        self._processes, self._steps = Processes(database), Steps(database, facts)
+        # Exports ask for the traces and conversations of one session one after another.
+        self.bundle = lru_cache(maxsize=8)(Bundles(database).bundle)
+        self._calls = lru_cache(maxsize=8)(self._read_calls)
 
-    def session(self, id: str, first_calls: int | None = None) -> "Session | Bundle":
-        if bundle := self.bundles.bundle(id):
-            return bundle
-        self._facts.trim()
-        profiles = self._deriver.profiles
-        recorded = [
-            (self._deriver.call(member.row), member.placement, profiles.named(member.call.profile))
-            for member in self._derived.members(id, first_calls)
-            if not (member.placement and member.placement.is_copy)
-        ]
-        entries = read_entries(recorded)
-        add_roles(entries, {call.id: profile for call, _, profile in recorded})
-        add_process_facts(entries, self._processes)
-        return Session(entries)
+    def forget(self) -> None:
+        self.bundle.cache_clear()
+        self._calls.cache_clear()
 
-    def document(self, group: Group, session: "Session | Bundle") -> Json:
-        document = session.convert(group)
-        add_costs(document, self.prices)
-        return document
+    def follow(self, group: Group, first_calls: int | None = None) -> Followed:
+        id = group.session_id or group.id
+        revision = self._revisions.state(id).revision
+        if bundle := self.bundle(id):
+            followed = Followed(bundle.trajectory(group), revision, self.prices.stamp)
+        else:
+            calls, setups = self._calls(id, first_calls)
+            assembly = assemble(group, calls)
+            assembly.add_callers(self._processes)
+            followed = Followed(assembly.trajectory, revision, self.prices.stamp, assembly, setups)
+        add_costs(followed.trajectory.steps, self.prices)
+        return followed
+
+    def advance(self, followed: Followed) -> Change | None:
+        """Adds what was written after its revision. None if nothing was; OutOfOrder if it must be read anew."""
+        known, assembly, setups = followed.trajectory, followed.assembly, followed.setups
+        state, group = (
+            self._revisions.state(known.session_id),
+            self._derived.group_in(known.session_id, known.id),
+        )
+        if group is None or followed.pricing != self.prices.stamp:
+            raise OutOfOrder
+        if state.revision == followed.revision:
+            return None
+        is_renamed = (group.agent, group.agent_version, group.model) != (
+            known.agent,
+            known.agent_version,
+            known.model,
+        )
+        if not (assembly and setups) or is_renamed or state.rewritten > followed.revision:
+            raise OutOfOrder
+        try:
+            change = assembly.add(
+                list(map(setups.filled, self._steps.read(known.session_id, followed.revision)))
+            )
+        except Damaged as error:
+            raise OutOfOrder from error
+        assembly.add_callers(self._processes)
+        add_costs(change.added, self.prices)
+        followed.revision = state.revision
+        return change
+
+    def from_facts(self, id: str) -> LiveSession:
+        session = LiveSession(self._database)
+        session.add(self._derived.members(id), self.profiles())
+        return session
+
+    def _read_calls(self, id: str, first_calls: int | None) -> tuple[list[CallSteps], Setups]:
+        calls, setups = [], Setups()
+        # Steps that are made again from the facts have notes on whatever is damaged there.
+        with suppress(Damaged):
+            calls = self._steps.read(id, first=first_calls)
+        if not calls:
+            session = self.from_facts(id)
+            calls = list(map(session.steps_of, session.entries.values()))
+        return list(map(setups.filled, calls)), setups

@@ -4,11 +4,11 @@ from decimal import Decimal
 from typing import TYPE_CHECKING, NamedTuple
 
 from witty_insight.model.call import Billing, Usage
+from witty_insight.model.step import COST_DIGITS
 
 if TYPE_CHECKING:
     from genai_prices.types import ModelPrice
 
-DIGITS = 10
 _MAX_COUNT = 10**12
 
 
@@ -79,5 +79,5 @@ def charge(rates: Rates, counts: dict[str, int], usage: Usage, billing: Billing)
         "the fee for web searches": billing.web_searches and price.web_searches_kcount is None,
         "the fee for file searches": billing.file_searches and price.storage_searches_kcount is None,
     }
-    usd = float(round(tokens * rates.token_factor + fees, DIGITS))
+    usd = float(round(tokens * rates.token_factor + fees, COST_DIGITS))
     return Charge(usd, tuple(what for what, is_lacking in lacks.items() if is_lacking))

@@ -2,39 +2,36 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import islice
-from typing import NamedTuple, Self
+from itertools import chain, islice
+from typing import Self
 
 from msgspec.structs import replace
 
 from witty_insight.errors import WittyError, fault, is_debugging
-from witty_insight.insights import findings, search
+from witty_insight.insights import search
 from witty_insight.insights.compare import Comparison, compare
-from witty_insight.insights.findings.finding import Finding
-from witty_insight.insights.tokens import Breakdown, breakdown
-from witty_insight.insights.usage import Counts, Dimension, Totals, UsageRow, usage_row
+from witty_insight.insights.examination import Examination
+from witty_insight.insights.tokens import Breakdown
+from witty_insight.insights.usage import UsageRow, usage_row
 from witty_insight.model.call import Kind
+from witty_insight.model.counts import Counts, Dimension, Totals
 from witty_insight.model.exchange import Exchange
 from witty_insight.model.filters import Filters
+from witty_insight.model.finding import Finding
 from witty_insight.model.group import Group
 from witty_insight.model.json_text import Json
 from witty_insight.model.recording import Recording
+from witty_insight.model.trajectory import Change, Trajectory
 from witty_insight.paths import Place
 from witty_insight.pipeline.reader import LocalReader
 from witty_insight.pricing.prices import Prices
 from witty_insight.query.exports import Export, Version, export
 from witty_insight.query.ids import find
 from witty_insight.query.reader import Reader
+from witty_insight.trajectory.assembly import Followed
 from witty_insight.trajectory.entry import Entry
 
 EVERYTHING = Filters()
-
-
-class Examined(NamedTuple):
-    document: Json
-    tokens: Breakdown
-    findings: list[Finding]
-    """With the step numbers of this document."""
 
 
 class Unchecked(WittyError):
@@ -54,7 +51,7 @@ class Store:
 
     def __init__(self, reader: Reader, prices: Prices) -> None:
         self._reader = reader
-        self._prices = prices
+        self.prices = prices
         self.is_fleet = not isinstance(reader, LocalReader)
 
     def __enter__(self) -> Self:
@@ -100,13 +97,25 @@ class Store:
                 kind, self._resolved(filters), previous, limit, newest_first=newest_first
             )
 
-    def trajectory(self, kind: Kind | None, id: str, first_calls: int | None = None) -> Json:
-        """For reading: an imported one too has the form of a recording, with all its files in one run of steps.
-
-        With `first_calls` it may stop there, and later calls may yet add to its steps or come between them.
-        """
+    def trajectory(self, kind: Kind | None, id: str, first_calls: int | None = None) -> Trajectory:
+        """With `first_calls` it may stop there, and later calls may yet add to its steps or come between them."""
         with self._reader.reading():
-            return self._reader.document(find(self._reader, id, kind), first_calls)
+            return self._reader.follow(find(self._reader, id, kind), first_calls).trajectory
+
+    def follow(self, kind: Kind | None, id: str) -> Followed:
+        with self._reader.reading():
+            return self._reader.follow(find(self._reader, id, kind))
+
+    def advance(self, followed: Followed) -> Change | None:
+        """Adds what was stored since. Gives None if nothing was, and raises OutOfOrder if it must be followed anew."""
+        with self._reader.reading(polling=True):
+            return self._reader.advance(followed)
+
+    def peek(self, id: str) -> tuple[Group, int]:
+        """A group without the figures from the index, and its session's revision. It is for callers that poll."""
+        with self._reader.reading(polling=True):
+            group = find(self._reader, id, None)
+            return group, self._reader.revision(group)
 
     @contextmanager
     def exporting(self, kind: Kind, id: str | None, version: Version = "1.6") -> Iterator[Iterator[Export]]:
@@ -125,13 +134,11 @@ class Store:
             groups = self._reader.every(kind) if id is None else [find(self._reader, id, kind)]
             yield map(self._reader.recording, groups)
 
-    def examine(self, id: str, kind: Kind | None = None) -> Examined:
-        document = self.trajectory(kind, id)
-        tokens = breakdown(document, self._prices)
-        return Examined(document, tokens, findings.find(document, tokens, self._prices))
+    def examine(self, id: str, kind: Kind | None = None) -> Examination:
+        return Examination(self.trajectory(kind, id), self.prices)
 
-    def placed_calls(self, id: str) -> tuple[list[Entry], Json]:
-        """The calls and the document of the session that holds whatever the id names."""
+    def placed_calls(self, id: str) -> tuple[list[Entry], Trajectory]:
+        """The calls and the trajectory of the session that holds whatever the id names."""
         with self._reader.reading():
             group = find(self._reader, id, None)
             if not isinstance(self._reader, LocalReader):
@@ -139,7 +146,7 @@ class Store:
                     f"a fleet holds trajectories, and their calls stay on the host; ask on {group.host}"
                 )
             session = find(self._reader, group.session_id or group.id, "session")
-            return self._reader.entries(session), self._reader.document(session)
+            return self._reader.entries(session), self._reader.follow(session).trajectory
 
     def exchange(self, call_id: str) -> Exchange | None:
         """As it was stored: redacted."""
@@ -158,7 +165,7 @@ class Store:
             return self._reader.counts(by, self._resolved(filters))
 
     def tokens(self, id: str) -> Breakdown:
-        return breakdown(self.trajectory(None, id), self._prices)
+        return self.examine(id).prompts.breakdown()
 
     def findings(self, id: str | None = None, filters: Filters = EVERYTHING) -> list[Finding]:
         """Raises Unchecked rather than pass over a session whose rules could not run."""
@@ -189,8 +196,8 @@ class Store:
         """Newest session first."""
         with self._reader.reading(indexed=True):
             sessions = self._reader.sessions_with(search.query_words(text), self._resolved(filters))
-            documents = map(self._reader.document, sessions)
-            return list(islice((hit for document in documents for hit in search.hits(document, text)), limit))
+            found = (search.hits(self._reader.follow(session).trajectory, text) for session in sessions)
+            return list(islice(chain.from_iterable(found), limit))
 
     def compare(self, a: str, b: str) -> Comparison:
         return compare(self.trajectory(None, a), self.trajectory(None, b))

@@ -4,9 +4,10 @@ from collections.abc import Callable, Iterator
 from typing import Literal, NamedTuple, get_args
 
 from witty_insight.atif import walk
-from witty_insight.atif.embedding import with_embedded_subagents
+from witty_insight.atif.writing import write, write_embedded
 from witty_insight.model.group import Group
 from witty_insight.model.json_text import Json
+from witty_insight.model.trajectory import Trajectory
 from witty_insight.query.ids import find
 from witty_insight.query.reader import Reader
 
@@ -33,22 +34,21 @@ def export(reader: Reader, group: Group, version: Version) -> Export:
             original(bundle, group, version), True, lambda: referred_to(bundle, group, version), reader.file
         )
 
-    def conversation(id: str) -> Json:
-        return reader.document(find(reader, id, "conversation"))
+    def conversation(id: str) -> Trajectory:
+        return reader.follow(find(reader, id, "conversation")).trajectory
 
-    document = reader.document(group)
-    if version != "1.6":
-        document = with_embedded_subagents(document, version, conversation)
+    whole = reader.follow(group).trajectory
+    document = write(whole) if version == "1.6" else write_embedded(whole, version, conversation)
     return Export(document, False, lambda: _attachments(document, conversation), reader.file)
 
 
-def _attachments(root: Json, conversation: Callable[[str], Json]) -> Attachments:
+def _attachments(root: Json, conversation: Callable[[str], Trajectory]) -> Attachments:
     documents, seen = [root], set()
     for document in documents:
         for _, kind, path in walk.references(document):
             if path not in seen and kind == "media":
                 yield path, path.removeprefix("images/")
             elif path not in seen:
-                documents.append(conversation(path.removesuffix(".json")))
+                documents.append(write(conversation(path.removesuffix(".json"))))
                 yield path, documents[-1]
             seen.add(path)

@@ -4,14 +4,15 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Protocol
 
-from witty_insight.insights.findings.finding import Finding
-from witty_insight.insights.usage import Counts, Dimension, Totals
 from witty_insight.model.call import Kind
+from witty_insight.model.counts import Counts, Dimension, Totals
 from witty_insight.model.exchange import Exchange
 from witty_insight.model.filters import Filters
+from witty_insight.model.finding import Finding
 from witty_insight.model.group import Group
-from witty_insight.model.json_text import Json
 from witty_insight.model.recording import Recording
+from witty_insight.model.trajectory import Change
+from witty_insight.trajectory.assembly import Followed
 
 if TYPE_CHECKING:
     from witty_insight.atif.bundle import Bundle
@@ -20,8 +21,8 @@ if TYPE_CHECKING:
 class Reader(Protocol):
     """Filters name a session by its full id. All but the first three methods run inside `reading`."""
 
-    def reading(self, *, indexed: bool = False) -> AbstractContextManager[None]:
-        """`indexed` is for the methods from `groups` down, and for the figures that only a listed group has."""
+    def reading(self, *, indexed: bool = False, polling: bool = False) -> AbstractContextManager[None]:
+        """`indexed` is for the methods from `groups` down. A caller that is `polling` may miss the last moments."""
 
     def close(self) -> None: ...
 
@@ -38,8 +39,14 @@ class Reader(Protocol):
     def every(self, kind: Kind) -> list[Group]:
         """Oldest first."""
 
-    def document(self, group: Group, first_calls: int | None = None) -> Json:
-        """ATIF v1.6 in the form that a recording has, with costs. `first_calls` allows it to stop there."""
+    def follow(self, group: Group, first_calls: int | None = None) -> Followed:
+        """Reads a trajectory, with its costs. `first_calls` allows it to stop there."""
+
+    def advance(self, followed: Followed) -> Change | None:
+        """Adds what is new. Gives None if nothing is, and raises OutOfOrder if it must be read anew."""
+
+    def revision(self, group: Group) -> int:
+        """Changes whenever its session does."""
 
     def bundle(self, group: Group) -> "Bundle | None":
         """The files of a session that was imported as ATIF."""

@@ -3,10 +3,9 @@
 import re
 from bisect import bisect_left
 
-from witty_insight.insights.steps import shortened
-from witty_insight.model.json_text import Json
-from witty_insight.model.printable import printable
-from witty_insight.render.transcript import Item, cut, heading, items
+from witty_insight.model.printable import printable, shortened
+from witty_insight.model.trajectory import Trajectory
+from witty_insight.render.transcript import Item, Transcript, cut, heading
 
 SMALLEST = 500
 _SHORTEST_TEXT = 80
@@ -23,13 +22,13 @@ _ROOM = {
 }
 
 
-def markdown(document: Json, size: int) -> str:
+def markdown(trajectory: Trajectory, size: int) -> str:
     """Shortens the longest texts first, then leaves out steps from the middle."""
-    head = f"# {document['session_id']}\n{_code(shortened(heading(document), 160))}\n"
-    if notes := document.get("notes"):
+    head = f"# {trajectory.id}\n{_code(shortened(heading(trajectory), 160))}\n"
+    if notes := trajectory.notes:
         head += f"Incomplete: {_code(shortened(notes, max(80, size // 10)))}\n"
     steps: list[list[Item]] = []
-    for item in items(document):
+    for item in Transcript(trajectory).items(trajectory.steps):
         if item.step_id:
             steps.append([])
         steps[-1].append(item._replace(text=printable(item.text, keep_lines=True)))

@@ -1,12 +1,16 @@
-"""A document as a flat list of things to show, one after the other."""
+"""A trajectory as a flat list of things to show, one after the other."""
 
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 from witty_insight.insights.findings.results import has_failed, profile_of
-from witty_insight.insights.steps import dollars, duration, is_call, text_of, tool_uses
 from witty_insight.lineage.profile import Profile
-from witty_insight.model.json_text import Json, dumps
+from witty_insight.model.call import Usage
+from witty_insight.model.json_text import dumps
+from witty_insight.model.step import Step, text_of, total_cost
+from witty_insight.model.trajectory import Trajectory
+from witty_insight.render.figures import dollars, duration
+from witty_insight.render.terminal import counted
 
 Style = Literal["user", "agent", "context", "reasoning", "call", "result", "error", "doubt"]
 
@@ -23,95 +27,102 @@ class Item(NamedTuple):
     text: str
 
 
-def heading(document: Json) -> str:
-    agent, final = document["agent"], document["final_metrics"]
-    name = agent["name"] if agent["version"] == "unknown" else f"{agent['name']} {agent['version']}"
-    calls = sum(map(is_call, document["steps"]))
-    totals = {key.removeprefix("total_"): value for key, value in final.items()}
-    facts = [name, agent.get("model_name"), f"{calls:,} call{'s' * (calls != 1)}", *_counts(totals)]
-    if uncounted := final.get("extra", {}).get("uncounted_calls"):
+def heading(trajectory: Trajectory) -> str:
+    steps, agent, version = trajectory.steps, trajectory.agent, trajectory.agent_version
+    usage = Usage(
+        **{name: trajectory.tokens(name) for name in ("prompt_tokens", "cached_tokens", "completion_tokens")}
+    )
+    cost, unpriced = total_cost(steps), sum(step.is_unpriced for step in steps)
+    facts = [agent if version == "unknown" else f"{agent} {version}", trajectory.model]
+    facts += [counted(len(trajectory.calls), "call"), *_counts(usage, cost, is_partial=bool(unpriced))]
+    if usage != Usage() and (uncounted := sum(step.is_uncounted for step in steps)):
         facts.append(f"{uncounted:,} without token counts")
-    if unpriced := final.get("extra", {}).get("unpriced_calls"):
+    if cost is not None and unpriced:
         facts.append(f"{unpriced:,} not priced")
     return ", ".join(filter(None, facts))
 
 
-def conversation_depths(document: Json) -> dict[str, int]:
-    """An imported conversation may have no call."""
-    depths: dict[str, int] = {}
-    depth_of_call: dict[str, int] = {}
-    for step in filter(is_call, document["steps"]):
-        extra = step["extra"]
-        is_nested = extra["thread"] != "main" and document["extra"]["kind"] != "conversation"
-        depth = depth_of_call.get(extra.get("origin_call_id", ""), 0) + 1 if is_nested else 0
-        depth_of_call[extra["call_id"]] = depths.setdefault(extra["conversation_id"], depth)
-    return {step["extra"]["conversation_id"]: 0 for step in document["steps"]} | depths
+class Depths:
+    """How many sub-agents deep each conversation is."""
+
+    def __init__(self, trajectory: Trajectory) -> None:
+        self._is_flat = trajectory.kind == "conversation"
+        self._depths: dict[str, int] = {}
+
+    def add(self, steps: list[Step]) -> None:
+        for step in (step for step in steps if step.is_call):
+            is_nested = step.thread != "main" and not self._is_flat
+            depth = self._depths.get(step.call.origin_call_id, 0) + 1 if is_nested else 0
+            self._depths[step.call.call_id] = self._depths.setdefault(step.conversation, depth)
+
+    def of(self, step: Step) -> int:
+        return self._depths.get(step.conversation, 0)
 
 
-def items(document: Json) -> Iterator[Item]:
-    depths, profile = conversation_depths(document), profile_of(document)
-    for step in document["steps"]:
-        extra = step["extra"]
-        where = extra.get("call_id") or (
-            extra["conversation_id"],
-            step["source"],
-            step["timestamp"],
-            text_of(step["message"]),
-        )
-        for number, (part, style, title, text) in enumerate(_parts(step, profile)):
-            step_id = None if number else step["step_id"]
-            yield Item((where, part), step_id, depths[extra["conversation_id"]], style, title, text)
+class Transcript:
+    def __init__(self, trajectory: Trajectory) -> None:
+        self.trajectory = trajectory
+        self._depths, self._profile = Depths(trajectory), profile_of(trajectory)
+
+    def items(self, steps: list[Step]) -> Iterator[Item]:
+        """Takes all steps at first, and later those that are new or have changed."""
+        self._depths.add(steps)
+        for step in steps:
+            where = step.call.call_id or (
+                step.conversation,
+                step.source,
+                step.timestamp,
+                text_of(step.message),
+            )
+            for number, (part, style, title, text) in enumerate(_parts(step, self._profile)):
+                yield Item(
+                    (where, part), None if number else step.number, self._depths.of(step), style, title, text
+                )
 
 
-def _parts(step: Json, profile: Profile) -> Iterator[tuple[str, Style, str, str]]:
-    extra, message = step["extra"], text_of(step["message"])
-    thread = "" if extra["thread"] == "main" else f"{extra['thread']} "
-    if step["source"] == "user":
+def _parts(step: Step, profile: Profile) -> Iterator[tuple[str, Style, str, str]]:
+    call, message = step.call, text_of(step.message)
+    thread = "" if step.thread == "main" else f"{step.thread} "
+    if step.source == "user":
         yield "", "user", f"{thread}{'task' if thread else 'user'}", message
-    elif not is_call(step):
-        yield "", "context", thread + extra.get("kind", "system").replace("_", " "), message
+    elif not step.is_call:
+        yield "", "context", thread + (step.kind or "system").replace("_", " "), message
     else:
-        facts = _counts(step.get("metrics", {}))
-        if "duration_ms" in extra:
-            facts.append(duration(extra["duration_ms"]))
-        if extra.get("compacted"):
+        facts = _counts(step.usage, step.metrics.cost_usd, is_partial=bool(step.metrics.cost_lacks))
+        if call.duration_ms is not None:
+            facts.append(duration(call.duration_ms))
+        if call.compacted:
             facts.append("after a compaction")
-        role = f"{extra['role']}: " if "role" in extra else ""
-        title = f"{thread}{role}{step.get('model_name') or 'call'}" + (
-            f" ({', '.join(facts)})" if facts else ""
+        title = (
+            f"{thread}{call.role}{': ' * bool(call.role)}{step.model if step.source == 'agent' else 'call'}"
         )
-        thought = step.get("reasoning_content")
-        is_failure = extra.get("kind") == "failed_call"
-        yield "", "agent", title, "" if thought or is_failure else message
-        if thought:
-            yield "reasoning", "reasoning", "reasoning", thought
+        title += f" ({', '.join(facts)})" if facts else ""
+        yield "", "agent", title, "" if step.reasoning or step.kind == "failed_call" else message
+        if step.reasoning:
+            yield "reasoning", "reasoning", "reasoning", step.reasoning
             if message:
                 yield "message", "agent", "", message
-        if error := extra.get("error"):
-            yield "error", "error", f"failed, status {error['status']}", error["message"]
-    for doubt in extra.get("doubts", ()):
+        if call.error:
+            yield "error", "error", f"failed, status {call.error.status}", call.error.message
+    for doubt in call.doubts:
         yield f"doubt {doubt}", "doubt", "doubt", doubt
-    for number, use in enumerate(tool_uses(step)):
+    for number, use in enumerate(step.uses):
         if use.name:
             yield f"call {number}", "call", use.name, dumps(use.arguments)
-        if use.content is not None:
-            failed = has_failed(use, profile)
+        if use.result is not None:
+            failed = has_failed(step, use, profile)
             title = f"{use.name} {'error' if failed else 'result'}".strip()
-            yield f"result {number}", "error" if failed else "result", title, text_of(use.content)
+            yield f"result {number}", "error" if failed else "result", title, text_of(use.result)
 
 
-def _counts(metrics: Json) -> list[str]:
-    facts = []
-    if "prompt_tokens" in metrics:
-        facts.append(f"{metrics['prompt_tokens']:,} in")
-    if metrics.get("cached_tokens"):
-        facts.append(f"{metrics['cached_tokens']:,} cached")
-    if "completion_tokens" in metrics:
-        facts.append(f"{metrics['completion_tokens']:,} out")
-    if "cost_usd" in metrics:
-        is_partial = metrics.get("extra", {}).keys() & {"cost_lacks", "unpriced_calls"}
-        facts.append(dollars(metrics["cost_usd"]) + "+" * bool(is_partial))
-    return facts
+def _counts(usage: Usage, cost: float | None, *, is_partial: bool) -> list[str]:
+    counts = {
+        "in": usage.prompt_tokens,
+        "cached": usage.cached_tokens or None,
+        "out": usage.completion_tokens,
+    }
+    facts = [f"{count:,} {name}" for name, count in counts.items() if count is not None]
+    return facts if cost is None else [*facts, dollars(cost) + "+" * is_partial]
 
 
 def cut(text: str, length: int) -> str:

@@ -4,15 +4,16 @@ from collections.abc import Iterator
 from itertools import accumulate
 from typing import NamedTuple
 
+from witty_insight.model.exchange import NEAR_NS
 from witty_insight.model.group import timestamp
 from witty_insight.retention.sweeping import Marks, sweep
 from witty_insight.store.database import Database
 from witty_insight.store.derived import Derived
 from witty_insight.store.documents import Documents
-from witty_insight.store.index import Index
+from witty_insight.store.index import all_indexes
 from witty_insight.store.processes import Processes
+from witty_insight.store.revisions import Revisions
 from witty_insight.store.words import Words
-from witty_insight.trajectory.processes import NEAR_NS
 
 _BATCH_CALLS = 5000
 # Roughly what a call adds to the derived tables and the index.
@@ -26,12 +27,12 @@ class Candidate(NamedTuple):
 
 
 class Pruner:
-    """Takes a store that has been derived and indexed. Its methods make their own transactions."""
+    """Takes a store that has been derived. Its methods make their own transactions."""
 
     def __init__(self, database: Database) -> None:
         self._database = database
         self._execute = database.execute
-        self._derived, self._index, self._words = Derived(database), Index(database), Words(database)
+        self._derived, self._revisions, self._words = Derived(database), Revisions(database), Words(database)
 
     def candidates(self) -> list[Candidate]:
         """The longest idle first. A warm-up that no call followed is one too, with no calls."""
@@ -101,7 +102,8 @@ class Pruner:
 
     def _is_unchanged(self, candidate: Candidate) -> bool:
         group = self._derived.group(candidate.id)
-        return (group.ended, group.calls) == candidate[1:] if group else not candidate.calls
+        is_same = (group.ended, group.calls) == candidate[1:] if group else not candidate.calls
+        return is_same and not self._revisions.state(candidate.id).touched
 
     def _delete(self, sessions: list[str]) -> None:
         Documents(self._database).delete(self._documents(sessions))
@@ -112,7 +114,9 @@ class Pruner:
                 "DELETE FROM sent WHERE owner IN (SELECT id FROM derived_groups WHERE session = ?)",
             ):
                 self._execute(statement, (session,))
-            self._index.replace(session, None)
+            self._words.replace(session, (), str.split)
+            for index in all_indexes(self._database):
+                index.remove(session)
         self._derived.delete(sessions)
         self._database.set_state("unclean", 1)
 

@@ -5,11 +5,12 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from witty_insight.insights.compare import Comparison
-from witty_insight.insights.findings.finding import Finding
 from witty_insight.insights.search import Hit
 from witty_insight.insights.tokens import Breakdown
-from witty_insight.insights.usage import DIMENSIONS, UsageRow
+from witty_insight.insights.usage import UsageRow
 from witty_insight.model.call import Kind
+from witty_insight.model.counts import DIMENSIONS
+from witty_insight.model.finding import Finding
 from witty_insight.model.group import Group
 from witty_insight.query import Store
 from witty_insight.query.exports import VERSIONS

@@ -7,8 +7,9 @@ from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.metrics_core import CounterMetricFamily, GaugeMetricFamily, Metric, SummaryMetricFamily
 from prometheus_client.registry import Collector
 
-from witty_insight.insights.findings.finding import KINDS
-from witty_insight.insights.usage import Counts, Totals, added
+from witty_insight.insights.usage import added
+from witty_insight.model.counts import Counts, Totals
+from witty_insight.model.finding import KINDS
 
 # Agents and models name themselves, so only the first pairs get series of their own.
 NAMED_PAIRS = 50

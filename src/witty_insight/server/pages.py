@@ -11,7 +11,8 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 
-from witty_insight.insights.usage import Dimension, UsageRow
+from witty_insight.insights.usage import UsageRow
+from witty_insight.model.counts import Dimension
 from witty_insight.model.printable import printable
 from witty_insight.query import Store
 from witty_insight.render.transcript import cut

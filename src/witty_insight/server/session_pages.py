@@ -1,15 +1,20 @@
 """The page of a session, and the parts that it asks for as it loads and grows."""
 
 import threading
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
+from dataclasses import dataclass, field
 
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 
-from witty_insight.model.group import Group
+from witty_insight.insights.examination import Examination
+from witty_insight.model.trajectory import OutOfOrder
 from witty_insight.query import Store
 from witty_insight.server.responses import HEADERS, html_reply, json_reply, number_in, text_reply
-from witty_insight.viewer.session import SessionPage, first_screen, mark_of
+from witty_insight.trajectory.assembly import Followed
+from witty_insight.viewer.session import SessionPage, first_screen
 from witty_insight.viewer.steps import whole_text
 
 # A longer session comes in parts.
@@ -18,55 +23,85 @@ _FIRST_SCREEN_CALLS = 10
 _KEPT = 4
 
 
+@dataclass
+class _Slot:
+    lock: threading.Lock = field(default_factory=threading.Lock)
+    held: tuple[Followed, SessionPage] | None = None
+
+
 class SessionPages:
-    """Keeps the last few sessions that were looked at, since each is asked for in many parts."""
+    """Keeps the last few sessions that were looked at, and adds to them what is recorded later."""
 
     def __init__(self) -> None:
-        self._kept: dict[str, tuple[Group, SessionPage]] = {}
+        self._slots: dict[str, _Slot] = {}
         self._lock = threading.Lock()
 
     def page(self, request: Request, store: Store) -> Response:
         group = store.session_of(request.path_params["id"])
-        if group.calls <= WHOLE_UP_TO_CALLS or request.query_params.get("all") == "true":
-            return html_reply(self._page(group, store).whole(mark=mark_of(group)))
-        return html_reply(
-            first_screen(
-                group, store.trajectory("session", group.id, _FIRST_SCREEN_CALLS), store.findings(group.id)
-            )
-        )
+        if group.calls > WHOLE_UP_TO_CALLS and request.query_params.get("all") != "true":
+            start = store.trajectory("session", group.id, _FIRST_SCREEN_CALLS)
+            return html_reply(first_screen(group, start, store.findings(group.id)))
+        with self._page(group.id, store, is_updated=True) as page:
+            page.redraw(now=True)
+            return html_reply(page.whole(mark=page.mark))
 
     def parts(self, request: Request, store: Store) -> Response:
-        group = store.session_of(request.path_params["id"])
-        if request.query_params.get("known") == mark_of(group):
+        (group, revision), known = (
+            store.peek(request.path_params["id"]),
+            request.query_params.get("known", ""),
+        )
+        if known == f"{revision}.{revision}":
             return Response(status_code=204, headers=HEADERS)
-        page = self._page(group, store)
-        parts = {name: str(html) for name, html in page.parts.items()}
-        return json_reply({"mark": mark_of(group), "parts": parts, "pages": page.page_marks})
+        with self._page(group.session_id or group.id, store, is_updated=True) as page:
+            page.redraw(now=not known)
+            if known == page.mark:
+                return Response(status_code=204, headers=HEADERS)
+            parts = {"summary": page.summary()} | (
+                {} if known.endswith(f".{page.drawn_revision}") else page.overview
+            )
+            texts = {name: str(html) for name, html in parts.items()}
+            return json_reply({"mark": page.mark, "parts": texts, "pages": page.page_marks})
 
     def steps(self, request: Request, store: Store) -> Response:
-        return html_reply(self._last_seen(request, store).steps(number_in(request, "page", 0, 0, 10**6)))
+        with self._last_seen(request, store) as page:
+            return html_reply(page.steps(number_in(request, "page", 0, 0, 10**6)))
 
     def text(self, request: Request, store: Store) -> Response:
         number, part = request.path_params["step"], request.path_params["part"]
-        steps = self._last_seen(request, store).document["steps"]
-        text = whole_text(steps[number - 1], part) if 0 < number <= len(steps) else None
+        with self._last_seen(request, store) as page:
+            steps = page.trajectory.steps
+            text = whole_text(steps[number - 1], part) if 0 < number <= len(steps) else None
         if text is None:
             raise HTTPException(404, "step not found")
         return text_reply(text.encode())
 
-    def _last_seen(self, request: Request, store: Store) -> SessionPage:
-        """The one whose parts the browser has, however the session has grown since."""
-        kept = self._kept.get(request.path_params["id"])
-        return kept[1] if kept else self._page(store.session_of(request.path_params["id"]), store)
+    def _last_seen(self, request: Request, store: Store) -> AbstractContextManager[SessionPage]:
+        """The page whose parts the browser has, however the session has grown since."""
+        id = request.path_params["id"]
+        return self._page(id if id in self._slots else store.session_of(id).id, store, is_updated=False)
 
-    def _page(self, group: Group, store: Store) -> SessionPage:
-        kept = self._kept.get(group.id)
-        page = (
-            kept[1] if kept and kept[0] == group else SessionPage(group, store.examine(group.id, "session"))
-        )
+    @contextmanager
+    def _page(self, id: str, store: Store, *, is_updated: bool) -> Iterator[SessionPage]:
         with self._lock:
-            self._kept.pop(group.id, None)
-            self._kept[group.id] = group, page
-            if len(self._kept) > _KEPT:
-                del self._kept[next(iter(self._kept))]
-        return page
+            slot = self._slots[id] = self._slots.pop(id, _Slot())
+            if len(self._slots) > _KEPT:
+                del self._slots[next(iter(self._slots))]
+        with slot.lock:
+            # A page that an error interrupted is not kept.
+            held, slot.held = slot.held, None
+            slot.held = held if held and not is_updated else _updated(id, store, held)
+            yield slot.held[1]
+
+
+def _updated(
+    id: str, store: Store, held: tuple[Followed, SessionPage] | None
+) -> tuple[Followed, SessionPage]:
+    if held:
+        with suppress(OutOfOrder):
+            if change := store.advance(held[0]):
+                held[1].add(store.peek(id)[0], held[0].revision, change)
+            return held
+    followed = store.follow("session", id)
+    return followed, SessionPage(
+        store.peek(id)[0], Examination(followed.trajectory, store.prices), followed.revision
+    )

@@ -19,9 +19,13 @@ class Damaged(StoreError):
 class Blobs:
     """For one thread at a time."""
 
-    def __init__(self) -> None:
-        self.pack = zstandard.ZstdCompressor(write_checksum=True).compress
-        self._decompress = zstandard.ZstdDecompressor().decompress
+    def __init__(self, dictionary: bytes = b"") -> None:
+        """What a value has in common with the dictionary is stored as a reference into that."""
+        known = (
+            zstandard.ZstdCompressionDict(dictionary, zstandard.DICT_TYPE_RAWCONTENT) if dictionary else None
+        )
+        self.pack = zstandard.ZstdCompressor(write_checksum=True, dict_data=known).compress
+        self._decompress = zstandard.ZstdDecompressor(known).decompress
 
     def unpack(self, stored: bytes) -> bytes:
         try:

@@ -9,8 +9,10 @@ from witty_insight.model.call import Kind, Reply
 from witty_insight.model.fingerprint import Fingerprint
 from witty_insight.model.group import Group
 from witty_insight.model.placement import Placement
+from witty_insight.store import revisions, steps, words
 from witty_insight.store.blobs import Blobs, checked
 from witty_insight.store.database import Database
+from witty_insight.store.processes import Processes
 
 _SCHEMA = (
     """CREATE TABLE derived_calls (
@@ -36,7 +38,6 @@ _SCHEMA = (
         kind TEXT, name TEXT, session TEXT, target TEXT, PRIMARY KEY (kind, name, session)
     ) WITHOUT ROWID""",
     "CREATE INDEX derived_aliases_by_session ON derived_aliases (session)",
-    "CREATE TABLE derived_stale (session TEXT PRIMARY KEY, oldest INTEGER, newest INTEGER) WITHOUT ROWID",
     """CREATE TABLE derived_groups (
         id TEXT PRIMARY KEY,
         kind TEXT NOT NULL,
@@ -48,6 +49,9 @@ _SCHEMA = (
     "CREATE INDEX derived_groups_by_time ON derived_groups (kind, started, id)",
     "CREATE INDEX derived_groups_by_session ON derived_groups (session, kind, started, id)",
     "CREATE INDEX derived_sessions_by_end ON derived_groups (ended, id) WHERE kind = 'session'",
+    *revisions.SCHEMA,
+    *steps.SCHEMA,
+    *words.SCHEMA,
 )
 
 _encode = msgspec.msgpack.encode
@@ -72,6 +76,7 @@ class Derived:
     def __init__(self, database: Database) -> None:
         self._database = database
         self._execute = database.execute
+        self._revisions = revisions.Revisions(database)
         blobs = Blobs()
         self._compress, self._decompress = blobs.pack, blobs.unpack
 
@@ -89,7 +94,9 @@ class Derived:
 
     def reset(self, stamp: str) -> None:
         self._database.drop_tables("derived_*")
-        self._database.set_state("indexed_by", "")
+        self._database.drop_tables("index_*")
+        self._execute("DELETE FROM state WHERE name GLOB 'indexed*'")
+        self._database.set_state("derived_annotations_to", Processes(self._database).version())
         for statement in _SCHEMA:
             self._execute(statement)
         self._database.set_state("derived_by", stamp)
@@ -120,6 +127,7 @@ class Derived:
         )
 
     def add_member(self, member: Member) -> None:
+        self._revisions.touch([member.session])
         placement = member.placement and _encode(member.placement)
         if placement and member.call.own_session:
             self._execute(
@@ -137,6 +145,8 @@ class Derived:
         )
 
     def move_member(self, member: Member) -> None:
+        (former,) = self._execute("SELECT session FROM derived_calls WHERE row = ?", (member.row,)).fetchone()
+        self._revisions.touch({former, member.session}, is_rearranged=True)
         self._execute(
             "UPDATE derived_calls SET session = ?, placement = ? WHERE row = ?",
             (member.session, member.placement and _encode(member.placement), member.row),
@@ -145,16 +155,17 @@ class Derived:
     def member(self, row: int) -> Member | None:
         return next(self._members("row = ?", row), None)
 
-    def members(self, session: str, first: int | None = None) -> list[Member]:
-        """In time order."""
-        found = self._members("session = ? ORDER BY started_ns LIMIT ?", session, first or -1)
+    def members(self, session: str, after: int = 0) -> list[Member]:
+        """Gives them in time order. With `after`, it gives only those whose rows are later."""
+        # The plus makes SQLite look at the few later rows, and not at the whole session.
+        found = self._members(f"{'+' * bool(after)}session = ? AND row > ?", session, after)
         return sorted(found, key=lambda member: (member.call.started_ns, member.call.id))
 
     def delete(self, sessions: list[str]) -> None:
         self._execute("CREATE TEMP TABLE pruned (row INTEGER PRIMARY KEY)")
         for session in sessions:
             self._execute("INSERT INTO pruned SELECT row FROM derived_calls WHERE session = ?", (session,))
-            for table in ("groups", "documents", "aliases", "stale"):
+            for table in ("groups", "documents", "aliases", "sessions", "subjects", "steps"):
                 self._execute(f"DELETE FROM derived_{table} WHERE session = ?", (session,))
         for table in ("calls", "replies", "keys", "images", "names"):
             self._execute(f"DELETE FROM derived_{table} WHERE row IN pruned")
@@ -165,17 +176,19 @@ class Derived:
             self._database.set_state("derived_documents_to", 0)
 
     def replace_groups(self, sessions: Iterable[str], groups: Iterable[Group]) -> None:
-        """Writes only what changed, since a long session changes at its end."""
-        query = "SELECT id, summary FROM derived_groups WHERE session = ?"
-        stale = {id: summary for session in sessions for id, summary in self._execute(query, (session,))}
-        for group in groups:
-            summary = _encode(group)
-            if stale.pop(group.id, None) != summary:
-                self._execute(
-                    "INSERT OR REPLACE INTO derived_groups VALUES (?, ?, ?, ?, ?, ?)",
-                    (group.id, group.kind, group.session_id or group.id, group.started, group.ended, summary),
-                )
-        self._database.executemany("DELETE FROM derived_groups WHERE id = ?", ((id,) for id in stale))
+        """Deletes all groups of these sessions, and then writes the given ones."""
+        self._database.executemany("DELETE FROM derived_groups WHERE session = ?", ((id,) for id in sessions))
+        self._database.executemany(
+            "INSERT OR REPLACE INTO derived_groups VALUES (?, ?, ?, ?, ?, ?)",
+            ((g.id, g.kind, g.session_id or g.id, g.started, g.ended, _encode(g)) for g in groups),
+        )
+
+    def sessions_during(self, start: str, end: str) -> list[str]:
+        query = (
+            "SELECT id FROM derived_groups INDEXED BY derived_sessions_by_end"
+            " WHERE kind = 'session' AND ended >= ? AND started <= ?"
+        )
+        return [id for (id,) in self._execute(query, (start, end))]
 
     def groups(self, kind: Kind) -> list[Group]:
         """Oldest first."""
@@ -188,6 +201,10 @@ class Derived:
         """The session's own comes first."""
         query = "SELECT summary FROM derived_groups WHERE session = ? ORDER BY kind != 'session'"
         return [_read_group(summary) for (summary,) in self._execute(query, (session,))]
+
+    def group_in(self, session: str, id: str) -> Group | None:
+        group = self.group(id)
+        return group if group and (group.session_id or group.id) == session else None
 
     def ids_between(self, first: str, last: str, limit: int) -> list[str]:
         query = "SELECT id FROM derived_groups WHERE id BETWEEN ? AND ? LIMIT ?"
@@ -228,37 +245,6 @@ class Derived:
         for id, name in self._execute(query, (session,)):
             names.setdefault(id, []).append(name)
         return names
-
-    def is_stale(self, session: str) -> bool:
-        return bool(self._execute("SELECT 1 FROM derived_stale WHERE session = ?", (session,)).fetchone())
-
-    def changes(self) -> int:
-        """Counts the times that sessions were marked stale."""
-        return self._database.state("derived_changes") or 0
-
-    def mark_stale(self, sessions: Iterable[str]) -> None:
-        """Notes that the index lacks the latest change to these sessions."""
-        self._database.set_state("derived_changes", cursor := self.changes() + 1)
-        self._database.executemany(
-            "INSERT INTO derived_stale VALUES (?1, ?2, ?2)"
-            " ON CONFLICT (session) DO UPDATE SET newest = max(newest, ?2)",
-            ((session, cursor) for session in sessions),
-        )
-
-    def mark_all_stale(self) -> None:
-        self._execute(
-            "INSERT OR IGNORE INTO derived_stale SELECT id, 0, 0 FROM derived_groups WHERE kind = 'session'"
-        )
-
-    def stale(self, cursor: int, limit: int) -> list[str]:
-        query = "SELECT session FROM derived_stale WHERE oldest <= ? LIMIT ?"
-        return [session for (session,) in self._execute(query, (cursor, limit))]
-
-    def take_stale(self, session: str, cursor: int) -> bool:
-        """Notes that a session is indexed up to a change. False if another process has done that already."""
-        done = self._execute("DELETE FROM derived_stale WHERE session = ? AND newest <= ?", (session, cursor))
-        update = "UPDATE derived_stale SET oldest = ?2 + 1 WHERE session = ?1 AND oldest <= ?2"
-        return bool(done.rowcount or self._execute(update, (session, cursor)).rowcount)
 
     def group(self, id: str) -> Group | None:
         found = self._execute("SELECT summary FROM derived_groups WHERE id = ?", (id,)).fetchone()

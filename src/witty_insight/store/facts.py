@@ -124,6 +124,9 @@ class Facts:
         head = Head(replace(exchange, id="", request_body=b"", response_body=b""), request.skeleton, holes)
         return self._compress(msgspec.msgpack.encode(head)), self._compress(exchange.response_body)
 
+    def last_row(self) -> int:
+        return int(self._database.execute("SELECT coalesce(max(row), 0) FROM exchanges").fetchone()[0])
+
     def rows_after(self, row: int, limit: int) -> list[int]:
         query = "SELECT row FROM exchanges WHERE row > ? ORDER BY row LIMIT ?"
         return [found for (found,) in self._database.execute(query, (row, limit))]
@@ -135,7 +138,7 @@ class Facts:
             Hole(
                 hole.offset,
                 hole.keys,
-                (self._chain if hole.is_chain else self._piece)(hole.row),
+                (self._chain if hole.is_chain else self.piece)(hole.row),
                 hole.separator,
             )
             for hole in head.holes
@@ -214,7 +217,7 @@ class Facts:
         assert chain.row is not None
         return chain.row
 
-    def _piece(self, row: int) -> Piece:
+    def piece(self, row: int) -> Piece:
         if row not in self._pieces:
             found = self._database.execute("SELECT data FROM pieces WHERE row = ?", (row,)).fetchone()
             data = self._sound(found[0]) if found else None
@@ -234,7 +237,7 @@ class Facts:
             missing.append((at, previous, piece))
             at = previous
         for link, previous, piece in reversed(missing):
-            self._chains[link] = Chain(self._chains[previous] if previous else None, self._piece(piece), link)
+            self._chains[link] = Chain(self._chains[previous] if previous else None, self.piece(piece), link)
             if self._damaged & {self._chains[link].previous, self._chains[link].piece}:
                 self._damaged.add(self._chains[link])
             self._loaded_size += 500

@@ -1,16 +1,20 @@
-"""Tables that answer questions about many sessions at once. They are made from the sessions' documents."""
+"""Tables that answer questions about many sessions at once.
 
+They hold costs, so each set of prices has tables of its own. Readers with different price files then never undo
+each other's work.
+"""
+
+import sqlite3
+from collections.abc import Sequence
 from datetime import datetime
-from typing import NamedTuple
 
 import msgspec
 
-from witty_insight.insights.findings.finding import Finding
-from witty_insight.insights.usage import BUCKET_SECONDS, Counts, Dimension, Tally
 from witty_insight.model.call import Kind
+from witty_insight.model.counts import BUCKET_SECONDS, Counts, Dimension, Indexed
 from witty_insight.model.filters import Filters
+from witty_insight.model.finding import Finding
 from witty_insight.model.group import Group, timestamp_of
-from witty_insight.store import words
 from witty_insight.store.blobs import checked
 from witty_insight.store.database import Database
 
@@ -22,17 +26,16 @@ _TABLES = {
         agent TEXT, models TEXT, has_errors INTEGER, is_complete INTEGER, summary BLOB
     )""",
     "index_usage": f"(session TEXT, bucket INTEGER, agent TEXT, model TEXT, tool TEXT, role TEXT, {_COUNTS})",
-    "index_findings": "(session TEXT, kind TEXT, at TEXT, finding BLOB)",
-    "index_texts": "(row INTEGER PRIMARY KEY AUTOINCREMENT, session TEXT, hash BLOB)",
-    "index_running": "(session TEXT, pid INTEGER, started_ns INTEGER)",
-    "index_revisions": "(revision INTEGER PRIMARY KEY, session TEXT)",
+    "index_findings": "(session TEXT, key TEXT, step INTEGER, kind TEXT, at TEXT, finding BLOB)",
 }
 _INDEXES = (
-    *(f"CREATE INDEX {table}_by_session ON {table} (session)" for table in _TABLES),
+    "CREATE INDEX index_groups_by_session ON index_groups (session)",
     "CREATE INDEX index_groups_by_time ON index_groups (kind, started, id)",
+    "CREATE UNIQUE INDEX index_usage_by_session ON index_usage (session, bucket, model, tool, role)",
+    "CREATE INDEX index_findings_by_session ON index_findings (session, key)",
     "CREATE INDEX index_findings_by_time ON index_findings (at)",
-    *words.SCHEMA,
 )
+_PRICINGS_KEPT = 3
 _KEYS: dict[Dimension, str] = {
     "session": "session",
     "agent": "agent",
@@ -48,104 +51,58 @@ _read_group = checked(msgspec.msgpack.Decoder(Group).decode)
 _read_finding = checked(msgspec.msgpack.Decoder(Finding).decode)
 
 
-class Listed(NamedTuple):
-    group: Group
-    models: set[str]
-    has_errors: bool
-
-
-class Indexed(NamedTuple):
-    """All that is kept of one session. The first group is the session's own."""
-
-    groups: list[Listed]
-    tallies: list[Tally]
-    findings: list[Finding]
-    texts: set[str]
-    running: set[tuple[int, int]]
-    """Its processes that have not been seen to end."""
+def all_indexes(database: Database) -> list["Index"]:
+    """The one that is furthest ahead comes first."""
+    query = "SELECT substr(name, 9) FROM state WHERE name GLOB 'indexed *' ORDER BY value DESC"
+    return [Index(database, pricing) for (pricing,) in database.execute(query).fetchall()]
 
 
 class Index:
     """Every method runs inside a transaction of the caller's."""
 
-    def __init__(self, database: Database) -> None:
-        self._database = database
-        self._execute = database.execute
+    def __init__(self, database: Database, pricing: str) -> None:
+        self._database, self._prefix, self._cursor = database, f"index_{pricing}_", f"indexed {pricing}"
 
-    def reset(self) -> None:
-        self._database.drop_tables("index_*")
+    def cursor(self) -> int | None:
+        """The revision that it has reached. None if it has not been made."""
+        cursor: int | None = self._database.state(self._cursor)
+        return cursor
+
+    def advance(self, revision: int) -> None:
+        self._database.set_state(self._cursor, revision)
+
+    def create(self) -> None:
+        for stale in all_indexes(self._database)[_PRICINGS_KEPT - 1 :]:
+            self._database.drop_tables(f"{stale._prefix}*")
+            self._database.execute("DELETE FROM state WHERE name = ?", (stale._cursor,))
         for statement in (
             *(f"CREATE TABLE {name} {columns}" for name, columns in _TABLES.items()),
             *_INDEXES,
         ):
             self._execute(statement)
+        self.advance(0)
 
-    def running_sessions(self) -> list[str]:
-        return [session for (session,) in self._execute("SELECT DISTINCT session FROM index_running")]
-
-    def ended_sessions(self) -> list[str]:
-        """Those with a process that has ended since they were indexed."""
-        query = (
-            "SELECT DISTINCT session FROM index_running"
-            " CROSS JOIN annotations ON kind = 'exits' AND subject = pid || '@' || started_ns"
-        )
-        return [session for (session,) in self._execute(query)]
-
-    def replace(self, session: str, indexed: Indexed | None) -> None:
-        """None removes a session that was pruned, or has become part of another."""
-        for table in _TABLES.keys() - {"index_texts"}:
+    def remove(self, session: str) -> None:
+        for table in _TABLES:
             self._execute(f"DELETE FROM {table} WHERE session = ?", (session,))
-        words.Words(self._database).replace(session, indexed.texts if indexed else set())
-        if indexed is None:
-            return
-        # It only ever grows, so that a shipper can tell what it has sent.
-        self._database.set_state("revisions", revision := (self._database.state("revisions") or 0) + 1)
-        self._insert("index_revisions", [(revision, session)])
-        agent = indexed.groups[0].group.agent
-        encode = msgspec.msgpack.encode
-        self._insert(
-            "index_groups",
-            [
-                (
-                    g.id,
-                    g.kind,
-                    session,
-                    g.started,
-                    g.ended,
-                    g.agent,
-                    "\n".join(sorted(models)),
-                    has_errors,
-                    g.complete,
-                    encode(g),
-                )
-                for g, models, has_errors in indexed.groups
-            ],
-        )
-        self._insert(
-            "index_usage",
-            [(session, t.bucket, agent, t.model, t.tool, t.role, *t.counts) for t in indexed.tallies],
-        )
-        self._insert("index_findings", [(session, f.kind, f.timestamp, encode(f)) for f in indexed.findings])
-        self._insert("index_running", [(session, *process) for process in indexed.running])
 
-    def read(self, session: str) -> Indexed | None:
-        """Without its texts and processes."""
-        query = "SELECT summary, models, has_errors FROM index_groups WHERE session = ? ORDER BY kind != 'session'"
-        groups = [
-            Listed(_read_group(summary), set(filter(None, models.split("\n"))), bool(has_errors))
-            for summary, models, has_errors in self._execute(query, (session,))
-        ]
-        sums = self._execute(
-            f"SELECT bucket, model, tool, role, {_COUNTS} FROM index_usage WHERE session = ?", (session,)
+    def update(self, indexed: Indexed) -> None:
+        session, agent, encode = (
+            indexed.groups[0].group.id,
+            indexed.groups[0].group.agent,
+            msgspec.msgpack.encode,
         )
-        tallies = [
-            Tally(bucket, model, tool, role, Counts(*counts)) for bucket, model, tool, role, *counts in sums
-        ]
-        return (
-            Indexed(groups, tallies, self.findings(Filters(session=session)), set(), set())
-            if groups
-            else None
-        )
+        for g, models, has_errors in indexed.groups:
+            filtered_by = g.started, g.ended, g.agent, "\n".join(sorted(models)), has_errors, g.complete
+            self._insert("index_groups", g.id, g.kind, session, *filtered_by, encode(g))
+        for t in indexed.tallies:
+            self._insert("index_usage", session, t.bucket, agent, t.model, t.tool, t.role, *t.counts)
+        for key, found in indexed.findings.items():
+            self._execute("DELETE FROM index_findings WHERE session = ? AND key = ?", (session, key))
+            for one in found:
+                self._insert(
+                    "index_findings", session, key, one.step_id, one.kind, one.timestamp, encode(one)
+                )
 
     def group(self, id: str) -> Group | None:
         found = self._execute("SELECT summary FROM index_groups WHERE id = ?", (id,)).fetchone()
@@ -214,7 +171,7 @@ class Index:
         query = (
             f"SELECT finding FROM (SELECT id, started FROM {_groups_for(filters)} WHERE kind = 'session'"
             f" AND {sessions}) JOIN index_findings ON session = id WHERE {when}"
-            " ORDER BY started, id, index_findings.rowid"
+            " ORDER BY started, id, step, kind, key, index_findings.rowid"
         )
         return [_read_finding(found) for (found,) in self._execute(query, (*values, *times))]
 
@@ -224,8 +181,9 @@ class Index:
         source = "index_groups"
         if starts:
             source = (
-                "(SELECT DISTINCT session AS found FROM index_words CROSS JOIN index_texts ON row = index_words.rowid"
-                " WHERE index_words MATCH ?) CROSS JOIN index_groups ON id = found"
+                "(SELECT DISTINCT session AS found FROM derived_words"
+                " CROSS JOIN derived_texts ON row = derived_words.rowid"
+                " WHERE derived_words MATCH ?) CROSS JOIN index_groups ON id = found"
             )
             longest = sorted(set(starts), key=len)[-_MOST_WORDS:]
             values.insert(0, " ".join(f'"{word}"*' for word in longest))
@@ -234,11 +192,11 @@ class Index:
         )
         return [_read_group(summary) for (summary,) in self._execute(query, values)]
 
-    def _insert(self, table: str, rows: list[tuple[object, ...]]) -> None:
-        if rows:
-            self._database.executemany(
-                f"INSERT OR REPLACE INTO {table} VALUES ({', '.join('?' * len(rows[0]))})", rows
-            )
+    def _insert(self, table: str, *values: object) -> None:
+        self._execute(f"INSERT OR REPLACE INTO {table} VALUES ({', '.join('?' * len(values))})", values)
+
+    def _execute(self, query: str, values: Sequence[object] = ()) -> sqlite3.Cursor:
+        return self._database.execute(query.replace("index_", self._prefix), values)
 
 
 def _groups_for(filters: Filters) -> str:

@@ -9,6 +9,8 @@ from msgspec import Struct
 
 from witty_insight.store.database import Database
 
+_SESSIONS = "derived_sessions AS now CROSS JOIN derived_groups ON id = now.session"
+
 
 class Held(Struct):
     """The documents of a session that a fleet has."""
@@ -35,7 +37,7 @@ def store_identity(database: Database) -> str:
 def unshipped(database: Database) -> set[str]:
     """The sessions that no fleet has as they are now; none in a store that never shipped. Needs a transaction."""
     query = (
-        "SELECT session FROM index_revisions AS now WHERE NOT EXISTS"
+        f"SELECT now.session FROM {_SESSIONS} WHERE touched OR NOT EXISTS"
         " (SELECT 1 FROM shipped WHERE session = now.session AND revision = now.revision)"
     )
     return {session for (session,) in database.execute(query)} if database.state("ships") else set()
@@ -58,7 +60,7 @@ def _unpacked(data: bytes) -> Held:
 
 
 class Shipped:
-    """Every method but `note` and `forget` runs inside a transaction of the caller's."""
+    """Every method but `use_prices`, `note` and `forget` runs inside a transaction of the caller's."""
 
     def __init__(self, database: Database, fleet: str) -> None:
         self._database, self._fleet = database, fleet
@@ -66,11 +68,18 @@ class Shipped:
     def pending(self) -> list[tuple[str, int]]:
         """Sessions with their revisions, and last, with revision 0, those that have become part of another."""
         changed = (
-            "SELECT session, now.revision FROM index_revisions AS now WHERE revision IS NOT"
+            f"SELECT now.session, now.revision FROM {_SESSIONS} WHERE revision IS NOT"
             " (SELECT revision FROM shipped WHERE session = now.session AND fleet = ?) ORDER BY 2"
         )
         gone = "SELECT session, 0 FROM shipped WHERE fleet = ? AND session NOT IN (SELECT id FROM derived_groups)"
         return [row for query in (changed, gone) for row in self._database.execute(query, (self._fleet,))]
+
+    def use_prices(self, stamp: str) -> None:
+        """A fleet has the shipper's costs, so other prices make every session pending."""
+        with self._database.writing():
+            if self._database.state(name := f"shipped prices {self._fleet}") != stamp:
+                self._database.execute("UPDATE shipped SET revision = 0 WHERE fleet = ?", (self._fleet,))
+                self._database.set_state(name, stamp)
 
     def held(self, session: str) -> Held:
         query = "SELECT held FROM shipped WHERE session = ? AND fleet = ?"

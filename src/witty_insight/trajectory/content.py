@@ -1,12 +1,12 @@
-"""Message parts as ATIF content, and images as files."""
+"""Message parts as the body of a step, and images as files."""
 
 import base64
 import hashlib
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from witty_insight.model.json_text import Json
 from witty_insight.model.message import Attachment, Content, Image, Text
+from witty_insight.model.step import Body, ImagePart, ImageSource, text_of
 
 # The four kinds that ATIF allows. The bytes decide, since agents label images wrongly.
 _SIGNATURES = {
@@ -77,23 +77,17 @@ class Renderer:
     def __init__(self) -> None:
         self.left_out: list[str] = []
 
-    def content(self, parts: Sequence[Content]) -> str | list[Json]:
-        """A plain string unless there is an image."""
+    def content(self, parts: Sequence[Content]) -> Body:
         rendered = [self._part(part) for part in parts]
-        if all(part["type"] == "text" for part in rendered):
-            return "\n".join(part["text"] for part in rendered)
-        return rendered
+        return text_of(rendered) if all(isinstance(part, Text) for part in rendered) else rendered
 
-    def _part(self, part: Content) -> Json:
+    def _part(self, part: Content) -> Text | ImagePart:
         if isinstance(part, Text):
-            return {"type": "text", "text": part.text}
+            return part
         if isinstance(part, Image):
             if file := image_file(part):
-                return {
-                    "type": "image",
-                    "source": {"media_type": file.media_type, "path": f"images/{file.name}"},
-                }
+                return ImagePart(ImageSource(file.media_type, f"images/{file.name}"))
             part = Attachment(part.media_type or "image")
         if not part.is_opaque:
             self.left_out.append(f"It has content that ATIF cannot hold ({part.kind}), which is only named.")
-        return {"type": "text", "text": f"[{part.kind}: {part.name}]" if part.name else f"[{part.kind}]"}
+        return Text(f"[{part.kind}: {part.name}]" if part.name else f"[{part.kind}]")

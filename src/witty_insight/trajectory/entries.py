@@ -2,13 +2,12 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby, islice
 from os.path import commonprefix
 
 from witty_insight.lineage.profile import Profile, holds, starts
-from witty_insight.lineage.split_calls import whole_call
 from witty_insight.lineage.turns import Turn, client_calls, echo_digest, spoken, turns_backwards
 from witty_insight.lineage.user_text import Said, appended_result, read_speech, tool_results
 from witty_insight.model.call import Call
@@ -17,9 +16,6 @@ from witty_insight.model.placement import Placement, group_id
 from witty_insight.trajectory.entry import Entry, Input, InputKind
 from witty_insight.trajectory.pairing import Pairing
 from witty_insight.trajectory.prompt_change import prompt_change
-
-Recorded = tuple[Call, Placement | None, Profile]
-"""A warm-up has no placement."""
 
 _NOT_RECORDED = "Its history holds replies of calls that were not recorded; they are shown as copied context."
 _REFERS_AWAY = "It continues a response that was not recorded, so its earlier history is unknown."
@@ -35,32 +31,21 @@ class _Dialogue:
     histories: set[int] = field(default_factory=set)
 
 
-def read_entries(session: Iterable[Recorded]) -> list[Entry]:
+class Entries:
     """Takes a session's calls in time order."""
-    reader = _Reader()
-    recorded = list(session)
-    pieces = {call.id: call for call, _, _ in recorded if call.request.piece}
-    for call, place, profile in recorded:
-        own = [pieces[id] for id in place.pieces if id in pieces] if place else []
-        reader.add(whole_call(call, own) if own else call, place, profile)
-    return list(reader.entries.values())
 
-
-class _Reader:
     def __init__(self) -> None:
         self.entries: dict[str, Entry] = {}
-        self._warm_ups: dict[str, Call] = {}
+        self.warm_ups: dict[str, Call] = {}
         self._dialogues: dict[str, _Dialogue] = {}
         self._replies: set[int | str] = set()
         """The echo digests and tool call ids of all recorded replies."""
         self._tails: dict[str, Counter[int]] = {}
-        self._unknown: set[Unknown] = set()
+        self.unknown: set[Unknown] = set()
         self._pairing = Pairing()
 
-    def add(self, call: Call, place: Placement | None, profile: Profile) -> None:
-        if place is None:
-            self._warm_ups[call.id] = call
-            return
+    def add(self, call: Call, place: Placement, profile: Profile) -> set[Entry]:
+        """Returns the new entry, and the earlier ones that it may have answered."""
         entry = Entry(call, place, notes=[*call.exchange.losses, *call.reply.problems])
         parent = self.entries.get(place.parent)
         self._read_setup(entry, parent, profile)
@@ -74,18 +59,20 @@ class _Reader:
             self._replies.update(
                 [echo_digest([message]), *(tool.id for tool in message.tool_calls if tool.id)]
             )
+        changed, self._pairing.answered = self._pairing.answered | {entry}, set()
+        return changed
 
     def _read_unknown(self, entry: Entry) -> None:
         request, reply = entry.call.request, entry.call.reply
         sent = (*(part for message in request.system for part in message.parts), *request.history.unknown)
         replied = (part for message in (reply.message, *reply.alternatives) for part in message.parts)
-        entry.unknown = [part for part in sent if isinstance(part, Unknown) and part not in self._unknown]
+        entry.unknown = [part for part in sent if isinstance(part, Unknown) and part not in self.unknown]
         entry.unknown += (part for part in replied if isinstance(part, Unknown))
-        self._unknown.update(entry.unknown)
+        self.unknown.update(entry.unknown)
 
     def _read_setup(self, entry: Entry, parent: Entry | None, profile: Profile) -> None:
         request = entry.call.request
-        warm_up = self._warm_ups.get(entry.place.prelude)
+        warm_up = self.warm_ups.get(entry.place.prelude)
         requests = [warm_up.request, request] if warm_up else [request]
         system = request.system + tuple(message for sent in requests for message in sent.history.preamble)
         entry.tools = request.tools + tuple(tool for sent in requests for tool in sent.history.tools)
@@ -120,7 +107,7 @@ class _Reader:
             older = []
         else:
             older += self._unseen_turns(dialogue, older[-1] if older else recent[0], backwards)
-        if warm_up := self._warm_ups.get(place.prelude):
+        if warm_up := self.warm_ups.get(place.prelude):
             older += turns_backwards(warm_up.request.history)
         turns = [*reversed(older), *recent]
         speeches = [_with_results(read_speech(turn, profile), place.results) for turn in turns]

@@ -1,13 +1,13 @@
-"""What one call adds to a trajectory."""
+"""What is known of one call while its session is being read: its new input, and the results of its tools."""
 
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from witty_insight.model.call import Call
-from witty_insight.model.exchange import Exit
 from witty_insight.model.json_text import Json
 from witty_insight.model.message import Content, ToolCall, ToolResult, Unknown
 from witty_insight.model.placement import Placement
+from witty_insight.model.step import PromptChange
 
 InputKind = Literal["query", "context", "summary", "earlier_query", "earlier_reply", "unpaired_results"]
 
@@ -36,9 +36,10 @@ class Entry:
     """Results of tools that the agent ran from the reply's text."""
     unknown: list[Unknown] = field(default_factory=list)
     """What its request or its reply is the first to hold."""
-    prompt_change: Json | None = None
-    exit: Exit | None = None
+    prompt_change: PromptChange | None = None
     notes: list[str] = field(default_factory=list)
+    missed: list[str] = field(default_factory=list)
+    """Notes on traffic that was missed after this call."""
 
     @property
     def tool_calls(self) -> tuple[ToolCall, ...]:

@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 
 from msgspec import Struct
 
-from witty_insight.model.json_text import Json
 from witty_insight.model.message import Text
 from witty_insight.model.placement import group_id
+from witty_insight.model.trajectory import Trajectory
 from witty_insight.trajectory.entry import Entry, Input
 
 _EXCERPT = 80
@@ -46,14 +46,12 @@ class Explained(Struct, frozen=True):
     doubts: list[str]
 
 
-def explain(entries: Sequence[Entry], document: Json) -> list[Explained]:
-    """Calls are named by their steps in the session's document."""
-    steps = {s["extra"]["call_id"]: s for s in document["steps"] if "call_id" in s["extra"]}
-    names = {id: f"step {step['step_id']}" for id, step in steps.items()}
+def explain(entries: Sequence[Entry], trajectory: Trajectory) -> list[Explained]:
+    """Calls are named by their steps in the session's trajectory."""
+    steps = {step.call.call_id: step for step in trajectory.calls}
+    names = {id: f"step {step.number}" for id, step in steps.items()}
     explained = [
-        Explained(
-            entry.call.id, step["step_id"], list(_reasons(entry, names)), step["extra"].get("doubts", [])
-        )
+        Explained(entry.call.id, step.number, list(_reasons(entry, names)), step.call.doubts)
         for entry in entries
         if (step := steps.get(entry.call.id))
     ]

@@ -1,36 +1,36 @@
-"""The order of calls in a document: trace by trace, a sub-agent's calls together after the one that started it."""
+"""The order of calls in a trajectory: trace by trace, and a sub-agent's calls after the one that started it."""
 
-from collections import defaultdict
-from collections.abc import Sequence
+from witty_insight.model.trajectory import CallSteps
 
-from witty_insight.trajectory.entry import Entry
+Time = tuple[int, str]
+Key = tuple[tuple[Time, Time], ...]
+"""A call's key starts with that of the call which it is nested under, so sorting by keys gives the order."""
 
 
-def in_reading_order(entries: Sequence[Entry]) -> list[Entry]:
-    """Takes the document's calls in time order."""
-    by_id = {entry.call.id: entry for entry in entries}
-    anchors: dict[Entry, Entry | None] = {}
-    latest: dict[str, Entry | None] = {}
-    for entry in entries:
-        if entry.place.thread == "subagent":
-            origin = by_id.get(entry.place.origin)
-            anchors[entry] = latest[entry.place.conversation] = origin or latest.get(entry.place.conversation)
-    first_calls: dict[str, int] = {}
-    blocks: dict[Entry | None, list[Entry]] = defaultdict(list)
-    for position, entry in enumerate(entries):
-        first_calls.setdefault(entry.place.conversation, position)
-        first_calls.setdefault(entry.place.trace, position)
-        served = by_id.get(entry.place.origin, entry) if entry.place.thread == "side" else entry
-        blocks[anchors.get(served)].append(entry)
+class ReadingOrder:
+    def __init__(self) -> None:
+        self.keys: dict[str, Key] = {}
+        self._calls: dict[str, CallSteps] = {}
+        self._began: dict[str, Time] = {}
+        """When each trace and conversation began."""
+        self._starters: dict[str, Key] = {}
+        """For a sub-agent's conversation, the key of the call that it works for at present."""
 
-    def rank(entry: Entry) -> int:
-        served = by_id.get(entry.place.origin, entry) if entry.place.thread == "side" else entry
-        return first_calls[served.place.conversation]
-
-    ordered = []
-    # A stack rather than recursion, since sub-agents can nest to any depth.
-    waiting = sorted(blocks[None], key=lambda entry: first_calls[entry.place.trace])[::-1]
-    while waiting:
-        ordered.append(waiting.pop())
-        waiting += sorted(blocks.get(ordered[-1], []), key=rank)[::-1]
-    return ordered
+    def add(self, calls: list[CallSteps]) -> None:
+        """Takes calls in time order."""
+        for call in calls:
+            self._calls[call.id] = call
+            for id in (call.step.trace, call.step.conversation):
+                self._began.setdefault(id, (call.started_ns, call.id))
+        # A side call goes beside the call that it serves, and that may be a later one.
+        for call in sorted(calls, key=lambda call: call.step.thread == "side"):
+            step, origin = call.step, call.step.call.origin_call_id
+            served = step
+            starter: Key = ()
+            if step.thread == "subagent":
+                starter = self.keys.get(origin) or self._starters.get(step.conversation, ())
+                self._starters[step.conversation] = starter
+            elif step.thread == "side" and origin in self.keys:
+                served, starter = self._calls[origin].step, self.keys[origin][:-1]
+            began = self._began[served.conversation if starter else step.trace]
+            self.keys[call.id] = (*starter, (began, (call.started_ns, call.id)))

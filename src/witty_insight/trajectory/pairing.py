@@ -16,6 +16,8 @@ class Pairing:
     def __init__(self) -> None:
         self._by_id: dict[tuple[str, str], Slot] = {}
         self._from_side_call: set[Slot] = set()
+        self.answered: set[Entry] = set()
+        """The calls that may have gained a result since this set was last emptied."""
 
     def add_reply(self, entry: Entry) -> None:
         for at, call in enumerate(entry.tool_calls):
@@ -24,6 +26,7 @@ class Pairing:
             if isinstance(part, ToolResult):
                 slot = self._by_id.get((entry.place.conversation, part.call_id))
                 (slot[0].results.setdefault(slot[1], []) if slot else entry.loose_results).append(part)
+                self.answered.add(slot[0] if slot else entry)
 
     def pair(
         self, sender: Entry, parent: Entry | None, echo: Sequence[ToolCall], results: Sequence[ToolResult]
@@ -72,12 +75,14 @@ class Pairing:
             self._fill(sender, (target, (named or waiting)[0]), [result])
         elif not any(result in known for known in (target.loose_results, *target.results.values())):
             target.loose_results.append(result)
+            self.answered.add(target)
 
     def attach(self, sender: Entry, target: Entry, parts: Sequence[Content]) -> bool:
         """Adds images to the results that their captions name, else to the last. False if there is no result."""
         if not target.results or sender.place.conversation != target.place.conversation:
             return False
         at = max(target.results)
+        self.answered.add(target)
         for part in parts:
             if isinstance(part, Text):
                 at = next((slot for slot in target.results if _names(part.text, target, slot)), at)
@@ -96,6 +101,7 @@ class Pairing:
     def _fill(self, sender: Entry, slot: Slot, results: list[ToolResult]) -> None:
         """A conversation's own copy of a result wins. A fork's copy never counts: it may be made up."""
         entry, at = slot
+        self.answered.add(entry)
         if sender.place.conversation == entry.place.conversation:
             if at not in entry.results or slot in self._from_side_call:
                 entry.results[at] = results

@@ -1,61 +1,83 @@
-"""What a trajectory says of the processes that made its calls."""
+"""What a trajectory says of the processes that made its calls: how they ended, and what was missed of them."""
 
-from bisect import bisect_right
+from bisect import bisect_right, insort
 from collections import defaultdict
-from collections.abc import Sequence
 from typing import Protocol
 
-from witty_insight.model.exchange import Exit, Miss, Process
+from witty_insight.model.exchange import NEAR_NS, Exit, Miss, Process
 from witty_insight.model.group import timestamp
-from witty_insight.model.json_text import Json
+from witty_insight.model.trajectory import Caller
 from witty_insight.trajectory.entry import Entry
 
-# A process can outlast a session, so a miss counts only this near to the session's calls.
-NEAR_NS = 600 * 10**9
-_ANYONES_NEAR_NS = 10 * 10**9
+ANYONES_NEAR_NS = 10 * 10**9
+
+_Key = tuple[int, int] | None
+"""A process, or None for misses that could be those of any process."""
 
 
 class ProcessFacts(Protocol):
+    def version(self) -> object:
+        """Changes whenever a fact is added."""
+
     def exit_of(self, process: Process) -> Exit | None: ...
 
     def misses_of(self, process: Process | None, start_ns: int, end_ns: int) -> list[Miss]: ...
 
 
-def add_process_facts(session: Sequence[Entry], facts: ProcessFacts) -> None:
-    """Gives each call its process's exit, and notes each miss on the call before it."""
-    by_process: dict[tuple[int, int] | None, list[Entry]] = defaultdict(list)
-    for entry in session:
-        if process := entry.call.exchange.process:
-            by_process[process.pid, process.started_ns].append(entry)
-            by_process[None].append(entry)
-    for key, entries in by_process.items():
-        process = entries[0].call.exchange.process if key else None
-        starts = [entry.call.exchange.started_ns for entry in entries]
-        last_ns = max(entry.call.exchange.ended_ns or entry.call.exchange.started_ns for entry in entries)
-        near = NEAR_NS if process else _ANYONES_NEAR_NS
-        for miss in facts.misses_of(process, starts[0] - near, last_ns + near):
-            entries[max(bisect_right(starts, miss.at_ns) - 1, 0)].notes.append(miss.note)
-        if process and (end := facts.exit_of(process)):
-            for entry in entries:
-                entry.exit = end
+class Misses:
+    """Notes each miss on the call before it."""
+
+    def __init__(self) -> None:
+        self._calls: dict[_Key, list[Entry]] = defaultdict(list)
+        self._ends: dict[_Key, int] = defaultdict(int)
+        self._notes: dict[_Key, dict[Entry, list[str]]] = defaultdict(dict)
+        self._grown: set[_Key] = set()
+        self._version: object = None
+
+    def add(self, entry: Entry) -> None:
+        exchange = entry.call.exchange
+        for key in _keys(entry):
+            insort(self._calls[key], entry, key=_start)
+            self._ends[key] = max(self._ends[key], exchange.ended_ns or exchange.started_ns)
+            self._grown.add(key)
+
+    def update(self, facts: ProcessFacts) -> set[Entry]:
+        """Returns the entries whose notes may have changed."""
+        changed: set[Entry] = set()
+        for key in self._grown if self._version == facts.version() else self._calls:
+            calls, near = self._calls[key], NEAR_NS if key else ANYONES_NEAR_NS
+            process = calls[0].call.exchange.process if key else None
+            notes: dict[Entry, list[str]] = defaultdict(list)
+            for miss in facts.misses_of(process, _start(calls[0]) - near, self._ends[key] + near):
+                notes[calls[max(bisect_right(calls, miss.at_ns, key=_start) - 1, 0)]].append(miss.note)
+            old, self._notes[key] = self._notes[key], notes
+            changed.update(entry for entry in (*old, *notes) if old.get(entry) != notes.get(entry))
+        for entry in changed:
+            entry.missed = [note for key in _keys(entry) for note in self._notes[key].get(entry, ())]
+        self._grown, self._version = set(), facts.version()
+        return changed
 
 
-def describe_processes(entries: Sequence[Entry]) -> list[Json]:
-    described: dict[tuple[int, int, tuple[str, ...]], Json] = {}
-    for entry in entries:
-        if process := entry.call.exchange.process:
-            details = {
-                "pid": process.pid,
-                "command": list(process.command),
-                "cwd": process.cwd or None,
-                "container_id": process.container and process.container.id,
-                "pod": (process.container and process.container.pod) or None,
-                "namespace": (process.container and process.container.namespace) or None,
-                "started": timestamp(process.started_ns),
-                "ended": entry.exit and timestamp(entry.exit.at_ns),
-                "exit_status": entry.exit and entry.exit.status,
-                "signal": entry.exit and entry.exit.signal,
-            }
-            known = {name: value for name, value in details.items() if value is not None}
-            described.setdefault((process.pid, process.started_ns, process.command), known)
-    return list(described.values())
+def _keys(entry: Entry) -> list[_Key]:
+    process = entry.call.exchange.process
+    return [(process.pid, process.started_ns), None] if process else []
+
+
+def _start(entry: Entry) -> int:
+    return entry.call.exchange.started_ns
+
+
+def caller_of(process: Process, end: Exit | None) -> Caller:
+    container = process.container
+    return Caller(
+        pid=process.pid,
+        command=list(process.command),
+        cwd=process.cwd,
+        container_id=container.id if container else None,
+        pod=container.pod or None if container else None,
+        namespace=container.namespace or None if container else None,
+        started=timestamp(process.started_ns),
+        ended=timestamp(end.at_ns) if end else "",
+        exit_status=end.status if end else None,
+        signal=end.signal if end else None,
+    )

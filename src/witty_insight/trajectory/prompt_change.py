@@ -2,15 +2,17 @@
 
 from itertools import zip_longest
 from os.path import commonprefix
+from typing import Literal
 
-from witty_insight.model.json_text import Json, dumps
+from witty_insight.model.json_text import dumps
 from witty_insight.model.message import Aside, History, Part, Text, ToolCall, ToolResult
+from witty_insight.model.step import PromptChange
 from witty_insight.trajectory.entry import Entry
 
 _BEFORE, _AFTER = 30, 60
 
 
-def prompt_change(previous: Entry, entry: Entry) -> Json | None:
+def prompt_change(previous: Entry, entry: Entry) -> PromptChange | None:
     """None if the prompt only adds to the previous one. Providers cache tools first, then the system prompt."""
     if entry.tools != previous.tools:
         names = [", ".join(tool["function"]["name"] for tool in side.tools) for side in (previous, entry)]
@@ -28,10 +30,10 @@ def prompt_change(previous: Entry, entry: Entry) -> Json | None:
     return None
 
 
-def _change(where: str, before: str, after: str) -> Json:
+def _change(where: Literal["tools", "system", "history"], before: str, after: str) -> PromptChange:
     at = len(commonprefix([before, after]))  # noqa: RUF071 - these are texts, not paths
     shown = slice(max(0, at - _BEFORE), at + _AFTER)
-    return {"where": where, "before": before[shown], "after": after[shown]}
+    return PromptChange(where, before[shown], after[shown])
 
 
 def _parts(history: History) -> list[tuple[int, Part]]:

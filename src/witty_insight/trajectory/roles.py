@@ -1,7 +1,5 @@
 """Names the role or sub-agent that made each call, where the wire shows one."""
 
-from collections.abc import Iterable, Mapping
-
 from witty_insight.lineage.profile import Profile, compiled, first_value
 from witty_insight.model.message import ToolCall
 from witty_insight.trajectory.entry import Entry
@@ -11,28 +9,32 @@ _LONGEST_NAME = 80
 _Setup = tuple[str, frozenset[str]]
 
 
-def add_roles(entries: Iterable[Entry], profiles: Mapping[str, Profile]) -> None:
-    """Takes a session's entries in time order, and the profile for each call's id."""
-    by_call: dict[str, Entry] = {}
-    latest: dict[str, Entry] = {}
-    latest_main: Entry | None = None
-    known: dict[tuple[str, _Setup], str] = {}
-    for entry in entries:
-        place, profile = entry.place, profiles[entry.call.id]
+class Roles:
+    """Takes a session's entries in time order."""
+
+    def __init__(self) -> None:
+        self._by_call: dict[str, tuple[Entry, Profile]] = {}
+        self._known: dict[tuple[str, _Setup], str] = {}
+        self._latest_main: Entry | None = None
+
+    def add(self, entry: Entry, previous: Entry | None, profile: Profile) -> None:
+        """`previous` is the conversation's call before this one."""
+        place = entry.place
         key = place.conversation, _setup(entry)
-        previous = latest.get(place.conversation)
         role = _name(first_value(profile.role, entry.call))
         if role or place.thread == "side":
             entry.role = role
         elif previous:
-            entry.role = _handed_over(previous, entry, profile) or known.get(key, _kept(previous, entry))
-        elif place.thread == "main" and latest_main:
-            entry.role = _handed_over(latest_main, entry, profile)
-        elif origin := by_call.get(place.origin):
-            entry.role = _started_as(origin, entry, profiles[origin.call.id])
-        known[key] = entry.role
-        by_call[entry.call.id] = latest[place.conversation] = entry
-        latest_main = entry if place.thread == "main" else latest_main
+            entry.role = _handed_over(previous, entry, profile) or self._known.get(
+                key, _kept(previous, entry)
+            )
+        elif place.thread == "main" and self._latest_main:
+            entry.role = _handed_over(self._latest_main, entry, profile)
+        elif origin := self._by_call.get(place.origin):
+            entry.role = _started_as(origin[0], entry, origin[1])
+        self._known[key] = entry.role
+        self._by_call[entry.call.id] = entry, profile
+        self._latest_main = entry if place.thread == "main" else self._latest_main
 
 
 def _setup(entry: Entry) -> _Setup:

@@ -4,16 +4,9 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from witty_insight.insights.steps import (
-    conversations,
-    duration,
-    is_call,
-    model_of,
-    pause_ms,
-    time_of,
-    tool_uses,
-)
-from witty_insight.model.json_text import Json
+from witty_insight.model.step import Step
+from witty_insight.model.trajectory import Trajectory
+from witty_insight.render.figures import duration
 
 _WIDEST_BAR = 20.0
 _THINNEST_SPAN = 0.3
@@ -92,32 +85,29 @@ def bars(columns: list[Column]) -> Bars:
     return Bars(placed, largest)
 
 
-def prompt_bars(document: Json, cache_breaks: Collection[int]) -> Bars:
+def prompt_bars(trajectory: Trajectory, cache_breaks: Collection[int]) -> Bars:
     columns = []
-    for step in filter(is_call, document["steps"]):
-        metrics, extra, id = step.get("metrics", {}), step["extra"], step["step_id"]
-        tokens, cached = metrics.get("prompt_tokens"), metrics.get("cached_tokens", 0)
+    for step in trajectory.calls:
+        tokens, cached, id = step.usage.prompt_tokens, step.usage.cached_tokens or 0, step.number
         marks = {
-            "failure": "error" in extra,
-            "compaction": extra.get("compacted"),
+            "failure": step.call.error,
+            "compaction": step.call.compacted,
             "cache-break": id in cache_breaks,
         }
         mark = next((name for name, applies in marks.items() if applies), "")
         counts = "no token count" if tokens is None else f"{tokens:,} prompt tokens, {cached:,} cached"
-        title = ", ".join(filter(None, [f"Step {id} ({extra['thread']}): {counts}", mark.replace("-", " ")]))
-        columns.append(Column(f"#step-{id}", title, tokens or 0, cached, mark, extra["thread"]))
+        title = ", ".join(filter(None, [f"Step {id} ({step.thread}): {counts}", mark.replace("-", " ")]))
+        columns.append(Column(f"#step-{id}", title, tokens or 0, cached, mark, step.thread))
     return bars(columns)
 
 
-def timeline(document: Json) -> Timeline:
+def timeline(trajectory: Trajectory) -> Timeline:
     """Sub-agents that never ran at the same time share a lane."""
     lanes: dict[str, list[Lane]] = {"main": [], "subagent": [], "side": []}
     names = {"main": "Main", "subagent": "Sub-agent", "side": "Side calls"}
     ends: dict[int, float] = {}
-    for steps in conversations(document).values():
-        spans, thread = _spans([step for step in steps if is_call(step)]), steps[0]["extra"]["thread"]
-        if not spans:
-            continue
+    for calls in filter(None, trajectory.conversations().values()):
+        spans, thread = _spans(calls), calls[0].thread
         lane = next((lane for lane in lanes[thread] if ends[id(lane)] <= spans[0].start), None)
         if lane is None:
             lanes[thread].append(lane := Lane(names[thread]))
@@ -140,23 +130,15 @@ def timeline(document: Json) -> Timeline:
     return Timeline(used, [round(100 * pause / whole, 3) for pause in pauses], model_ms, tool_ms)
 
 
-def _spans(calls: list[Json]) -> list[Span]:
+def _spans(calls: list[Step]) -> list[Span]:
     spans = []
     for step, following in zip(calls, [*calls[1:], None], strict=True):
-        id, extra = step["step_id"], step["extra"]
-        start, took = time_of(step).timestamp() * 1000, extra.get("duration_ms", 0)
-        spans.append(
-            Span(
-                id,
-                f"Step {id}: {model_of(step)}, {duration(took)}",
-                "failure" if "error" in extra else "model",
-                start,
-                took,
-            )
-        )
-        tools = ", ".join(dict.fromkeys(use.name or "a tool" for use in tool_uses(step)))
-        if tools and following and following["extra"]["trace_id"] == extra["trace_id"]:
-            ran = pause_ms(step, following)
+        id, start, took = step.number, step.time.timestamp() * 1000, step.call.duration_ms or 0
+        kind = "failure" if step.call.error else "model"
+        spans.append(Span(id, f"Step {id}: {step.model}, {duration(took)}", kind, start, took))
+        tools = ", ".join(dict.fromkeys(use.name or "a tool" for use in step.uses))
+        if tools and following and following.trace == step.trace:
+            ran = step.pause_ms(following)
             spans.append(Span(id, f"Step {id}: {tools}, {duration(ran)}", "tool", start + took, ran))
     return spans
 

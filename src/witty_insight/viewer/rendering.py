@@ -5,9 +5,10 @@ from pathlib import Path
 
 import jinja2
 
-from witty_insight.insights.steps import dollars, duration, shortened, text_of
 from witty_insight.model.group import Group
-from witty_insight.model.printable import printable
+from witty_insight.model.printable import printable, shortened
+from witty_insight.model.step import text_of
+from witty_insight.render.figures import dollars, duration
 from witty_insight.viewer.text import language
 
 STATIC = Path(__file__).with_name("static")

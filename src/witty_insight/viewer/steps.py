@@ -1,23 +1,24 @@
-"""A document's steps as the templates show them."""
+"""A trajectory's steps as the templates show them."""
 
 import base64
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from markupsafe import Markup
 
-from witty_insight.insights.findings.finding import Finding
 from witty_insight.insights.findings.results import has_failed, profile_of
 from witty_insight.insights.search import texts
-from witty_insight.insights.steps import is_call, text_of, tool_uses
+from witty_insight.model.finding import Finding
 from witty_insight.model.json_text import Json, dumps
-from witty_insight.render.transcript import conversation_depths
+from witty_insight.model.message import Text
+from witty_insight.model.step import Body, Step, images_of, text_of
+from witty_insight.model.trajectory import Trajectory
+from witty_insight.render.transcript import Depths
 from witty_insight.trajectory.content import media_type_of
 from witty_insight.viewer.text import prose, verbatim
 
 # Longer than this, a text shows only its start until more is asked for.
-_LONGEST = {prose: (12_000, 200), verbatim: (700, 12)}
+_LONGEST: dict[Callable[[str], Markup], tuple[int, int]] = {prose: (12_000, 200), verbatim: (700, 12)}
 _DEEPEST = 4
 
 
@@ -30,9 +31,8 @@ class Tool(NamedTuple):
 
 
 class StepView(NamedTuple):
-    step: Json
+    step: Step
     depth: int
-    is_call: bool
     has_exchange: bool
     is_folded: bool
     message: Markup
@@ -40,61 +40,56 @@ class StepView(NamedTuple):
     tools: list[Tool]
     findings: list[Finding]
     trace_number: int
-    """On the first step of a trace, and otherwise 0."""
+    """The number of its trace if it is that trace's first step, and otherwise 0."""
     opens_conversation: bool
 
 
 class StepViews:
-    def __init__(
-        self, document: Json, findings: Sequence[Finding], images: Callable[[str], bytes | None] | None = None
-    ) -> None:
+    def __init__(self, trajectory: Trajectory, images: Callable[[str], bytes | None] | None = None) -> None:
         """With `images`, everything is in the page; without, images and long texts come from the server."""
-        self._document = document
-        self._images = images
-        self._profile = profile_of(document)
-        self._depths = conversation_depths(document)
-        self._findings: dict[int, list[Finding]] = defaultdict(list)
-        for one in findings:
-            self._findings[one.step_id].append(one)
-        self._first: dict[str, int] = {}
-        self._trace_numbers: dict[int, int] = {}
-        for step in document["steps"]:
-            self._first.setdefault(step["extra"]["conversation_id"], step["step_id"])
-            if self._first.setdefault(step["extra"]["trace_id"], step["step_id"]) == step["step_id"]:
-                self._trace_numbers[step["step_id"]] = len(self._trace_numbers) + 1
+        self._trajectory, self._images = trajectory, images
+        self._profile, self._depths = profile_of(trajectory), Depths(trajectory)
+        self._first: dict[str, Step] = {}
+        self._trace_numbers: dict[str, int] = {}
+        self.add(trajectory.steps)
 
-    def between(self, start: int, end: int | None) -> list[StepView]:
-        return [self._view(step) for step in self._document["steps"][start:end]]
+    def add(self, steps: list[Step]) -> None:
+        self._depths.add(steps)
+        for step in steps:
+            self._first.setdefault(step.conversation, step)
+            self._first.setdefault(step.trace, step)
+            self._trace_numbers.setdefault(step.trace, len(self._trace_numbers) + 1)
 
-    def _view(self, step: Json) -> StepView:
-        extra, id = step["extra"], step["step_id"]
-        is_folded = not is_call(step) and (step["source"] == "system" or extra["thread"] == "side")
+    def between(self, start: int, end: int, findings: Sequence[Finding]) -> list[StepView]:
+        return [self._view(step, findings) for step in self._trajectory.steps[start:end]]
+
+    def _view(self, step: Step, findings: Sequence[Finding]) -> StepView:
+        is_folded = not step.is_call and (step.source == "system" or step.thread == "side")
         # The parts are numbered as `texts` lists them, which is how the server finds one again.
         tools = [
             Tool(
                 use.name,
                 self._arguments(step, 2 + 2 * at, use.arguments),
-                None if use.content is None else self._content(step, 3 + 2 * at, use.content, verbatim),
-                has_failed(use, self._profile),
-                use.id in extra.get("server_tool_calls", ()),
+                None if use.result is None else self._content(step, 3 + 2 * at, use.result, verbatim),
+                has_failed(step, use, self._profile),
+                use.on_server,
             )
-            for at, use in enumerate(tool_uses(step))
+            for at, use in enumerate(step.uses)
         ]
         return StepView(
             step=step,
-            depth=min(self._depths[extra["conversation_id"]], _DEEPEST),
-            is_call=is_call(step),
-            has_exchange=not self._document["extra"].get("imported"),
+            depth=min(self._depths.of(step), _DEEPEST),
+            has_exchange=not self._trajectory.is_imported,
             is_folded=is_folded,
-            message=self._content(step, 0, step["message"], verbatim if is_folded else prose),
-            reasoning=self._content(step, 1, step.get("reasoning_content", ""), prose),
+            message=self._content(step, 0, step.message, verbatim if is_folded else prose),
+            reasoning=self._content(step, 1, step.reasoning, prose),
             tools=tools,
-            findings=self._findings.get(id, []),
-            trace_number=self._trace_numbers.get(id, 0),
-            opens_conversation=self._first[extra["conversation_id"]] == id,
+            findings=[one for one in findings if one.step_id == step.number],
+            trace_number=self._trace_numbers[step.trace] if self._first[step.trace] is step else 0,
+            opens_conversation=self._first[step.conversation] is step,
         )
 
-    def _arguments(self, step: Json, part: int, arguments: Json) -> Markup:
+    def _arguments(self, step: Step, part: int, arguments: Json) -> Markup:
         if len(arguments) > 30:
             return self._content(step, part, dumps(arguments), verbatim)
         rows = (
@@ -105,17 +100,18 @@ class StepViews:
         )
         return Markup('<dl class="arguments">{}</dl>').format(Markup().join(rows)) if arguments else Markup()
 
-    def _content(self, step: Json, part: int, content: Any, render: Any) -> Markup:
-        parts = content if isinstance(content, list) else [{"type": "text", "text": content}]
-        text = text_of([one for one in parts if one["type"] == "text" and one["text"]]).strip("\n")
-        images = Markup().join(self._image(one["source"]["path"]) for one in parts if one["type"] == "image")
+    def _content(self, step: Step, part: int, body: Body, render: Callable[[str], Markup]) -> Markup:
+        text = text_of(
+            body if isinstance(body, str) else [one for one in body if isinstance(one, Text) and one.text]
+        )
+        text, images = text.strip("\n"), Markup().join(map(self._image, images_of(body)))
         characters, lines = _LONGEST[render]
         start = "\n".join(text[:characters].split("\n")[:lines])
         if len(text) <= len(start) + 200:
             return (render(text) if text else Markup()) + images
         label = f"Show all {len(text):,} characters"
         if self._images is None:
-            url = f"/sessions/{self._document['session_id']}/steps/{step['step_id']}/{part}"
+            url = f"/sessions/{self._trajectory.id}/steps/{step.number}/{part}"
             rest = Markup('<a class="more" href="{}">{}</a>').format(url, label)
         else:
             rest = Markup('<details class="more"><summary>{}</summary>{}</details>').format(
@@ -130,7 +126,7 @@ class StepViews:
         return Markup('<img class="recorded" loading="lazy" alt="A recorded image" src="{}">').format(source)
 
 
-def whole_text(step: Json, part: int) -> str | None:
+def whole_text(step: Step, part: int) -> str | None:
     found = [text for _, text in texts(step)]
     return found[part] if part < len(found) else None
 

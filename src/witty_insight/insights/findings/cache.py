@@ -1,13 +1,11 @@
 """Calls that paid in full for a prompt which the call before had already sent."""
 
-from collections.abc import Iterator
-from itertools import groupby, pairwise
-from typing import NamedTuple
+from dataclasses import dataclass
 
-from witty_insight.insights.findings.finding import Finding, finding
-from witty_insight.insights.steps import model_of, pause_ms
-from witty_insight.model.json_text import Json, dumps
-from witty_insight.pricing.cost import cost_of, usage_of
+from witty_insight.model.finding import Finding, finding
+from witty_insight.model.json_text import dumps
+from witty_insight.model.step import Step
+from witty_insight.pricing.cost import cost_of
 from witty_insight.pricing.prices import Prices
 
 # No provider caches a shorter prompt.
@@ -35,35 +33,54 @@ _CAUSES = {
 }
 
 
-class _Break(NamedTuple):
-    step: Json
+@dataclass(eq=False)
+class Break:
+    """A run of calls that missed the cache for one cause. It is one finding."""
+
+    step: Step
     cause: str
     evidence: str
     tokens: int
     cost: float
+    later_calls: int = 0
+
+    def findings(self) -> list[Finding]:
+        why, advice = _CAUSES[self.cause]
+        more = f", here and in the next {self.later_calls} call(s)" if self.later_calls else ""
+        summary = f"The cache missed: {why}{more}"
+        return [finding("cache_break", self.step, summary, self.evidence, advice, self.tokens, self.cost)]
 
 
-def breaks(calls: list[Json], prices: Prices) -> Iterator[Finding]:
-    """Takes one conversation's calls. A run of breaks with one cause is one finding."""
-    measured = [step for step in calls if "prompt_tokens" in step.get("metrics", {})]
-    found = (_break(previous, step, prices) for previous, step in pairwise(measured))
-    for cause, run in groupby(found, key=lambda one: one.cause if one else ""):
-        if cause:
-            first, *others = same = [one for one in run if one]
-            why, advice = _CAUSES[cause]
-            summary = f"The cache missed: {why}" + (
-                f", here and in the next {len(others)} call(s)" if others else ""
+class Breaks:
+    """Takes one conversation's calls."""
+
+    def __init__(self, prices: Prices) -> None:
+        self._prices = prices
+        self._previous: Step | None = None
+        self._run: Break | None = None
+
+    def add(self, step: Step) -> Break | None:
+        """Returns the run that the call begins or continues."""
+        if step.usage.prompt_tokens is None:
+            return None
+        new, run = _break(self._previous, step, self._prices) if self._previous else None, self._run
+        if new and run and new.cause == run.cause:
+            run.tokens, run.cost, run.later_calls = (
+                run.tokens + new.tokens,
+                run.cost + new.cost,
+                run.later_calls + 1,
             )
-            tokens, cost = sum(one.tokens for one in same), sum(one.cost for one in same)
-            yield finding("cache_break", first.step, summary, first.evidence, advice, tokens, cost)
+        else:
+            self._run = new
+        self._previous = step
+        return self._run
 
 
-def _break(previous: Json, step: Json, prices: Prices) -> _Break | None:
-    before, now = usage_of(previous), usage_of(step)
-    change = step["extra"].get("prompt_change")
+def _break(previous: Step, step: Step, prices: Prices) -> Break | None:
+    before, now, change = previous.usage, step.usage, step.call.prompt_change
     was_in_use = bool(before.cached_tokens or before.cache_write_tokens)
     # Some providers leave out a count of 0, but one that never gave a count may have no cache.
-    if step["extra"].get("compacted") or not (was_in_use or (change and now.cached_tokens is not None)):
+    if step.call.compacted or not (was_in_use or (change and now.cached_tokens is not None)):
         return None
     cacheable = min(before.prompt_tokens or 0, now.prompt_tokens or 0)
     if before.cache_write_tokens is not None and was_in_use:
@@ -73,15 +90,12 @@ def _break(previous: Json, step: Json, prices: Prices) -> _Break | None:
     if lost < max(SMALLEST_LOSS, min(cacheable / 2, LARGE_LOSS) if change else cacheable / 2):
         return None
     counts = f"{now.cached_tokens or 0:,} of {now.prompt_tokens:,} tokens were cached"
-    if model_of(previous) != model_of(step):
-        cause, evidence = "model", f"{model_of(previous)} became {model_of(step)}; {counts}"
+    if previous.model != step.model:
+        cause, evidence = "model", f"{previous.model} became {step.model}; {counts}"
     elif change:
-        cause, evidence = (
-            change["where"],
-            f"{dumps(change['before'])} became {dumps(change['after'])}; {counts}",
-        )
+        cause, evidence = change.where, f"{dumps(change.before)} became {dumps(change.after)}; {counts}"
     else:
-        pause = pause_ms(previous, step)
+        pause = previous.pause_ms(step)
         cause, evidence = (
             "idle" if pause > EXPIRY_MS else "unknown",
             f"After a pause of {pause / 1000:,.0f} s, {counts}",
@@ -97,4 +111,4 @@ def _break(previous: Json, step: Json, prices: Prices) -> _Break | None:
         cache_write_12h_tokens=min(writes - hour_writes, now.cache_write_12h_tokens or 0),
     )
     paid = cost_of(step, prices)
-    return _Break(step, cause, evidence, lost, max(0.0, paid - ideal) if paid and ideal is not None else 0.0)
+    return Break(step, cause, evidence, lost, max(0.0, paid - ideal) if paid and ideal is not None else 0.0)

@@ -3,12 +3,11 @@
 import re
 import signal
 from collections.abc import Iterator
-from itertools import groupby
 
-from witty_insight.insights.findings.finding import Finding, finding, tokens_of
-from witty_insight.insights.steps import pause_ms, shortened, text_of
-from witty_insight.model.json_text import Json
-from witty_insight.pricing.cost import total_cost
+from witty_insight.model.finding import Finding, finding
+from witty_insight.model.printable import shortened
+from witty_insight.model.step import Failure, Step, text_of
+from witty_insight.model.trajectory import Caller
 
 STORM_FAILURES = 3
 
@@ -24,24 +23,21 @@ _SHRINK = "Compact the history sooner, or find its largest parts with `witty-ins
 _ASKED_TO_END = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGPIPE)
 
 
-def failures(calls: list[Json]) -> Iterator[Finding]:
-    for failed, run in groupby(calls, key=lambda step: "error" in step["extra"]):
-        # A provider forgets an idle history by design, and the client then sends it again.
-        steps = [step for step in run if failed and not step["extra"]["error"].get("history_lapsed")]
-        yield from map(_failure, steps)
-        if len(steps) >= STORM_FAILURES:
-            statuses = ", ".join(str(step["extra"]["error"]["status"]) for step in steps)
-            yield finding(
-                "retry_storm",
-                steps[0],
-                f"{len(steps)} calls in a row failed, over {pause_ms(steps[0], steps[-1]) / 1000:.1f} s",
-                f"Statuses: {shortened(statuses, 200)}",
-                "Back off further between tries, honour Retry-After, and do not retry a 4xx other than 429.",
-            )
+def storm(failed: list[Step]) -> Iterator[Finding]:
+    """Takes calls that failed in a row."""
+    if len(failed) >= STORM_FAILURES:
+        statuses = ", ".join(str(step.call.error.status) for step in failed[:100] if step.call.error)
+        yield finding(
+            "retry_storm",
+            failed[0],
+            f"{len(failed)} calls in a row failed, over {failed[0].pause_ms(failed[-1]) / 1000:.1f} s",
+            f"Statuses: {shortened(statuses, 200)}",
+            "Back off further between tries, honour Retry-After, and do not retry a 4xx other than 429.",
+        )
 
 
-def _failure(step: Json) -> Finding:
-    status, message = step["extra"]["error"]["status"], step["extra"]["error"]["message"]
+def _failure(step: Step, error: Failure) -> Finding:
+    status, message = error.status, error.message
     evidence = shortened(message, 300)
     if status != 429 and _OVERFLOW.search(message):
         return finding(
@@ -59,37 +55,35 @@ def _failure(step: Json) -> Finding:
     return finding("llm_error", step, f"A call failed {how}", evidence, advice)
 
 
-def truncations(calls: list[Json]) -> Iterator[Finding]:
-    for step in calls:
-        reason = step["extra"].get("finish_reason", "")
-        length = step.get("metrics", {}).get("completion_tokens")
-        evidence = (
-            f"Finish reason {reason}, after: {shortened(text_of(step['message'])[-120:], 120) or '(no text)'}"
-        )
-        if reason in _OUT_OF_CONTEXT:
-            yield finding("context_overflow", step, "The reply ran out of context", evidence, _SHRINK)
-        # Agents ask for one token to test a key or a quota, and for none to fill a cache.
-        elif reason.lower() in _OUT_OF_TOKENS and length not in (0, 1):
-            summary = "The reply was cut at its token limit" + (
-                f", after {length:,} tokens" if length else ""
-            )
-            advice = "Raise the limit on output tokens, or ask for less at a time."
-            yield finding("truncated", step, summary, evidence, advice, tokens_of([step]), total_cost([step]))
+def endings(step: Step) -> Iterator[Finding]:
+    """What is wrong with the way in which one call ended."""
+    # A provider forgets an idle history by design, and the client then sends it again.
+    if step.call.error and not step.call.error.history_lapsed:
+        yield _failure(step, step.call.error)
+    reason, length = step.call.finish_reason, step.usage.completion_tokens
+    evidence = f"Finish reason {reason}, after: {shortened(text_of(step.message)[-120:], 120) or '(no text)'}"
+    if reason in _OUT_OF_CONTEXT:
+        yield finding("context_overflow", step, "The reply ran out of context", evidence, _SHRINK)
+    # Agents ask for one token to test a key or a quota, and for none to fill a cache.
+    elif reason.lower() in _OUT_OF_TOKENS and length not in (0, 1):
+        summary = "The reply was cut at its token limit" + (f", after {length:,} tokens" if length else "")
+        advice = "Raise the limit on output tokens, or ask for less at a time."
+        yield finding("truncated", step, summary, evidence, advice, step.tokens, step.metrics.cost_usd)
 
 
-def crashes(document: Json) -> Iterator[Finding]:
-    last_calls = {step["extra"]["pid"]: step for step in document["steps"] if "pid" in step["extra"]}
-    for process in {found["pid"]: found for found in document["extra"].get("processes", [])}.values():
-        status, number = process.get("exit_status"), process.get("signal")
+def crashes(callers: list[Caller], last_calls: dict[int, Step]) -> Iterator[Finding]:
+    for process in {caller.pid: caller for caller in callers if caller.pid in last_calls}.values():
+        status, number = process.exit_status or 0, process.signal
         if (status or number) and (number or status - 128) not in _ASKED_TO_END:
             name = next((known.name for known in signal.Signals if known == number), f"signal {number}")
             out_of_memory = (
                 " SIGKILL is often the kernel's, for lack of memory: see dmesg." if name == "SIGKILL" else ""
             )
+            command = shortened(" ".join(process.command), 200)
             yield finding(
                 "agent_crash",
-                last_calls[process["pid"]],
+                last_calls[process.pid],
                 f"The agent was killed by {name}" if number else f"The agent exited with status {status}",
-                f"Process {process['pid']}, at {process['ended']}: {shortened(' '.join(process['command']), 200)}",
+                f"Process {process.pid}, at {process.ended or 'an unknown time'}: {command}",
                 f"This was its last call; its own stderr or log has the cause.{out_of_memory}",
             )

@@ -4,7 +4,7 @@ import re
 
 from witty_insight.insights.findings import outcome_words as words
 from witty_insight.insights.findings.outcome import FRAME, Evidence, Outcome, structure_of
-from witty_insight.insights.steps import ToolUse, text_of
+from witty_insight.model.step import Step, ToolUse, text_of
 
 _READING_TOOL = re.compile(r"(?i)(?:^|[_.-])(?:read|view|cat|grep|open)(?:$|[_-]|file)")
 _PICKS_LINES = re.compile(r"head|tail|[ez]?grep|rg|sed|awk")
@@ -18,10 +18,10 @@ _FILE = re.compile(r"[\w-]{1,80}\.[A-Za-z]\w*|(?<=/)[\w-]+$")
 _LONGEST_COMMAND = 2000
 
 
-def quotes_a_file(use: ToolUse, outcome: Outcome) -> bool:
+def quotes_a_file(step: Step, use: ToolUse, outcome: Outcome) -> bool:
     """A failure to read is brief, or speaks of the file or the program. Anything else is what was read."""
     # An agent with no tools is given its command in a block of the reply.
-    arguments = use.arguments if use.name else {"command": _BLOCK.findall(text_of(use.step["message"]))}
+    arguments = use.arguments if use.name else {"command": _BLOCK.findall(text_of(step.message))}
     asked = arguments.get("command") or arguments.get("cmd") or arguments.get("commands") or ""
     command = (";".join(map(str, asked)) if isinstance(asked, list) else str(asked))[:_LONGEST_COMMAND]
     command = re.sub(r"^(?:\S*/)?(?:ba|z)?sh;-l?c;", "", command)

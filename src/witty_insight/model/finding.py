@@ -1,10 +1,11 @@
 """Something in a run that is worth a look."""
 
+from collections.abc import Mapping
 from typing import Literal, get_args
 
 from msgspec import Struct
 
-from witty_insight.model.json_text import Json
+from witty_insight.model.step import Step
 
 FindingKind = Literal[
     "tool_error",
@@ -39,7 +40,7 @@ class Finding(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 def finding(
     kind: FindingKind,
-    step: Json,
+    step: Step,
     summary: str,
     evidence: str,
     advice: str,
@@ -49,10 +50,10 @@ def finding(
     return Finding(
         kind=kind,
         session_id="",
-        step_id=step["step_id"],
-        trace_id=step["extra"]["trace_id"],
-        conversation_id=step["extra"]["conversation_id"],
-        timestamp=step["timestamp"],
+        step_id=step.number,
+        trace_id=step.trace,
+        conversation_id=step.conversation,
+        timestamp=step.timestamp,
         summary=summary,
         evidence=evidence,
         advice=advice,
@@ -61,9 +62,6 @@ def finding(
     )
 
 
-def tokens_of(steps: list[Json]) -> int:
-    return sum(
-        step.get("metrics", {}).get(name, 0)
-        for step in steps
-        for name in ("prompt_tokens", "completion_tokens")
-    )
+def in_order(by_key: Mapping[str, list[Finding]]) -> list[Finding]:
+    found = (one for key in sorted(by_key) for one in by_key[key])
+    return sorted(found, key=lambda one: (one.step_id, one.kind))

@@ -1,0 +1,64 @@
+"""What the index keeps of a session: sums that add up over sessions, and the figures that lists show."""
+
+from typing import Literal, NamedTuple, get_args
+
+from witty_insight.model.finding import Finding
+from witty_insight.model.group import Group
+
+Dimension = Literal["session", "agent", "role", "model", "tool", "day", "host"]
+DIMENSIONS: tuple[Dimension, ...] = get_args(Dimension)
+# Every time zone's midnight is on one of these.
+BUCKET_SECONDS = 900
+
+
+class Counts(NamedTuple):
+    """A count of None is not known, and adds nothing to a sum."""
+
+    calls: int = 0
+    failed_calls: int = 0
+    prompt_tokens: int | None = None
+    completion_tokens: int | None = None
+    cached_tokens: int | None = None
+    cache_write_tokens: int | None = None
+    cost_usd: float | None = None
+    unpriced_calls: int = 0
+    duration_ms: float | None = None
+    timed_calls: int = 0
+    first_token_ms: float | None = None
+    streamed_calls: int = 0
+    uncounted_calls: int = 0
+
+
+class Tally(NamedTuple):
+    bucket: int
+    """The start of its quarter of an hour, in Unix seconds."""
+    model: str
+    tool: str
+    """Empty for the counts of model calls."""
+    role: str
+    counts: Counts
+
+
+class Totals(NamedTuple):
+    usage: list[tuple[str, str, Counts]]
+    """By agent and model, in the order in which they were first seen."""
+    sessions: int
+    incomplete_sessions: int
+    findings: dict[str, int]
+    misses: int | None
+    """A fleet does not know."""
+
+
+class Listed(NamedTuple):
+    group: Group
+    models: set[str]
+    has_errors: bool
+
+
+class Indexed(NamedTuple):
+    """All that the index has of a session, or all that changed of it. The session's own group comes first."""
+
+    groups: list[Listed]
+    tallies: list[Tally]
+    findings: dict[str, list[Finding]]
+    """Findings under one key are replaced together."""

@@ -1,0 +1,163 @@
+"""Writes the steps, groups and searchable words of the sessions that have changed.
+
+The slow work is done without the write lock. Its result is written only if nobody has written the session or moved
+its calls meanwhile.
+"""
+
+import sqlite3
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from witty_insight.errors import WittyError, fault
+from witty_insight.insights.search import index_words, searched
+from witty_insight.lineage.groups import Groups
+from witty_insight.lineage.profile import Profiles
+from witty_insight.lineage.split_calls import whole_calls
+from witty_insight.model.exchange import Process, subject_of
+from witty_insight.model.group import Group, timestamp
+from witty_insight.model.trajectory import OutOfOrder
+from witty_insight.pipeline.kept import Kept
+from witty_insight.pipeline.live_session import LiveSession
+from witty_insight.pipeline.progress import Progress
+from witty_insight.store.database import Database
+from witty_insight.store.derived import Derived, Member
+from witty_insight.store.facts import Facts
+from witty_insight.store.processes import Processes
+from witty_insight.store.revisions import Revisions, State
+from witty_insight.store.steps import Packed, Steps
+from witty_insight.store.words import Words
+from witty_insight.trajectory.processes import ANYONES_NEAR_NS
+
+_BATCH_CALLS = 1000
+
+
+@dataclass
+class _Unwritten:
+    is_whole: bool
+    steps: dict[int, Packed] = field(default_factory=dict)
+    groups: dict[str, Group] = field(default_factory=dict)
+    texts: set[str] = field(default_factory=set)
+    subjects: set[str] = field(default_factory=set)
+
+
+@dataclass
+class _Work:
+    layout: int
+    session: LiveSession | None
+    """None after a fault of ours. The session then has groups, and no stored steps."""
+    groups: Groups = field(default_factory=Groups)
+    last_row: int = 0
+    last_process: Process | None = None
+    unwritten: _Unwritten = field(default_factory=lambda: _Unwritten(is_whole=True))
+
+
+class Stepper:
+    def __init__(self, database: Database, facts: Facts, profiles: Callable[[], Profiles]) -> None:
+        self._database, self._profiles = database, profiles
+        self._derived, self._revisions = Derived(database), Revisions(database)
+        self._processes, self._steps = Processes(database), Steps(database, facts)
+        self.kept = Kept[_Work]()
+
+    def catch_up(self) -> None:
+        """Does the sessions that are waiting now, since a busy recorder would otherwise keep a reader here."""
+        waiting = self._waiting(-1)
+        progress = Progress("writing steps", total := len(waiting))
+        while waiting:
+            self._step(waiting, _BATCH_CALLS)
+            progress.report(total - len(waiting))
+
+    def step_some(self, calls: int) -> bool:
+        """Returns whether more sessions may be waiting."""
+        if waiting := self._waiting(calls + 1):
+            self._step(waiting, calls)
+        return bool(waiting)
+
+    def _waiting(self, limit: int) -> deque[str]:
+        with self._database.reading():
+            if self._processes.version() == self._database.state("derived_annotations_to"):
+                return deque(self._revisions.touched(limit))
+        with self._database.writing():
+            self._touch_annotated()
+            return deque(self._revisions.touched(limit))
+
+    def _touch_annotated(self) -> None:
+        """An exit or a miss changes a session without adding a call to it."""
+        # One that is being worked on may not have named its processes yet.
+        sessions = set(self._revisions.touched())
+        for fact in self._processes.after(self._database.state("derived_annotations_to")):
+            sessions.update(self._revisions.subscribers(fact.subject))
+            if fact.subject == subject_of(None):
+                span = timestamp(fact.at_ns - ANYONES_NEAR_NS), timestamp(fact.at_ns + ANYONES_NEAR_NS)
+                sessions.update(self._derived.sessions_during(*span))
+        self._revisions.touch(sessions)
+        self._database.set_state("derived_annotations_to", self._processes.version())
+
+    def _step(self, waiting: deque[str], calls: int) -> None:
+        """Takes sessions from `waiting` until they have this many new steps."""
+        done, profiles = [], self._profiles()
+        with self._database.reading():
+            while waiting and calls > 0:
+                if (state := self._revisions.state(id := waiting.popleft())).touched:
+                    done.append((id, state, work := self._worked(id, state, profiles)))
+                    calls -= len(work.unwritten.steps) or 1
+                    if work.session and not (
+                        work.last_process and self._processes.exit_of(work.last_process)
+                    ):
+                        self.kept.keep(id, work, len(work.session.rows))
+        if not done:
+            return
+        with self._database.writing():
+            written = [(id, work, self._write(id, state, work.unwritten)) for id, state, work in done]
+        for id, work, is_written in written:
+            if is_written:
+                work.unwritten = _Unwritten(is_whole=False)
+            else:
+                waiting.append(id)
+
+    def _worked(self, id: str, state: State, profiles: Profiles) -> _Work:
+        try:
+            if (work := self.kept.take(id)) and work.layout == state.layout:
+                with suppress(OutOfOrder):
+                    return self._added(work, self._derived.members(id, work.last_row), profiles)
+            return self._added(
+                _Work(state.layout, LiveSession(self._database)), self._derived.members(id), profiles
+            )
+        except (WittyError, sqlite3.Error):
+            raise
+        except Exception as error:
+            # A fault of ours on one session must not stop the others. Reading that session shows the fault again.
+            fault(error)
+            return self._added(_Work(state.layout, None), self._derived.members(id), profiles)
+
+    def _added(self, work: _Work, members: list[Member], profiles: Profiles) -> _Work:
+        unwritten, places = work.unwritten, {member.call.id: member.placement for member in members}
+        placed = (
+            (call, place) for call in whole_calls(one.call for one in members) if (place := places[call.id])
+        )
+        unwritten.groups |= {group.id: group for group in work.groups.add(placed)}
+        work.last_row = max([work.last_row, *(member.row for member in members)])
+        if session := work.session:
+            for entry in sorted(session.add(members, profiles), key=lambda one: session.rows[one.call.id]):
+                steps, row = session.steps_of(entry), session.rows[entry.call.id]
+                unwritten.steps[row] = self._steps.packed(row, steps, session.sources_of(entry, steps))
+                unwritten.texts |= searched([*steps.inputs, steps.step]) | {steps.system_prompt or ""} - {""}
+                if process := entry.call.exchange.process:
+                    unwritten.subjects.add(subject_of(process))
+                    work.last_process = process if entry.place.thread == "main" else work.last_process
+        return work
+
+    def _write(self, id: str, seen: State, new: _Unwritten) -> bool:
+        now = self._revisions.state(id)
+        if (now.layout, now.revision) != (seen.layout, seen.revision):
+            return False
+        revision, words = (
+            self._revisions.settle(id, seen.touched, is_rewritten=new.is_whole),
+            Words(self._database),
+        )
+        self._steps.write(id, revision, new.steps.values(), is_whole=new.is_whole)
+        self._derived.replace_groups([id] * new.is_whole, new.groups.values())
+        (words.replace if new.is_whole else words.add)(id, new.texts, index_words)
+        self._revisions.subscribe(id, new.subjects)
+        return True

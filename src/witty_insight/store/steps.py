@@ -1,0 +1,82 @@
+"""The steps of each recorded call.
+
+Their text is in the store already, in the call's reply and in the pieces of requests. A row names those pieces
+and is compressed with them as its dictionary, so it holds little more than references into them.
+"""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import msgspec
+
+from witty_insight.model.pieces import Piece
+from witty_insight.model.trajectory import CallSteps
+from witty_insight.store.blobs import Blobs, checked
+from witty_insight.store.database import Database
+from witty_insight.store.facts import Facts
+
+SCHEMA = (
+    "CREATE TABLE derived_steps (row INTEGER PRIMARY KEY, session TEXT, revision INTEGER, pieces BLOB, data BLOB)",
+    "CREATE INDEX derived_steps_by_session ON derived_steps (session, revision)",
+)
+# Reading a row reads its pieces, so one with far more in it than the steps use, such as an image, is left out.
+_PIECES_TO_STEPS = 4
+# The names that nearly every row has.
+_WORDS = (
+    b'{"started_ns":,"inputs":[{"timestamp":"source":"user","source":"system","kind":"context"}],"step":{"timestamp":"'
+    b'","source":"agent","thread":"main","conversation":"c-","trace":"t-","message":"","model_name":"","tools":[{"id":"'
+    b'"result":"}],"metrics":{"usage":"call":{"call_id":"","pid":,"host":"","linked_by":"tool_call_id","response_id":"'
+    b'","duration_ms":,"time_to_first_token_ms":}},"prompt_key":'
+)
+
+_read_steps = checked(msgspec.json.Decoder(CallSteps).decode)
+_read_rows = checked(msgspec.msgpack.Decoder(list[int]).decode)
+
+
+class Packed(NamedTuple):
+    row: int
+    pieces: bytes
+    data: bytes
+
+
+class Steps:
+    """Every method runs inside a transaction of the caller's."""
+
+    def __init__(self, database: Database, facts: Facts) -> None:
+        self._database, self._facts, self._blobs = database, facts, Blobs()
+
+    def packed(self, row: int, steps: CallSteps, sources: Iterable[Piece]) -> Packed:
+        """`sources` are the pieces that may hold their text."""
+        data, used = msgspec.json.encode(steps), []
+        room = _PIECES_TO_STEPS * len(data)
+        for piece in dict.fromkeys(sources):
+            if len(piece.data) <= room:
+                used.append(piece)
+                room -= len(piece.data)
+        blobs = self._blobs_for(row, [piece.data for piece in used])
+        return Packed(row, msgspec.msgpack.encode([piece.row for piece in used]), blobs.pack(data))
+
+    def write(self, session: str, revision: int, rows: Iterable[Packed], *, is_whole: bool) -> None:
+        if is_whole:
+            self._database.execute("DELETE FROM derived_steps WHERE session = ?", (session,))
+        self._database.executemany(
+            "INSERT OR REPLACE INTO derived_steps VALUES (?, ?, ?, ?, ?)",
+            ((row, session, revision, pieces, data) for row, pieces, data in rows),
+        )
+
+    def read(self, session: str, after: int = 0, first: int | None = None) -> list[CallSteps]:
+        """Gives, in time order, those written after a revision, or those of the session's first few calls."""
+        query = "SELECT row, pieces, data FROM derived_steps WHERE "
+        earliest = "row IN (SELECT row FROM derived_calls WHERE session = ? ORDER BY started_ns LIMIT ?)"
+        found = []
+        for row, pieces, data in self._database.execute(
+            query + (earliest if first else "session = ? AND revision > ?"), (session, first or after)
+        ).fetchall():
+            self._facts.trim()
+            blobs = self._blobs_for(row, [self._facts.piece(piece).data for piece in _read_rows(pieces)])
+            found.append(_read_steps(blobs.unpack(data)))
+        return sorted(found, key=lambda call: (call.started_ns, call.id))
+
+    def _blobs_for(self, row: int, pieces: list[bytes]) -> Blobs:
+        found = self._database.execute("SELECT reply FROM derived_replies WHERE row = ?", (row,))
+        return Blobs(b"".join([_WORDS, *pieces, *(self._blobs.unpack(reply) for (reply,) in found)]))
