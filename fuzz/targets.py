@@ -8,7 +8,6 @@ from contextlib import suppress
 from pathlib import Path
 
 from msgspec.structs import replace
-from witty_insight.trajectory.convert import Session
 
 from tests.dialects.samples import REQUESTS
 from tests.dialects.servers import SERVERS, Answer
@@ -19,16 +18,18 @@ from tests.wire.test_http2 import Peers
 from tests.wire.test_websocket import dialogue
 from witty_insight import dialects
 from witty_insight.atif.text import to_bytes
+from witty_insight.atif.writing import write
 from witty_insight.capture.ebpf.elf import Elf
 from witty_insight.capture.ebpf.locate import locate
 from witty_insight.dialects.events import read_events
 from witty_insight.lineage.fingerprint import fingerprint, prompt_texts
-from witty_insight.lineage.groups import summarise
+from witty_insight.lineage.groups import Groups
 from witty_insight.lineage.link import link
 from witty_insight.lineage.profile import Profiles
 from witty_insight.redact import Redactor
 from witty_insight.store.split import Splitter
-from witty_insight.trajectory.entries import read_entries
+from witty_insight.trajectory.assembly import Setups, assemble
+from witty_insight.trajectory.session import Placed, SessionSteps
 from witty_insight.wire.limits import Limits
 from witty_insight.wire.traffic import Traffic
 
@@ -103,8 +104,11 @@ def dialect(data):
     ]
     mark = fingerprint(call, profile := PROFILES.of(call))
     if place := link([mark], lambda _: prompt_texts(call)).get(call.id):
-        group = next(summarise([(mark, place)]))
-        json.loads(to_bytes(Session(read_entries([(call, place, profile)])).convert(group), indent=False))
+        group = Groups().add([(mark, place)])[0]
+        session = SessionSteps()
+        session.add([Placed(call, place, profile)])
+        steps = Setups().filled(session.steps_of(session.entries[call.id]))
+        json.loads(to_bytes(write(assemble(group, [steps]).trajectory), indent=False))
 
 
 def dialect_seeds():

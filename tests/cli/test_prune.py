@@ -54,7 +54,7 @@ def test_pruned_text_is_nowhere_and_the_rest_is_whole(before, options, left):
         other.execute("SELECT 1 FROM state").fetchall()
         assert witty("prune", *options).stdout == planned
         kept = stored_bytes(default_store())
-        other.execute("INSERT INTO index_words (index_words) VALUES ('integrity-check')")
+        other.execute("INSERT INTO derived_words (derived_words) VALUES ('integrity-check')")
     assert [at for at, name in enumerate(NAMES) if name.encode() in kept] == left
     assert default_store().stat().st_size < size * (len(left) + 0.9) / len(NAMES)
     assert len(answer("search", "shared")) == len(left)

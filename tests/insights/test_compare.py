@@ -1,4 +1,5 @@
 from tests.support.dialogue import Agent, Wire, documents
+from witty_insight.atif.reading import read
 from witty_insight.insights.compare import Figure, compare
 
 
@@ -6,7 +7,7 @@ def run(*steps, answer="Done", system="You read files."):
     agent = Agent(Wire(), system).user("Q")
     for path, result in steps:
         agent.read(path, result)
-    return documents(agent.reply(answer).wire.exchanges)[0]
+    return read(documents(agent.reply(answer).wire.exchanges)[0])
 
 
 def alignment(comparison):

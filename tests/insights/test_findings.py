@@ -106,6 +106,8 @@ def test_progress_is_no_loop(agent, steps):
 def test_one_call_for_each_of_three_queries_is_no_loop(agent):
     for _ in range(3):
         agent.read("a", "same").reply("Done").user("Again")
+        # Words that recur at once are taken for the agent's own.
+        agent.wire.now_ns += 10 * SECOND
     assert kinds(agent) == []
 
 

@@ -9,6 +9,7 @@ from bench.tool_errors import commands, held_out, wrappings
 from bench.tool_errors.measure import mistakes
 from tests.support.dialogue import Agent, Wire, documents, stored
 from tests.support.parts import require_programs
+from witty_insight.atif.reading import read
 from witty_insight.insights.compare import compare
 from witty_insight.insights.findings.results import has_failed
 from witty_insight.lineage.profile import Profiles, current_profiles
@@ -150,7 +151,7 @@ def test_a_profile_adds_its_agents_wording(tmp_path, monkeypatch):
 @pytest.mark.parametrize(("name", "diverges"), [("codex", False), ("another", True)])
 def test_noise_goes_by_the_name_of_the_documents_agent(name, diverges):
     agents = [Agent(Wire()).user("Q").read("a", f"Chunk ID: {id}\nA").reply("Done") for id in "12"]
-    runs = [documents(agent.wire.exchanges)[0] for agent in agents]
+    runs = [read(documents(agent.wire.exchanges)[0]) for agent in agents]
     for run in runs:
-        run["agent"]["name"] = name
+        run.agent = name
     assert bool(compare(*runs).first_divergence) == diverges

@@ -105,7 +105,8 @@ def test_each_message_is_stored_once(limit, tmp_path, monkeypatch):
                 ingest.add([exchange])
     with closing(sqlite3.connect(path)) as database:
         assert database.execute("SELECT count(*) FROM pieces").fetchone() == (2 + 2 * 59,)
-    assert path.stat().st_size < sum(len(exchange.request_body) for exchange in wire.exchanges) / 20
+    # The text once, its words in the search index, and the steps, which refer to the text.
+    assert path.stat().st_size < 2 * len(wire.exchanges[-1].request_body)
 
 
 @pytest.mark.parametrize("restarts", [False, True])

@@ -12,7 +12,12 @@ from contextlib import closing, contextmanager
 from itertools import chain
 from urllib.request import ProxyHandler, build_opener
 
+import msgspec
 import zstandard
+
+from witty_insight.store.database import Database
+from witty_insight.store.facts import Facts
+from witty_insight.store.steps import Steps
 
 WITTY_INSIGHT = [sys.executable, "-m", "witty_insight"]
 PLANTED_KEY = "sk-test-PLANTED0123456789abcdef"
@@ -65,11 +70,17 @@ def stored_bytes(db):
     found = [file.read_bytes() for file in db.parent.glob(f"{db.name}*") if file.is_file()]
     with closing(sqlite3.connect(db)) as store:
         for (table,) in store.execute(
-            "SELECT name FROM sqlite_schema WHERE type = 'table' AND rootpage"
+            "SELECT name FROM sqlite_schema WHERE type = 'table' AND rootpage AND name != 'derived_steps'"
         ).fetchall():
             for value in chain.from_iterable(store.execute(f'SELECT * FROM "{table}"')):
                 if isinstance(value, bytes) and (start := value.find(zstandard.FRAME_HEADER)) >= 0:
                     found.append(zstandard.ZstdDecompressor().decompressobj().decompress(value[start:]))
+    # Steps are compressed with other rows as their dictionary.
+    with closing(Database(db, create=False, upgrade=False)) as database, database.reading():
+        if database.execute("SELECT 1 FROM sqlite_schema WHERE name = 'derived_steps'").fetchall():
+            steps = Steps(database, Facts(database))
+            for (session,) in database.execute("SELECT DISTINCT session FROM derived_steps").fetchall():
+                found.append(msgspec.json.encode(steps.read(session, -1)))
     return b"".join(found)
 
 
