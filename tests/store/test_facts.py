@@ -17,6 +17,7 @@ from witty_insight.pipeline.ingest import Ingest
 from witty_insight.store import facts, split
 from witty_insight.store.database import Database
 from witty_insight.store.facts import Facts
+from witty_insight.store.split import Splitter
 
 KEYS = st.sampled_from(["messages", "input", "request", "tools", 'a"b', "é"])
 LEAVES = (
@@ -75,7 +76,7 @@ def test_any_body_comes_back_from_the_store_byte_for_byte(body, tmp_path):
 
 
 def test_small_dialogues_are_forgotten_after_a_number_of_calls(tmp_path, monkeypatch):
-    monkeypatch.setattr(facts, "CACHE_CALLS", 3)
+    monkeypatch.setattr(facts, "CACHE_CALLS", 1)  # Their history of one message allows two more.
     body, chains = b'{"messages":[1]}', []
     with closing(Database(tmp_path / "store.db", create=True)) as database, database.writing():
         writer, reader = Facts(database), Facts(database)
@@ -107,6 +108,19 @@ def test_each_message_is_stored_once(limit, tmp_path, monkeypatch):
         assert database.execute("SELECT count(*) FROM pieces").fetchone() == (2 + 2 * 59,)
     # The text once, its words in the search index, and the steps, which refer to the text.
     assert path.stat().st_size < 2 * len(wire.exchanges[-1].request_body)
+
+
+def test_a_long_dialogue_is_not_read_again_while_it_goes_on(tmp_path, monkeypatch):
+    monkeypatch.setattr(facts, "CACHE_CALLS", 5)
+    agent, splitters = Agent(Wire()).user("Q"), []
+    for number in range(30):
+        agent.read(str(number), "Result")
+    with closing(Database(tmp_path / "store.db", create=True)) as database, database.writing():
+        stored = facts.Facts(database, lambda: splitters.append(Splitter()) or splitters[-1])
+        for number, exchange in enumerate(agent.wire.exchanges):
+            stored.trim()
+            stored.fact(stored.add(str(number), exchange, stored.split(exchange.request_body)))
+    assert len(splitters) == 1
 
 
 @pytest.mark.parametrize("restarts", [False, True])

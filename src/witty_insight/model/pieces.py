@@ -27,10 +27,11 @@ class Piece:
 class Chain:
     """A JSON array as a linked list: its last element, and the array before it. Arrays share their common start."""
 
-    __slots__ = ("memo", "piece", "previous", "row")
+    __slots__ = ("length", "memo", "piece", "previous", "row")
 
     def __init__(self, previous: "Chain | None", piece: Piece, row: int | None = None) -> None:
         self.previous = previous
+        self.length: int = previous.length + 1 if previous else 1
         self.piece = piece
         self.row = row
         self.memo: dict[object, Any] = {}

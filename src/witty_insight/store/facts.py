@@ -63,7 +63,7 @@ class Facts:
         self._pieces: dict[int, Piece] = {}
         self._chains: dict[int, Chain] = {}
         self._damaged: set[Piece | Chain | None] = set()
-        self._loaded_size = self._calls = 0
+        self._loaded_size = self._calls = self._longest = 0
 
     def forget_if_swept(self) -> bool:
         """Pruning deletes rows too. If this is true, what was split before must be split again."""
@@ -74,7 +74,9 @@ class Facts:
         return is_swept
 
     def trim(self) -> None:
-        if self._splitter.size + self._loaded_size > CACHE_BYTES or self._calls >= CACHE_CALLS:
+        # A history that goes on would only be read again, so a longer one puts off the forgetting.
+        is_stale = self._calls >= CACHE_CALLS + 2 * self._longest
+        if is_stale or self._splitter.size + self._loaded_size > CACHE_BYTES:
             self.forget()
 
     def split(self, body: bytes) -> SplitBody:
@@ -108,7 +110,7 @@ class Facts:
         return True
 
     def _packed(self, exchange: Exchange, request: SplitBody) -> tuple[bytes, bytes]:
-        self._calls += 1
+        self._count(request.holes)
         holes = [
             _StoredHole(
                 hole.offset,
@@ -132,7 +134,6 @@ class Facts:
         return [found for (found,) in self._database.execute(query, (row, limit))]
 
     def fact(self, row: int) -> SplitExchange:
-        self._calls += 1
         id, head = self._head(row)
         holes = tuple(
             Hole(
@@ -143,6 +144,7 @@ class Facts:
             )
             for hole in head.holes
         )
+        self._count(holes)
         exchange = head.exchange
         if any(hole.content in self._damaged for hole in holes):
             exchange = replace(exchange, losses=(*exchange.losses, _DAMAGED_PIECE))
@@ -159,6 +161,11 @@ class Facts:
         (stored,) = self._database.execute("SELECT response FROM exchanges WHERE row = ?", (row,)).fetchone()
         data = self._sound(stored)
         return HOLE if data is None else data
+
+    def _count(self, holes: tuple[Hole, ...]) -> None:
+        self._calls += 1
+        lengths = (hole.content.length for hole in holes if isinstance(hole.content, Chain))
+        self._longest = max([self._longest, *lengths])
 
     def _head(self, row: int) -> tuple[str, Head]:
         query = "SELECT id, started_ns, head FROM exchanges WHERE row = ?"
