@@ -185,7 +185,7 @@ def test_shipping_adds_the_new_count_to_a_fleet_of_an_earlier_release(cluster, m
     from witty_insight.fleet.cluster import Cluster
 
     with monkeypatch.context() as earlier:
-        earlier.delitem(mappings.COUNTS, "uncounted_calls")
+        earlier.delitem(mappings._COUNTS, "uncounted_calls")
         Cluster(url := cluster.new_fleet()).create(1)
     record(partly_counted())
     witty("ship", url)

@@ -19,6 +19,9 @@ class Groups:
         self._groups: dict[str, Group] = {}
         self._ranks: dict[tuple[str, str], tuple[object, ...]] = {}
 
+    def get(self, id: str) -> Group | None:
+        return self._groups.get(id)
+
     def add(self, placed: Iterable[tuple[Fingerprint, Placement]]) -> list[Group]:
         """Returns the groups that changed."""
         changed = {}

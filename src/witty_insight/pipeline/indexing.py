@@ -102,7 +102,7 @@ class Indexer:
             groups = [replace(one, complete=False) for one in self._derived.groups_of(id)]
             return None, Indexed([Listed(one, {one.model}, True) for one in groups], [], {})
         if keep and work.followed.assembly and not work.followed.trajectory.has_ended:
-            self.kept.keep(id, work, group.calls)
+            self.kept.keep(group, work)
         return work, work.examination.changes(partial(self._derived.group_in, id))
 
     def _advanced(self, work: _Work | None, group: Group) -> _Work:

@@ -1,26 +1,37 @@
 """What a process remembers of the sessions that it derived last, so that their next calls cost little."""
 
-from typing import Generic, TypeVar
+from datetime import datetime, timedelta
+from typing import Generic, NamedTuple, TypeVar
+
+from witty_insight.model.group import Group
 
 _MOST_SESSIONS = 128
 _MOST_CALLS = 10_000
+_IDLE = timedelta(minutes=10)
 
 T = TypeVar("T")
 
 
+class _Size(NamedTuple):
+    calls: int
+    ended: datetime
+
+
 class Kept(Generic[T]):
-    """The session that was kept last stays, however long it is."""
+    """The session that was kept last stays, however long it is. Those that were idle during its last call go."""
 
     def __init__(self) -> None:
-        self._kept: dict[str, tuple[T, int]] = {}
+        self._kept: dict[str, tuple[T, _Size]] = {}
 
     def take(self, session: str) -> T | None:
-        return self._kept.pop(session, (None, 0))[0]
+        return self._kept.pop(session, (None, None))[0]
 
-    def keep(self, session: str, state: T, calls: int) -> None:
-        self._kept[session] = state, calls
+    def keep(self, session: Group, state: T) -> None:
+        size = _Size(session.calls, datetime.fromisoformat(session.ended))
+        self._kept = {id: one for id, one in self._kept.items() if size.ended - one[1].ended < _IDLE}
+        self._kept[session.id] = state, size
         while len(self._kept) > _MOST_SESSIONS or (len(self._kept) > 1 and sum(self.lengths()) > _MOST_CALLS):
             del self._kept[next(iter(self._kept))]
 
     def lengths(self) -> list[int]:
-        return [calls for _, calls in self._kept.values()]
+        return [size.calls for _, size in self._kept.values()]

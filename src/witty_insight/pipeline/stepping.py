@@ -102,10 +102,9 @@ class Stepper:
                 if (state := self._revisions.state(id := waiting.popleft())).touched:
                     done.append((id, state, work := self._worked(id, state, profiles)))
                     calls -= len(work.unwritten.steps) or 1
-                    if work.session and not (
-                        work.last_process and self._processes.exit_of(work.last_process)
-                    ):
-                        self.kept.keep(id, work, len(work.session.rows))
+                    has_ended = work.last_process and self._processes.exit_of(work.last_process)
+                    if work.session and not has_ended and (group := work.groups.get(id)):
+                        self.kept.keep(group, work)
         if not done:
             return
         with self._database.writing():
