@@ -5,7 +5,7 @@ import os
 import tempfile
 from pathlib import Path
 
-from bench import capture, fleet, hosts, next_call, scale, storage, viewer
+from bench import capture, effects, fleet, hosts, next_call, scale, storage, viewer
 from bench.pairs import row
 
 COMPARISONS = {
@@ -14,6 +14,7 @@ COMPARISONS = {
     "agent": capture.agent,
     "start": capture.start,
     "programs": capture.programs,
+    "effects": effects.effects,
     "outside": hosts.outside,
     "freshness": hosts.freshness,
     "idle": hosts.idle,

@@ -4,12 +4,13 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from witty_insight.api import ImportReport, Store, open_store
     from witty_insight.errors import WittyError
+    from witty_insight.model.effect import Effect
     from witty_insight.model.finding import Finding
     from witty_insight.model.group import Group
     from witty_insight.query.ids import NotFound
 
 __version__ = "0.1.0"
-__all__ = ["Finding", "Group", "ImportReport", "NotFound", "Store", "WittyError", "open_store"]
+__all__ = ["Effect", "Finding", "Group", "ImportReport", "NotFound", "Store", "WittyError", "open_store"]
 
 _HOMES = {"NotFound": "query.ids", "WittyError": "errors"}
 

@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from witty_insight import query
 from witty_insight.interchange.importing import Importer
+from witty_insight.model.effect import Effect
 from witty_insight.model.filters import Filters
 from witty_insight.model.finding import Finding
 from witty_insight.model.group import Group
@@ -60,6 +61,10 @@ class Store:
 
     def findings(self, id: str | None = None) -> list[Finding]:
         return self._store().findings(id)
+
+    def effects(self, id: str | None = None) -> list[Effect] | None:
+        """What tool calls did to the machine, in time order. None means that this was not recorded."""
+        return self._store().effects(id)
 
     def import_files(self, *paths: str | os.PathLike[str]) -> ImportReport:
         """Takes HAR and ATIF files, and folders of them."""

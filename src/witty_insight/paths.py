@@ -74,8 +74,8 @@ def is_private(folder: Path) -> bool:
     return stat.S_ISDIR(status.st_mode) and status.st_uid == os.geteuid() and not status.st_mode & 0o077
 
 
-def settings_folder() -> Path:
-    return Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config") / "witty-insight"
+def settings_folder(home: str | None = None) -> Path:
+    return Path(os.environ.get("XDG_CONFIG_HOME") or Path(home or Path.home(), ".config")) / "witty-insight"
 
 
 def this_host() -> str:

@@ -18,7 +18,10 @@ def test_the_walkthrough(tmp_path):
     )
     script = "".join(text for language, text in blocks if language == "sh")
     shown = [line for language, text in blocks if not language for line in text.splitlines()]
-    environment = bare_environment(tmp_path, PATH=f"{Path(sys.executable).parent}{os.pathsep}{os.defpath}")
+    environment = bare_environment(
+        tmp_path, TMPDIR=tmp_path, PATH=f"{Path(sys.executable).parent}{os.pathsep}{os.defpath}"
+    )
     printed = succeed(["sh", "-ec", script], cwd=ROOT, env=environment).stdout.splitlines()
+    printed = [re.sub(rf"{re.escape(str(tmp_path))}/[^/]+", "…", line) for line in printed]
     assert len(shown) > 10
     assert [line for line in shown if line.split() not in map(str.split, printed)] == []

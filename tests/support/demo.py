@@ -31,6 +31,11 @@ def assert_demo_story(document):
     assert [sales, prices, refunds] == [FILES[f"{name}.csv"] for name in ("sales", "prices", "refunds")]
     assert (failure[:6], listing.split(), report) == ("Error:", sorted(FILES), SUBAGENT_TURNS[-1].text)
     assert written.endswith("to report.md.")
+    if document["extra"]["processes"][0].get("effects_recorded"):
+        (effect,) = (
+            one for step in told for some in step["extra"].get("effects", {}).values() for one in some
+        )
+        assert (effect["action"], effect["path"].rpartition("/")[2]) == ("created", "report.md")
     # The cache is cold at first, for the sub-agent, and when the clock in the system prompt moves.
     assert [bool(step["metrics"]["cached_tokens"]) for step in told] == [
         False,

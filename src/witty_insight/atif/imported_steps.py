@@ -10,6 +10,7 @@ from msgspec import Meta, Struct
 
 from witty_insight.atif import walk
 from witty_insight.model.call import Thread, Usage
+from witty_insight.model.effect import Effect
 from witty_insight.model.group import timestamp_of
 from witty_insight.model.json_text import Json, as_count, as_dict
 from witty_insight.model.step import PromptChange
@@ -63,6 +64,7 @@ class _OwnExtra(Struct, omit_defaults=True):
     server_tool_calls: list[str] | None = None
     doubts: list[str] | None = None
     notes: list[str] | None = None
+    effects: dict[str, list[Effect]] | None = None
 
 
 class _Advisor(Usage, frozen=True, kw_only=True):

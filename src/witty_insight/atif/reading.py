@@ -1,9 +1,11 @@
 """Reads a trajectory from a v1.6 document in our own form: a fleet's, or that made of an imported one."""
 
 from msgspec import convert
+from msgspec.structs import replace
 
 from witty_insight.atif import walk
 from witty_insight.model.call import Billing, Usage
+from witty_insight.model.effect import IN_TEXT, Effect
 from witty_insight.model.json_text import Json
 from witty_insight.model.step import Asides, Body, CallDetails, Metrics, NamedCall, Step, ToolUse
 from witty_insight.model.trajectory import Caller, Trajectory
@@ -59,6 +61,14 @@ def read_step(step: Json) -> Step:
             for id, call in zip(ids, step.get("tool_calls", ()), strict=True)
         ],
         loose_results=[body for id, body in bodies if id is None],
+        effects={
+            ids.index(id) if id else IN_TEXT: [
+                replace(one, session_id="", step_id=None, tool_call_id=None)
+                for one in convert(effects, list[Effect])
+            ]
+            for id, effects in extra.get("effects", {}).items()
+            if not id or id in ids
+        },
         metrics=_metrics(step.get("metrics", {})),
         metrics_before_error=_metrics(extra.get("usage_before_error", {})),
         call=convert(extra, CallDetails),

@@ -28,7 +28,7 @@ def write(trajectory: Trajectory) -> Json:
         "schema_version": "ATIF-v1.6",
         "session_id": trajectory.id,
         "agent": _agent(trajectory),
-        "steps": [_step(step, None) for step in steps],
+        "steps": [_step(step, trajectory.session_id, None) for step in steps],
         "final_metrics": totals,
         "extra": _extra(trajectory, notes),
         **_said(notes=notes),
@@ -52,7 +52,7 @@ def _embedded(tree: Tree, version: str) -> Json:
         "session_id": trajectory.id,
         "trajectory_id": trajectory.id,
         "agent": _agent(trajectory),
-        "steps": [_step(step, embedded) for step in steps],
+        "steps": [_step(step, trajectory.session_id, embedded) for step in steps],
         "final_metrics": final_metrics(steps, tree.steps_below()),
         "extra": _extra(trajectory, "\n".join(notes)),
         **_said(notes="\n".join(notes), subagent_trajectories=children),
@@ -69,7 +69,7 @@ def _extra(trajectory: Trajectory, notes: str) -> Json:
     return {"kind": trajectory.kind, "session_id": trajectory.session_id, "complete": not notes, **known}
 
 
-def _step(step: Step, embedded: set[str] | None) -> Json:
+def _step(step: Step, session: str, embedded: set[str] | None) -> Json:
     """`embedded` is None for version 1.6, and otherwise has the ids of the sub-agents in the document."""
     is_agent, is_newer = step.source == "agent", embedded is not None
     calls = [
@@ -88,7 +88,7 @@ def _step(step: Step, embedded: set[str] | None) -> Json:
         **_said(reasoning_content=step.reasoning, tool_calls=calls),
         **({} if is_added else observation),
         **_said(is_copied_context=step.is_copied, metrics=_metrics(step.metrics)),
-        "extra": _step_extra(step, is_newer),
+        "extra": _step_extra(step, is_newer) | _said(effects=to_builtins(step.effects_in(session))),
         **_said(llm_call_count=int(is_newer and is_agent)),
         **observation,
     }

@@ -13,6 +13,9 @@ class Batch(NamedTuple):
 
 
 class Source(Protocol):
+    has_effects: bool
+    """Whether its batches hold what processes did to the machine."""
+
     def batches(self, idle_seconds: float) -> Generator[Batch, None, None]:
         """Yields all that was captured before `stop`. A batch, if only an empty one, comes every `idle_seconds`."""
 

@@ -18,6 +18,7 @@ COMMANDS = {
     "list": "list_",
     "show": "show",
     "findings": "findings",
+    "effects": "effects",
     "usage": "usage",
     "search": "search",
     "compare": "compare",

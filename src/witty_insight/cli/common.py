@@ -17,6 +17,12 @@ db_option = click.option(
     help="The store's file, or a fleet's URL to read. Default: $WITTY_INSIGHT_DB, else in the XDG data folder.",
 )
 
+effects_option = click.option(
+    "--effects/--no-effects",
+    default=True,
+    help="With eBPF, whether to record the commands, changed files and connections of tools. Default: yes.",
+)
+
 
 def _named(db: str | None) -> Place | None:
     """The store that the user named: after the command, before it, or in the environment."""

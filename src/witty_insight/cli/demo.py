@@ -42,9 +42,14 @@ def _record(path: Path) -> str:
     privilege.give_up()
     with open_store(path) as store:
         recorded = store.groups("session", Filters(since=began))
+        effects = store.effects(recorded[-1].id) if recorded else None
     if not recorded:
         raise WittyError(
             f"the demo's agent ran, but was not recorded: ask `witty-insight doctor {sys.executable}`"
+        )
+    for effect in effects or ():
+        say(
+            f"the tool call of step {effect.step_id} {effect.text}; `witty-insight effects` shows such changes"
         )
     return recorded[-1].id
 

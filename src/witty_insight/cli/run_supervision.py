@@ -27,7 +27,7 @@ def record_and_end(means: str, source: Source, child: Child, db: str | None) -> 
     path, missed = own_store(chosen_place(db)), WireMisses()
     ending: Future[int] = Future()
     with closing(Storing(path, summarise=True, environment=os.environ)) as storing:
-        recorder = Recorder(source, storing, missed.add, lambda _: None)
+        recorder = Recorder(source, storing, missed.add, lambda _: None, is_one_command=True)
         child.start()
         threading.Thread(target=_supervise, args=(child, source, recorder, ending), daemon=True).start()
         try:

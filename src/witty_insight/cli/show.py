@@ -29,8 +29,9 @@ _LOOKS: dict[Style, dict[str, Any]] = {
     "result": {"fg": "cyan"},
     "error": {"fg": "red"},
     "doubt": {"fg": "yellow"},
+    "effect": {"fg": "magenta"},
 }
-_SIGNS: dict[Style, str] = {"call": "→ ", "result": "← ", "error": "✗ ", "doubt": "? "}
+_SIGNS: dict[Style, str] = {"call": "→ ", "result": "← ", "error": "✗ ", "doubt": "? ", "effect": "• "}
 
 
 @click.command("show")

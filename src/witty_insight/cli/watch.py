@@ -8,9 +8,10 @@ from contextlib import closing, nullcontext
 import click
 
 from witty_insight import privilege
+from witty_insight.capture.credential_files import CredentialFiles
 from witty_insight.capture.ebpf.scope import check_process, find_cgroup
 from witty_insight.capture.ebpf.source import EbpfSource
-from witty_insight.cli.common import db_option, store_path
+from witty_insight.cli.common import db_option, effects_option, store_path
 from witty_insight.cli.retention import age_option, size_option
 from witty_insight.cli.serve_options import Listening, serve_options
 from witty_insight.model.exchange import Miss
@@ -40,6 +41,7 @@ _REMAKE_SECONDS = 600
 @click.option(
     "--max-size", metavar="SIZE", callback=size_option, help="Keep the store under this size, such as 2G."
 )
+@effects_option
 @db_option
 def command(
     pids: tuple[int, ...],
@@ -49,6 +51,7 @@ def command(
     listening: Listening,
     keep_for: str | None,
     max_size: int | None,
+    effects: bool,
     db: str | None,
 ) -> None:
     """Record running and future processes with eBPF, until SIGINT or SIGTERM.
@@ -59,7 +62,7 @@ def command(
         raise click.UsageError("say what to record: --pid N, --cgroup PATH or --all")
     set_process_name("witty-insight watch")
     privilege.check_install_is_readable()
-    source = EbpfSource()
+    source = EbpfSource(CredentialFiles() if effects else None)
     scope = [f"--pid={check_process(pid)}" for pid in pids] + [f"--cgroup={find_cgroup(c)}" for c in cgroups]
     source.start(scope + ["--all"] * everyone)
     privilege.give_up()

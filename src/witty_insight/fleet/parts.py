@@ -56,7 +56,12 @@ class Packer:
 
     def _page(self, steps: list[tuple[Step, Json]]) -> str:
         calls = [step.call.call_id for step, _ in steps if step.is_call]
-        return self._put(dumps([self._entry(*step) for step in steps]), call_ids=calls)
+
+        def effects() -> Iterable[str]:
+            """They may come later than what was said, so their words go with the page that holds them."""
+            return (text for step, _ in steps for field, text in texts(step) if field == "effect")
+
+        return self._put(dumps([self._entry(*step) for step in steps]), effects, call_ids=calls)
 
     def _entry(self, typed: Step, step: Json) -> Json:
         """Its fields keep their order, so that it exports as the same bytes."""

@@ -11,7 +11,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from witty_insight.insights.findings import cache, calls, tools
+from witty_insight.insights.findings import cache, calls, effects, tools
 from witty_insight.insights.findings.results import has_failed, profile_of
 from witty_insight.insights.tokens import Part, Prompts
 from witty_insight.insights.usage import Tallies
@@ -67,7 +67,7 @@ class Examination:
         self._changed_keys: set[str] = set()
         self._changed_groups: set[str] = set()
         self._pod = self._first_pod()
-        self.add(Change(trajectory.steps, [], []))
+        self.add(Change(trajectory.steps, [], [], []))
 
     @property
     def findings(self) -> list[Finding]:
@@ -91,6 +91,8 @@ class Examination:
             self._read_uses(step)
         for step in change.added:
             self._read(step)
+        for step in change.affected + [step for step in change.added if step.effects]:
+            self._note("effects", step, partial(effects.overreach, step))
         if change.added and change.added[0].number + len(change.added) <= len(self.trajectory.steps):
             self._renumber(change.added[0].number)
         self._due["crashes"] = partial(calls.crashes, self.trajectory.callers, self._last_calls)

@@ -26,7 +26,7 @@ class Hit(Struct, frozen=True, kw_only=True):
     timestamp: str
     agent: str
     field: str
-    """message, reasoning, arguments or result."""
+    """message, reasoning, arguments, result or effect."""
     snippet: str
 
 
@@ -36,6 +36,8 @@ def texts(step: Step) -> Iterator[tuple[str, str]]:
     for use in step.uses:
         yield "arguments", "\n".join([use.name, *_lines(use.arguments)])
         yield "result", text_of(use.result)
+    for effects in step.effects.values():
+        yield "effect", "\n".join(one.text for one in effects)
 
 
 def searched(steps: Iterable[Step]) -> set[str]:

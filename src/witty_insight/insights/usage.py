@@ -97,7 +97,8 @@ class Tallies:
         self._add(step, "", own)
         if previous and previous.call.duration_ms is not None:
             for use in previous.uses:
-                self.add_use(previous, use, Counts(duration_ms=previous.pause_ms(step), timed_calls=1))
+                if (took_ms := previous.tool_ms(use, step)) is not None:
+                    self.add_use(previous, use, Counts(duration_ms=took_ms, timed_calls=1))
         for name, (tokens, cost) in sent.results.items() if sent else ():
             unpriced = sent.first_sent.count(name) if sent and cost is None else 0
             key = self._add(step, name or _UNNAMED, Counts(cost_usd=cost, unpriced_calls=unpriced))

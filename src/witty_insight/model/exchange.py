@@ -1,5 +1,6 @@
 """The recorded facts: exchanges, each a request with its response, and small annotations beside them."""
 
+from enum import StrEnum
 from typing import Annotated, ClassVar, Literal, get_args
 
 from msgspec import Meta, Struct
@@ -99,7 +100,70 @@ class Miss(Struct, frozen=True, kw_only=True, omit_defaults=True):
         return subject_of(self.process)
 
 
-Annotation = Exit | Miss
+class Workspace(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """Says that the effects of a process that makes model calls are being recorded, and where it works."""
+
+    kind: ClassVar[str] = "workspaces"
+    is_final: ClassVar[bool] = True
+    pid: Int64
+    started_ns: Int64
+    at_ns: Int64
+    folder: str
+    home: str = ""
+    temporary: str = ""
+
+    @property
+    def subject(self) -> str:
+        return subject_of(self)
+
+
+class Action(StrEnum):
+    STARTED = "started"
+    ENDED = "ended"
+    CREATED = "created"
+    MODIFIED = "modified"
+    DELETED = "deleted"
+    RENAMED = "renamed"
+    READ = "read"
+    CONNECTED = "connected"
+
+
+class Activity(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """One thing that the kernel saw a process do. Effects are made of these."""
+
+    kind: ClassVar[str] = "activities"
+    is_final: ClassVar[bool] = False
+    at_ns: Int64
+    action: Action
+    pid: Int64
+    ancestry: Annotated[tuple[Int64, ...], Meta(min_length=1)]
+    """The `mark_of` the process, of its parent and so on, up to the owner."""
+    owner: tuple[Int64, Int64] = (0, 0)
+    """The pid and start of the nearest of those that makes model calls, or else of the command of `run`."""
+    path: str = ""
+    """For a program that starts, its working directory."""
+    old_path: str = ""
+    is_new: bool = False
+    """The rename is known to have found no file in its way."""
+    argv: tuple[str, ...] = ()
+    is_cut: bool = False
+    parent_pid: Int64 | None = None
+    status: Int64 | None = None
+    signal: Int64 | None = None
+    cpu_ms: Int64 | None = None
+    max_rss_bytes: Int64 | None = None
+    address: str = ""
+    port: Int64 | None = None
+    host: str = ""
+    count: Int64 | None = None
+    """It stands for this many, which were past the bound. Its path is then their folder."""
+
+    @property
+    def subject(self) -> str:
+        return "{}@{}".format(*self.owner)
+
+
+Annotation = Exit | Miss | Workspace | Activity
 """A small fact about a process or a call. All kinds are redacted, stored, pruned and exported alike.
 
 Each has a time `at_ns`, a `kind` that names it in stores and HAR files, and a `subject`, which is the
@@ -112,9 +176,14 @@ Fact = Exchange | Annotation
 """All that a recording gives the store."""
 
 
-def subject_of(process: Process | Exit | None) -> str:
+def subject_of(process: Process | Exit | Workspace | None) -> str:
     """It is empty for a fact that could be about any process."""
     return f"{process.pid}@{process.started_ns}" if process else ""
+
+
+def mark_of(pid: int, started_ns: int) -> int:
+    """One number that tells a process from all others, and is within a few milliseconds of its start."""
+    return started_ns + pid
 
 
 def header(headers: Headers, name: str) -> str:

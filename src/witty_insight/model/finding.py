@@ -17,6 +17,8 @@ FindingKind = Literal[
     "truncated",
     "context_overflow",
     "agent_crash",
+    "credential_access",
+    "write_outside_workspace",
 ]
 KINDS: tuple[FindingKind, ...] = get_args(FindingKind)
 ERROR_KINDS = frozenset({"tool_error", "llm_error", "context_overflow", "agent_crash"})

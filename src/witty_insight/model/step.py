@@ -5,8 +5,10 @@ from datetime import datetime
 from typing import Any, Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from witty_insight.model.call import Billing, Thread, Usage
+from witty_insight.model.effect import Effect
 from witty_insight.model.json_text import Json, dumps
 from witty_insight.model.message import Citation, Text
 
@@ -131,6 +133,8 @@ class Step(Struct, kw_only=True, omit_defaults=True):
     reasoning: str = ""
     tools: list[ToolUse] = []
     loose_results: list[Body] = []
+    effects: dict[int, list[Effect]] = {}
+    """By the position of the tool call that caused them, or under `IN_TEXT`."""
     metrics: Metrics = Metrics()
     metrics_before_error: Metrics = Metrics()
     call: CallDetails = CallDetails()
@@ -179,6 +183,28 @@ class Step(Struct, kw_only=True, omit_defaults=True):
         call = self.call
         was_made = (self.source == "agent" or self.kind == "unread_call") and call.llm_call_count != 0
         return was_made and not (self.is_copied or call.error or call.in_later_totals)
+
+    def effects_in(self, session: str) -> dict[str, list[Effect]]:
+        """Its effects, each saying where it belongs, by the id of the tool call. For `IN_TEXT` that is empty."""
+        ids = {at: use.id for at, use in enumerate(self.tools)}
+        return {
+            ids.get(at, ""): [
+                replace(one, session_id=session, step_id=self.number, tool_call_id=ids.get(at))
+                for one in effects
+            ]
+            for at, effects in self.effects.items()
+        }
+
+    def process_of(self, use: ToolUse) -> Effect | None:
+        """The command that a tool call ran and waited for."""
+        own = (effects for at, effects in self.effects.items() if at >= 0 and self.tools[at].id == use.id)
+        return next((one for one in next(own, ()) if one.is_tool), None)
+
+    def tool_ms(self, use: ToolUse, following: "Step") -> float | None:
+        """Without a process, it is the pause before the next call, unless a command beside it took that time."""
+        if process := self.process_of(use):
+            return process.duration_ms
+        return None if any(map(self.process_of, self.tools)) else self.pause_ms(following)
 
     def pause_ms(self, following: "Step") -> float:
         """The time from the end of this call to the start of a later one."""

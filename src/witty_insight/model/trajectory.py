@@ -27,6 +27,7 @@ class Caller(Struct, frozen=True, kw_only=True, omit_defaults=True):
     ended: str = ""
     exit_status: int | None = None
     signal: int | None = None
+    effects_recorded: bool = False
 
 
 @dataclass(kw_only=True)
@@ -64,6 +65,11 @@ class Trajectory:
     def has_ended(self) -> bool:
         """Whether all of its processes were seen to end."""
         return bool(self.callers) and all(caller.ended for caller in self.callers)
+
+    @property
+    def has_effects(self) -> bool:
+        """Whether effects were recorded at all. If not, a tool call with none may still have done something."""
+        return any(caller.effects_recorded for caller in self.callers)
 
     def tokens(self, name: str) -> int | None:
         """The sum of one field of `Usage`."""
@@ -105,6 +111,8 @@ class Change(NamedTuple):
     """Earlier steps whose results changed."""
     noted: list[Step]
     """Earlier steps that gained a note."""
+    affected: list[Step]
+    """Earlier steps whose effects changed."""
 
 
 class OutOfOrder(Exception):

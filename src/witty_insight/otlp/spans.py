@@ -3,9 +3,13 @@
 import hashlib
 from collections import defaultdict
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import Any
 
+from msgspec import to_builtins
+
 from witty_insight.insights.findings.results import has_failed, profile_of
+from witty_insight.model.effect import Effect
 from witty_insight.model.json_text import Json, dumps
 from witty_insight.model.step import Step, ToolUse, text_of
 from witty_insight.model.trajectory import Change, Trajectory
@@ -59,16 +63,18 @@ class Spans:
         self._tools: dict[str, list[Span]] = {}
         self._since_call: dict[str, list[Step]] = defaultdict(list)
         """For each conversation, its latest call and the steps after that."""
-        self.add(Change(trajectory.steps, [], []))
+        self.add(Change(trajectory.steps, [], [], []))
 
     def add(self, change: Change) -> None:
         for step in change.added:
             if step.is_call:
                 self._add_call(step, self._since_call.pop(step.conversation, []))
             self._since_call[step.conversation].append(step)
-        for step in (step for step in change.added + change.answered if step.is_call):
+        for step in (step for step in change.added + change.answered + change.affected if step.is_call):
+            effects = step.effects_in(self._trajectory.session_id)
             for span, use in zip(self._tools[step.call.call_id], step.tools, strict=True):
                 _answer_tool(span, use, failed=has_failed(step, use, self._profile))
+                self._add_effects(span, effects.get(use.id, []), step.process_of(use))
         noted = {step.call.call_id for step in change.noted}
         for span in (span for span in self.waiting if span.key in noted):
             span.attributes["witty_insight.complete"] = False
@@ -94,11 +100,10 @@ class Spans:
                 self.waiting.append(self._agents[trace, home])
         agent = self._agents[trace, home]
         self._widen(agent, start_ns, end_ns)
-        # The wire shows only that a tool ran between two calls.
-        for tool in (
-            self._tools.get(before[0].call.call_id, ()) if before and before[0].trace == trace else ()
-        ):
-            self._widen(tool, tool.start_ns, start_ns)
+        # Without its process, the wire shows only that a tool ran between two calls.
+        if before and before[0].trace == trace and not any(map(before[0].process_of, before[0].tools)):
+            for tool in self._tools.get(before[0].call.call_id, ()):
+                self._widen(tool, tool.start_ns, start_ns)
         self._tools[call.call_id] = [
             _tool(use, f"{call.call_id} {at}", agent, end_ns) for at, use in enumerate(step.tools)
         ]
@@ -108,6 +113,15 @@ class Spans:
         )
         if step.thread != "side" and (answer := text_of(step.message)):
             agent.content |= _messages("output", [_answer([_text(answer)], step)])
+
+    def _add_effects(self, span: Span, effects: list[Effect], process: Effect | None) -> None:
+        if effects:
+            span.attributes["witty_insight.effect_count"] = sum(one.count or 1 for one in effects)
+            span.content["witty_insight.effects"] = dumps(to_builtins(effects))
+        if process and span.is_final:
+            span.attributes |= {"process.pid": process.pid, "process.exit.code": process.exit_status}
+            span.start_ns = round(datetime.fromisoformat(process.time).timestamp() * 1000) * 10**6
+            self._widen(span, span.start_ns, span.start_ns + (process.duration_ms or 0) * 10**6)
 
     def _starter(self, step: Step) -> Span | None:
         """The tool call that started a sub-agent."""

@@ -26,7 +26,7 @@ class LiveSession:
         self._facts = Facts(database)
         self._derived, self._processes = Derived(database), Processes(database)
         self._steps = SessionSteps()
-        self.entries = self._steps.entries
+        self.entries, self.effects = self._steps.entries, self._steps.effects
         self.rows: dict[str, int] = {}
         self._requests: dict[str, SplitBody] = {}
         self._seen: set[Piece | Chain] = set()
@@ -46,7 +46,8 @@ class LiveSession:
             new = self._new_pieces(self._requests[id])
             for entry in entries:
                 self._sources[entry] += new
-        return self._steps.misses.update(self._processes).union(*changed.values())
+        missed, affected = self._steps.misses.update(self._processes), self.effects.update(self._processes)
+        return missed.union(affected, *changed.values())
 
     def steps_of(self, entry: Entry) -> CallSteps:
         return self._steps.steps_of(entry)

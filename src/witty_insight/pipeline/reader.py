@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from witty_insight.errors import Unwritable, WittyError
 from witty_insight.model.call import Kind
 from witty_insight.model.counts import Counts, Dimension, Indexed, Totals
+from witty_insight.model.effect import Effect
 from witty_insight.model.exchange import NEAR_NS, Exchange, subject_of
 from witty_insight.model.filters import Filters
 from witty_insight.model.finding import Finding
@@ -33,6 +34,7 @@ from witty_insight.store.revisions import Revisions
 from witty_insight.trajectory.assembly import Followed
 from witty_insight.trajectory.content import image_file
 from witty_insight.trajectory.entry import Entry
+from witty_insight.trajectory.session_effects import owners_of
 
 if TYPE_CHECKING:
     from witty_insight.atif.bundle import Bundle
@@ -125,6 +127,11 @@ class LocalReader:
             raise WittyError(f"{session.id} was imported as ATIF, so its steps are where its file put them")
         return list(self._sessions.from_facts(session.id).entries.values())
 
+    def housekeeping(self, session: Group) -> list[Effect]:
+        if self.bundle(session):
+            return []
+        return self._sessions.from_facts(session.id).effects.housekeeping(Processes(self.database))
+
     def bundle(self, group: Group) -> "Bundle | None":
         return self._sessions.bundle(group.session_id or group.id)
 
@@ -148,11 +155,12 @@ class LocalReader:
         ]
         if not members:
             return Recording([], [])
-        found = (self._facts.head(member.row).process for member in members)
-        processes = dict.fromkeys(subject_of(process) for process in found if process)
+        found = [process for member in members if (process := self._facts.head(member.row).process)]
+        processes = dict.fromkeys(map(subject_of, found))
         subjects = [*processes, *([subject_of(None)] if processes else []), *(one.call.id for one in members)]
         span = members[0].call.started_ns - NEAR_NS, max(member.call.ended_ns for member in members) + NEAR_NS
-        annotations = Processes(self.database).about(subjects, *span)
+        facts, others = Processes(self.database), set().union(*map(owners_of, found)) - set(processes)
+        annotations = [*facts.about(subjects, *span), *facts.activities_of(others, *span)]
         return Recording((self._whole(member.row) for member in members), annotations)
 
     def groups(

@@ -15,7 +15,7 @@ from witty_insight.insights.search import index_words, searched
 from witty_insight.lineage.groups import Groups
 from witty_insight.lineage.profile import Profiles
 from witty_insight.lineage.split_calls import whole_calls
-from witty_insight.model.exchange import Process, subject_of
+from witty_insight.model.exchange import ALL_TIME, Activity, Process, subject_of
 from witty_insight.model.group import Group, timestamp
 from witty_insight.model.trajectory import OutOfOrder
 from witty_insight.pipeline.kept import Kept
@@ -29,6 +29,7 @@ from witty_insight.store.revisions import Revisions, State
 from witty_insight.store.steps import Packed, Steps
 from witty_insight.store.words import Words
 from witty_insight.trajectory.processes import ANYONES_NEAR_NS
+from witty_insight.trajectory.session_effects import topics_of
 
 _BATCH_CALLS = 1000
 
@@ -39,7 +40,7 @@ class _Unwritten:
     steps: dict[int, Packed] = field(default_factory=dict)
     groups: dict[str, Group] = field(default_factory=dict)
     texts: set[str] = field(default_factory=set)
-    subjects: set[str] = field(default_factory=set)
+    subjects: dict[str, int] = field(default_factory=dict)
 
 
 @dataclass
@@ -83,14 +84,18 @@ class Stepper:
             return deque(self._revisions.touched(limit))
 
     def _touch_annotated(self) -> None:
-        """An exit or a miss changes a session without adding a call to it."""
+        """An exit, a miss or an effect changes a session without adding a call to it."""
         # One that is being worked on may not have named its processes yet.
         sessions = set(self._revisions.touched())
+        earliest: dict[str, int] = {}
         for fact in self._processes.after(self._database.state("derived_annotations_to")):
-            sessions.update(self._revisions.subscribers(fact.subject))
+            for subject in topics_of(fact) if isinstance(fact, Activity) else [fact.subject]:
+                earliest[subject] = min(fact.at_ns, earliest.get(subject, fact.at_ns))
             if fact.subject == subject_of(None):
                 span = timestamp(fact.at_ns - ANYONES_NEAR_NS), timestamp(fact.at_ns + ANYONES_NEAR_NS)
                 sessions.update(self._derived.sessions_during(*span))
+        for subject, at_ns in earliest.items():
+            sessions.update(self._revisions.subscribers(subject, at_ns))
         self._revisions.touch(sessions)
         self._database.set_state("derived_annotations_to", self._processes.version())
 
@@ -143,8 +148,9 @@ class Stepper:
                 unwritten.steps[row] = self._steps.packed(row, steps, session.sources_of(entry, steps))
                 unwritten.texts |= searched([*steps.inputs, steps.step]) | {steps.system_prompt or ""} - {""}
                 if process := entry.call.exchange.process:
-                    unwritten.subjects.add(subject_of(process))
+                    unwritten.subjects[subject_of(process)] = ALL_TIME[1]
                     work.last_process = process if entry.place.thread == "main" else work.last_process
+            unwritten.subjects |= session.effects.take_topics()
         return work
 
     def _write(self, id: str, seen: State, new: _Unwritten) -> bool:

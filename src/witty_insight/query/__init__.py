@@ -15,6 +15,7 @@ from witty_insight.insights.tokens import Breakdown
 from witty_insight.insights.usage import UsageRow, usage_row
 from witty_insight.model.call import Kind
 from witty_insight.model.counts import Counts, Dimension, Totals
+from witty_insight.model.effect import Effect
 from witty_insight.model.exchange import Exchange
 from witty_insight.model.filters import Filters
 from witty_insight.model.finding import Finding
@@ -181,6 +182,41 @@ class Store:
             raise Unchecked(unchecked, found)
         return found
 
+    def effects(
+        self, id: str | None = None, filters: Filters = EVERYTHING, *, housekeeping: bool = False
+    ) -> list[Effect] | None:
+        """In time order. None means that no effects were recorded, as with the proxy or a HAR file."""
+        if housekeeping and self.is_fleet:
+            raise WittyError(
+                "a fleet holds the effects of tool calls; an agent's housekeeping stays on its host"
+            )
+        ids = [id] if id else [group.id for group in self.groups("session", filters)]
+        found = [effects for one in ids if (effects := self._effects(one, housekeeping)) is not None]
+        # Sessions of one process share its housekeeping, and to each the tool calls of the others look like that.
+        claimed = {_bare(one) for one in chain(*found) if one.linked_by}
+        own = {_bare(one): one for one in chain(*found) if not one.linked_by and _bare(one) not in claimed}
+        effects = [*(one for one in chain(*found) if one.linked_by), *own.values()]
+        return sorted(effects, key=lambda one: one.time) if found else None
+
+    def _effects(self, id: str, housekeeping: bool) -> list[Effect] | None:
+        with self._reader.reading():
+            group = find(self._reader, id, None)
+            # Step numbers are those of the session, as in findings.
+            session = find(self._reader, group.session_id, "session") if group.session_id else group
+            trajectory = self._reader.follow(session).trajectory
+            if not trajectory.has_effects:
+                return None
+            steps = (
+                step for step in trajectory.steps if group.id in (session.id, step.trace, step.conversation)
+            )
+            effects = [one for step in steps for some in step.effects_in(session.id).values() for one in some]
+            if housekeeping and isinstance(self._reader, LocalReader):
+                own = (replace(one, session_id=session.id) for one in self._reader.housekeeping(session))
+                effects += (
+                    one for one in own if group is session or group.started <= one.time <= group.ended
+                )
+            return effects
+
     def unchecked(self, filters: Filters = EVERYTHING) -> list[str]:
         """The sessions that are missing from sums, findings and searches because of a fault of ours."""
         failed = self.groups("session", replace(filters, errors=True))
@@ -210,6 +246,10 @@ class Store:
         if not filters.session:
             return filters
         return replace(filters, session=find(self._reader, filters.session, "session").id)
+
+
+def _bare(effect: Effect) -> tuple[object, ...]:
+    return effect.time, effect.pid, effect.text
 
 
 def open_store(place: Place) -> Store:

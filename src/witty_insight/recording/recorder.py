@@ -10,6 +10,7 @@ from contextlib import closing, suppress
 from witty_insight.capture.source import Source
 from witty_insight.dialects import may_be_call
 from witty_insight.model.exchange import Annotation, Exchange, Miss
+from witty_insight.recording.effects import EffectKeeper
 from witty_insight.recording.storing import Storing
 from witty_insight.render.terminal import say
 from witty_insight.wire.traffic import Traffic
@@ -27,12 +28,19 @@ Listener = Callable[[list[Miss]], None]
 
 class Recorder:
     def __init__(
-        self, source: Source, storing: Storing, on_unparsed: Listener, on_uncaptured: Listener
+        self,
+        source: Source,
+        storing: Storing,
+        on_unparsed: Listener,
+        on_uncaptured: Listener,
+        *,
+        is_one_command: bool = False,
     ) -> None:
         self._source = source
         self._storing = storing
         self._on_unparsed = on_unparsed
         self._on_uncaptured = on_uncaptured
+        self._effects = EffectKeeper(is_one_command=is_one_command)
         self.traffic = Traffic(may_be_call)
         self.is_stopping = False
         self.is_hurried = False
@@ -54,7 +62,7 @@ class Recorder:
         with closing(self._source.batches(_IDLE_SECONDS)) as batches:
             for events, annotations in batches:
                 exchanges = [exchange for event in events for exchange in self.traffic.feed(event)]
-                if self._add(exchanges, annotations) | self._storing.catch_up():
+                if self._add(exchanges, annotations, time.time_ns()) | self._storing.catch_up():
                     derive_at = min(derive_at, time.monotonic() + pause)
                     release_at = time.monotonic() + _RELEASE_SECONDS
                 if (began := time.monotonic()) >= derive_at:
@@ -71,7 +79,7 @@ class Recorder:
                     self._storing.add([Miss(at_ns=time.time_ns(), note=_UNFINISHED)])
                     break
         # Whatever is still open belongs to a process that goes on.
-        self._add(self.traffic.close(time.time_ns(), cut=True), [])
+        self._add(self.traffic.close(time.time_ns(), cut=True), [], None)
         self._storing.finish(lambda: self.is_hurried)
 
     def _release_memory(self) -> None:
@@ -80,10 +88,14 @@ class Recorder:
         with suppress(AttributeError):  # Only glibc has it, and needs it.
             ctypes.CDLL(None).malloc_trim(0)
 
-    def _add(self, exchanges: list[Exchange], annotations: list[Annotation]) -> bool:
-        """Returns whether there was anything."""
+    def _add(self, exchanges: list[Exchange], annotations: list[Annotation], now_ns: int | None) -> bool:
+        """Returns whether there was anything. The last time, `now_ns` is None."""
         unparsed = self.traffic.take_misses()
         self._on_unparsed(unparsed)
         self._on_uncaptured([fact for fact in annotations if isinstance(fact, Miss)])
-        self._storing.add([*exchanges, *unparsed, *annotations])
+        self._storing.add([*exchanges, *unparsed])
+        # Only storing a process's exchanges shows whether it makes model calls.
+        calls = [one for one in exchanges if self._source.has_effects and self._storing.is_from_caller(one)]
+        annotations = self._effects.sift(calls, annotations, now_ns)
+        self._storing.add(annotations)
         return bool(exchanges or unparsed or annotations)

@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from witty_insight.errors import StoreError, StoreLocked, WittyError
-from witty_insight.model.exchange import Exchange, Fact, Miss, Process
+from witty_insight.model.exchange import Exchange, Fact, Miss, Process, subject_of
 from witty_insight.paths import aside_folders
 from witty_insight.pipeline.ingest import Callers, Ingest, Summary, is_call
 from witty_insight.recording.aside import Aside
@@ -75,6 +75,9 @@ class Storing:
     def is_whole(self) -> bool:
         """Whether the store has all that was recorded."""
         return not (self._lost or self._asides or self._untold)
+
+    def is_from_caller(self, exchange: Exchange) -> bool:
+        return subject_of(exchange.process) in self._callers.running
 
     def add(self, facts: Sequence[Fact]) -> None:
         self._check_place()

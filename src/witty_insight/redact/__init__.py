@@ -84,9 +84,9 @@ class Redactor:
         if value is None or isinstance(value, int | float | Enum):
             return value
         if isinstance(value, str):
-            return self.note(value)
+            return value and self.note(value)
         if isinstance(value, tuple):
-            return _in_command(value, self._finder)
+            return value if all(isinstance(one, int) for one in value) else _in_command(value, self._finder)
         raise TypeError(f"no rule redacts a field of type {type(value).__name__}")
 
     def note(self, note: str) -> str:

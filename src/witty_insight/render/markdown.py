@@ -16,6 +16,7 @@ _ROOM = {
     "error": 2.0,
     "doubt": 2.0,
     "call": 1.0,
+    "effect": 1.0,
     "result": 1.0,
     "reasoning": 0.5,
     "context": 0.25,

@@ -4,15 +4,19 @@ from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 from witty_insight.insights.findings.results import has_failed, profile_of
+from witty_insight.insights.net_effects import net_result
 from witty_insight.lineage.profile import Profile
 from witty_insight.model.call import Usage
+from witty_insight.model.effect import IN_TEXT
 from witty_insight.model.json_text import dumps
 from witty_insight.model.step import Step, text_of, total_cost
 from witty_insight.model.trajectory import Trajectory
+from witty_insight.render.effects import ending_of, line_of
 from witty_insight.render.figures import dollars, duration
 from witty_insight.render.terminal import counted
 
-Style = Literal["user", "agent", "context", "reasoning", "call", "result", "error", "doubt"]
+Style = Literal["user", "agent", "context", "reasoning", "call", "result", "error", "doubt", "effect"]
+_EFFECTS_SHOWN = 8
 
 
 class Item(NamedTuple):
@@ -106,13 +110,32 @@ def _parts(step: Step, profile: Profile) -> Iterator[tuple[str, Style, str, str]
             yield "error", "error", f"failed, status {call.error.status}", call.error.message
     for doubt in call.doubts:
         yield f"doubt {doubt}", "doubt", "doubt", doubt
+    yield from _effects(step, IN_TEXT)
     for number, use in enumerate(step.uses):
         if use.name:
             yield f"call {number}", "call", use.name, dumps(use.arguments)
+        yield from _effects(step, number if use.name else None)
         if use.result is not None:
             failed = has_failed(step, use, profile)
             title = f"{use.name} {'error' if failed else 'result'}".strip()
+            if process := step.process_of(use):
+                title += f" ({ending_of(process)})"
             yield f"result {number}", "error" if failed else "result", title, text_of(use.result)
+
+
+def _effects(step: Step, at: int | None) -> Iterator[tuple[str, Style, str, str]]:
+    """Gives a tool call's net result. The `effects` command has the rest."""
+    effects = [] if at is None else step.effects.get(at, [])
+    net = net_result(effects)
+    shown = sorted(
+        (*net.credentials, *net.servers, *net.failed_commands, *net.files),
+        key=lambda one: one.kind == "file" and not (one.outside_workspace or one.action == "read"),
+    )
+    lines = [line_of(one) for one in shown if not one.is_tool]
+    if len(lines) > _EFFECTS_SHOWN:
+        lines[_EFFECTS_SHOWN:] = [f"and {len(lines) - _EFFECTS_SHOWN:,} more"]
+    for line in lines:
+        yield f"effect {at} {line}", "effect", "effect", line
 
 
 def _counts(usage: Usage, cost: float | None, *, is_partial: bool) -> list[str]:

@@ -1,11 +1,12 @@
 """Deletes whole sessions, with all that was derived from them."""
 
 from collections.abc import Iterator
+from datetime import datetime
 from itertools import accumulate
 from typing import NamedTuple
 
-from witty_insight.model.exchange import NEAR_NS
-from witty_insight.model.group import timestamp
+from witty_insight.model.exchange import ALL_TIME, NEAR_NS
+from witty_insight.model.group import Group, timestamp
 from witty_insight.retention.sweeping import Marks, sweep
 from witty_insight.store.database import Database
 from witty_insight.store.derived import Derived
@@ -14,6 +15,7 @@ from witty_insight.store.index import all_indexes
 from witty_insight.store.processes import Processes
 from witty_insight.store.revisions import Revisions
 from witty_insight.store.words import Words
+from witty_insight.trajectory.session_effects import owners_in
 
 _BATCH_CALLS = 5000
 # Roughly what a call adds to the derived tables and the index.
@@ -107,6 +109,8 @@ class Pruner:
 
     def _delete(self, sessions: list[str]) -> None:
         Documents(self._database).delete(self._documents(sessions))
+        groups = filter(None, map(self._derived.group, sessions))
+        owners = [(group, owners_in(self._revisions.subjects(group.id))) for group in groups]
         for session in sessions:
             for statement in (
                 "DELETE FROM exchanges WHERE row IN (SELECT row FROM derived_calls WHERE session = ?)",
@@ -118,7 +122,21 @@ class Pruner:
             for index in all_indexes(self._database):
                 index.remove(session)
         self._derived.delete(sessions)
+        for group, topics in owners:
+            self._delete_effects(group, topics)
         self._database.set_state("unclean", 1)
+
+    def _delete_effects(self, gone: Group, owners: dict[str, str]) -> None:
+        """Of a process that other sessions share, only those go that none of them can need."""
+        facts = Processes(self._database)
+        span = [
+            round(datetime.fromisoformat(time).timestamp() * 10**9) for time in (gone.started, gone.ended)
+        ]
+        for topic, owner in owners.items():
+            if not (sharers := set(self._revisions.subscribers(topic, 0))):
+                facts.delete_activities(owner, *ALL_TIME)
+            elif sharers.isdisjoint(self._derived.sessions_during(gone.started, gone.ended)):
+                facts.delete_activities(owner, *span)
 
 
 def _batches(candidates: list[Candidate]) -> Iterator[list[Candidate]]:

@@ -10,6 +10,7 @@ from witty_insight.insights.tokens import Breakdown
 from witty_insight.insights.usage import UsageRow
 from witty_insight.model.call import Kind
 from witty_insight.model.counts import DIMENSIONS
+from witty_insight.model.effect import Effect
 from witty_insight.model.finding import Finding
 from witty_insight.model.group import Group
 from witty_insight.query import Store
@@ -70,6 +71,13 @@ def _tokens(request: Request, store: Store) -> Response:
     return json_reply(store.tokens(request.path_params["id"]))
 
 
+def _effects(request: Request, store: Store) -> Response:
+    effects = store.effects(request.path_params["id"])
+    if effects is None:
+        raise HTTPException(404, "effects were not recorded")
+    return json_reply(effects)
+
+
 def _show(request: Request, store: Store) -> Response:
     size = number_in(request, "max_chars", 20_000, SMALLEST, _LONGEST_REPLAY)
     text = markdown(store.trajectory(None, request.path_params["id"]), size)
@@ -123,6 +131,7 @@ OPERATIONS = [
         if kind != "session"
     ),
     Operation("/api/sessions/{id}/tokens", _tokens, "Where a session's prompt tokens went", Breakdown),
+    Operation("/api/sessions/{id}/effects", _effects, "What a session's tool calls did", list[Effect]),
     Operation("/api/show/{id:path}", _show, "A replay", "text/markdown", [_SIZE]),
     Operation("/api/usage", _usage, "Tokens, cost and time", list[UsageRow], [_BY, *FILTERS]),
     Operation("/api/findings", _findings, "Errors and waste", list[Finding], FILTERS),

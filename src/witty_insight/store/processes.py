@@ -1,10 +1,20 @@
 """The table of annotations, such as how a process ended and what was missed of it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 import msgspec
 
-from witty_insight.model.exchange import ALL_TIME, KINDS, Annotation, Exit, Miss, Process, subject_of
+from witty_insight.model.exchange import (
+    ALL_TIME,
+    KINDS,
+    Activity,
+    Annotation,
+    Exit,
+    Miss,
+    Process,
+    Workspace,
+    subject_of,
+)
 from witty_insight.store.database import Database
 
 _DAMAGED = "A fact about a process is damaged in the store, and is left out."
@@ -30,9 +40,9 @@ class Processes:
         found = self._execute("SELECT seq FROM sqlite_sequence WHERE name = 'annotations'").fetchone()
         return int(found[0]) if found else 0
 
-    def after(self, row: int) -> list[Annotation]:
+    def after(self, row: int) -> Iterator[Annotation]:
         """The facts that were added after that version, in the order of adding."""
-        return list(self.where("row > ? ORDER BY row", row).values())
+        return (fact for _, fact in self._rows("row > ? ORDER BY row", row))
 
     def about(self, subjects: Iterable[str], start_ns: int, end_ns: int) -> list[Annotation]:
         """The facts of every kind in a span of time. A final one counts whatever its time is."""
@@ -52,6 +62,22 @@ class Processes:
         found = self.find(Exit, subject_of(process), *ALL_TIME)
         return next((fact for fact in found if isinstance(fact, Exit)), None)
 
+    def workspace_of(self, process: Process) -> Workspace | None:
+        found = self.find(Workspace, subject_of(process), *ALL_TIME)
+        return next((fact for fact in found if isinstance(fact, Workspace)), None)
+
+    def activities_of(self, owners: Iterable[str], start_ns: int, end_ns: int) -> list[Activity]:
+        """The earliest comes first."""
+        found = (fact for owner in sorted(owners) for fact in self.find(Activity, owner, start_ns, end_ns))
+        return sorted((fact for fact in found if isinstance(fact, Activity)), key=lambda fact: fact.at_ns)
+
+    def earliest_activities(self, after: int) -> dict[str, int]:
+        """For each owner, the time of the earliest activity that was added after a version."""
+        query = (
+            "SELECT subject, min(at_ns) FROM annotations NOT INDEXED WHERE row > ? AND kind = ? GROUP BY 1"
+        )
+        return dict(self._execute(query, (after, Activity.kind)))
+
     def misses_of(self, process: Process | None, start_ns: int, end_ns: int) -> list[Miss]:
         """With no process, it gives those that could be any process's."""
         found = self.find(Miss, subject_of(process), start_ns, end_ns)
@@ -60,6 +86,10 @@ class Processes:
     def count_misses(self) -> int:
         query = "SELECT count(*) FROM annotations WHERE kind = ?"
         return int(self._execute(query, (Miss.kind,)).fetchone()[0])
+
+    def delete_activities(self, owner: str, start_ns: int, end_ns: int) -> None:
+        query = "DELETE FROM annotations WHERE kind = ? AND subject = ? AND at_ns BETWEEN ? AND ?"
+        self._execute(query, (Activity.kind, owner, start_ns, end_ns))
 
     def prune(self, before_ns: int) -> None:
         """Deletes the facts about processes from before a time, and those whose call or document is gone."""
@@ -71,9 +101,12 @@ class Processes:
 
     def where(self, condition: str, *values: object) -> dict[int, Annotation]:
         """The facts by row. A damaged one reads as a miss, and a kind from a later release is passed over."""
+        return dict(self._rows(condition, *values))
+
+    def _rows(self, condition: str, *values: object) -> Iterator[tuple[int, Annotation]]:
         query = f"SELECT row, kind, at_ns, CAST(data AS BLOB) FROM annotations WHERE {condition}"
         rows = self._execute(query, values)
-        return {row: _decoded(KINDS[kind], at_ns, data) for row, kind, at_ns, data in rows if kind in KINDS}
+        return ((row, _decoded(KINDS[kind], at_ns, data)) for row, kind, at_ns, data in rows if kind in KINDS)
 
 
 def _decoded(kind: type[Annotation], at_ns: int, data: bytes) -> Annotation:

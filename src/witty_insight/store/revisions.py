@@ -1,6 +1,6 @@
 """Which sessions have changed. Each stage of deriving, and each follower, asks here for what is new to it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from witty_insight.store.database import Database
@@ -11,8 +11,10 @@ SCHEMA = (
     ) WITHOUT ROWID""",
     "CREATE INDEX derived_sessions_touched ON derived_sessions (session) WHERE touched",
     "CREATE INDEX derived_sessions_by_revision ON derived_sessions (revision)",
-    "CREATE TABLE derived_subjects (session TEXT, subject TEXT, PRIMARY KEY (session, subject)) WITHOUT ROWID",
-    "CREATE INDEX derived_subjects_by_subject ON derived_subjects (subject)",
+    """CREATE TABLE derived_subjects (
+        session TEXT, subject TEXT, until_ns INTEGER, PRIMARY KEY (session, subject)
+    ) WITHOUT ROWID""",
+    "CREATE INDEX derived_subjects_by_subject ON derived_subjects (subject, until_ns)",
 )
 
 
@@ -69,11 +71,15 @@ class Revisions:
         query = "SELECT session, revision FROM derived_sessions WHERE revision > ? ORDER BY revision LIMIT ?"
         return self._execute(query, (revision, limit)).fetchall()
 
-    def subscribe(self, session: str, subjects: Iterable[str]) -> None:
-        """Notes that a later fact about one of these processes changes the session."""
-        rows = ((session, subject) for subject in subjects)
-        self._database.executemany("INSERT OR IGNORE INTO derived_subjects VALUES (?, ?)", rows)
+    def subscribe(self, session: str, subjects: Mapping[str, int]) -> None:
+        """Notes that a later fact about one of these subjects changes the session, if it is from before that time."""
+        rows = ((session, *subject) for subject in subjects.items())
+        self._database.executemany("INSERT OR REPLACE INTO derived_subjects VALUES (?, ?, ?)", rows)
 
-    def subscribers(self, subject: str) -> list[str]:
-        query = "SELECT session FROM derived_subjects WHERE subject = ?"
-        return [session for (session,) in self._execute(query, (subject,))]
+    def subscribers(self, subject: str, at_ns: int) -> list[str]:
+        query = "SELECT session FROM derived_subjects WHERE subject = ? AND until_ns >= ?"
+        return [session for (session,) in self._execute(query, (subject, at_ns))]
+
+    def subjects(self, session: str) -> list[str]:
+        query = "SELECT subject FROM derived_subjects WHERE session = ?"
+        return [subject for (subject,) in self._execute(query, (session,))]

@@ -1,7 +1,7 @@
 """Puts the steps of calls together as one trajectory, which can then grow by a call at a time.
 
-A new call's steps are inserted, and an earlier call may gain results. Whatever else would change an earlier step
-raises OutOfOrder. Calls that are all added at once never raise it.
+A new call's steps are inserted, and an earlier call may gain results and effects. Whatever else would change an
+earlier step raises OutOfOrder. Calls that are all added at once never raise it.
 """
 
 from bisect import bisect_left
@@ -69,7 +69,7 @@ class Assembly:
             calls = [
                 call for call in calls if self.trajectory.id in (call.step.trace, call.step.conversation)
             ]
-        change = Change([], [], [])
+        change = Change([], [], [], [])
         for call in (call for call in calls if call.id in self._by_id):
             self._update(self._by_id[call.id], call, change)
         new = [call for call in calls if call.id not in self._by_id]
@@ -88,7 +88,7 @@ class Assembly:
         callers, processes = self.trajectory.callers, list(self._processes.values())
         if self._facts_version != (version := facts.version()):
             callers.clear()
-        callers += (caller_of(process, facts.exit_of(process)) for process in processes[len(callers) :])
+        callers += (caller_of(process, facts) for process in processes[len(callers) :])
         self._facts_version = version
 
     def _update(self, laid: _Laid, call: CallSteps, change: Change) -> None:
@@ -97,6 +97,15 @@ class Assembly:
             step.notes and not new.notes
         ):
             raise OutOfOrder
+        if old.effects != new.effects:
+            # A tool's time and outcome are counted once, when its result comes.
+            is_counted = self._last[step.conversation] is not laid or any(
+                use.result is not None for use in old.tools
+            )
+            if is_counted and list(map(old.process_of, old.tools)) != list(map(new.process_of, old.tools)):
+                raise OutOfOrder
+            step.effects = new.effects
+            change.affected.append(step)
         if (old.tools, old.loose_results) != (new.tools, new.loose_results):
             step.tools = [replace(use, id=shown.id) for use, shown in zip(new.tools, step.tools, strict=True)]
             step.loose_results = new.loose_results
@@ -215,4 +224,4 @@ def _by_name(tools: tuple[Json, ...] | None) -> list[tuple[str, Json]]:
 
 def _unanswered(step: Step) -> Step:
     tools = [replace(use, result=None, is_error=False) for use in step.tools]
-    return replace(step, tools=tools, loose_results=[], notes=[])
+    return replace(step, tools=tools, loose_results=[], notes=[], effects={})

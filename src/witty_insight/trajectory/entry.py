@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from witty_insight.model.call import Call
+from witty_insight.model.effect import Effect
 from witty_insight.model.json_text import Json
 from witty_insight.model.message import Content, ToolCall, ToolResult, Unknown
 from witty_insight.model.placement import Placement
@@ -36,6 +37,7 @@ class Entry:
     """Results of tools that the agent ran from the reply's text."""
     unknown: list[Unknown] = field(default_factory=list)
     """What its request or its reply is the first to hold."""
+    effects: dict[int, list[Effect]] = field(default_factory=dict)
     prompt_change: PromptChange | None = None
     notes: list[str] = field(default_factory=list)
     missed: list[str] = field(default_factory=list)

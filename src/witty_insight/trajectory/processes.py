@@ -2,9 +2,10 @@
 
 from bisect import bisect_right, insort
 from collections import defaultdict
+from collections.abc import Iterable
 from typing import Protocol
 
-from witty_insight.model.exchange import NEAR_NS, Exit, Miss, Process
+from witty_insight.model.exchange import NEAR_NS, Activity, Exit, Miss, Process, Workspace
 from witty_insight.model.group import timestamp
 from witty_insight.model.trajectory import Caller
 from witty_insight.trajectory.entry import Entry
@@ -16,10 +17,16 @@ _Key = tuple[int, int] | None
 
 
 class ProcessFacts(Protocol):
-    def version(self) -> object:
-        """Changes whenever a fact is added."""
+    def version(self) -> int:
+        """Grows whenever a fact is added."""
 
     def exit_of(self, process: Process) -> Exit | None: ...
+
+    def workspace_of(self, process: Process) -> Workspace | None: ...
+
+    def activities_of(self, owners: Iterable[str], start_ns: int, end_ns: int) -> list[Activity]: ...
+
+    def earliest_activities(self, after: int) -> dict[str, int]: ...
 
     def misses_of(self, process: Process | None, start_ns: int, end_ns: int) -> list[Miss]: ...
 
@@ -67,8 +74,8 @@ def _start(entry: Entry) -> int:
     return entry.call.exchange.started_ns
 
 
-def caller_of(process: Process, end: Exit | None) -> Caller:
-    container = process.container
+def caller_of(process: Process, facts: ProcessFacts) -> Caller:
+    container, end = process.container, facts.exit_of(process)
     return Caller(
         pid=process.pid,
         command=list(process.command),
@@ -80,4 +87,5 @@ def caller_of(process: Process, end: Exit | None) -> Caller:
         ended=timestamp(end.at_ns) if end else "",
         exit_status=end.status if end else None,
         signal=end.signal if end else None,
+        effects_recorded=facts.workspace_of(process) is not None,
     )

@@ -12,6 +12,7 @@ from witty_insight.trajectory.entries import Entries
 from witty_insight.trajectory.entry import Entry
 from witty_insight.trajectory.processes import Misses
 from witty_insight.trajectory.roles import Roles
+from witty_insight.trajectory.session_effects import SessionEffects
 from witty_insight.trajectory.steps import call_steps
 
 
@@ -25,7 +26,7 @@ class Placed(NamedTuple):
 class SessionSteps:
     def __init__(self) -> None:
         self._entries, self._roles, self.misses = Entries(), Roles(), Misses()
-        self.entries = self._entries.entries
+        self.entries, self.effects = self._entries.entries, SessionEffects()
         self._previous: dict[Entry, Entry | None] = {}
         self._latest: dict[str, Entry] = {}
         """The latest call of each conversation, of each thread, and under "" of the whole session."""
@@ -56,6 +57,7 @@ class SessionSteps:
         self._previous[entry] = self._latest.get(place.conversation)
         self._roles.add(entry, self._previous[entry], profile)
         self.misses.add(entry)
+        self.effects.add(entry, profile.name)
         self._latest |= dict.fromkeys([place.conversation, place.thread, *[""] * is_last], entry)
         self._openings.setdefault(place.trace, entry)
         return changed

@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from witty_insight.lineage.user_text import summary_content
 from witty_insight.model.call import Billing, Call, Usage
+from witty_insight.model.exchange import Exchange
 from witty_insight.model.group import timestamp
 from witty_insight.model.json_text import loads
 from witty_insight.model.message import (
@@ -123,6 +124,7 @@ def _add_reply(step: Step, entry: Entry, renderer: Renderer) -> None:
         for at, call in enumerate(entry.tool_calls)
     ]
     step.loose_results = [joined([result]) for result in entry.loose_results]
+    step.effects = entry.effects
     text = said(reply.message)
     summary = renderer.content([summary_content(part) for part in parts if isinstance(part, Summary)])
     step.message = text or summary
@@ -155,11 +157,16 @@ def _metrics(call: Call) -> Metrics:
     )
 
 
+def server_of(exchange: Exchange) -> tuple[str, int | None]:
+    """The port is left out if it is 443, as it is for nearly every call."""
+    host = _HOST.match(exchange.url)
+    usual_port = 80 if exchange.url.startswith(("http:", "ws:")) else None
+    return host[1].lower() if host else "", int(host[2]) if host and host[2] else usual_port
+
+
 def _details(entry: Entry) -> CallDetails:
     exchange, reply, place = entry.call.exchange, entry.call.reply, entry.place
-    host = _HOST.match(exchange.url)
-    # The port is left out if it is 443, as it is for nearly every call.
-    usual_port = 80 if exchange.url.startswith(("http:", "ws:")) else None
+    host, port = server_of(exchange)
     failure = Failure(exchange.status or 0, reply.error or _CUT_SHORT, reply.history_lapsed)
 
     def since_start(time_ns: int | None) -> int | None:
@@ -168,8 +175,8 @@ def _details(entry: Entry) -> CallDetails:
     return CallDetails(
         call_id=entry.call.id,
         pid=exchange.process.pid if exchange.process else None,
-        host=host[1].lower() if host else "",
-        port=int(host[2]) if host and host[2] else usual_port,
+        host=host,
+        port=port,
         role=entry.role,
         linked_by=place.evidence,
         doubts=list(place.doubts),

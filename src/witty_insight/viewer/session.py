@@ -50,7 +50,7 @@ class SessionPage:
         """A page's mark changes when anything on it does."""
         self.overview: dict[str, Markup] = {}
         self._drawn_steps = self.drawn_revision = 0
-        self._note(group, revision, Change(self.trajectory.steps, [], []), [])
+        self._note(group, revision, Change(self.trajectory.steps, [], [], []), [])
         self.redraw()
 
     @property
@@ -118,7 +118,9 @@ class SessionPage:
             line.calls, line.tokens = line.calls + step.is_call, line.tokens + (step.usage.prompt_tokens or 0)
         shifted = range(change.added[0].number, len(steps) + 1) if change.added else ()
         numbers = chain(
-            shifted, (one.number for one in change.answered + change.noted), (one.step_id for one in findings)
+            shifted,
+            (one.number for one in change.answered + change.noted + change.affected),
+            (one.step_id for one in findings),
         )
         for page in sorted({(number - 1) // PAGE_STEPS for number in numbers}):
             shown = steps[page * PAGE_STEPS : (page + 1) * PAGE_STEPS], self._findings_on(page)

@@ -1,11 +1,12 @@
 """Turns the kernel's records into stream events. Where an offset jumps, it makes a gap."""
 
-import socket
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
+from witty_insight.capture.credential_files import CredentialFiles
 from witty_insight.capture.ebpf import records
+from witty_insight.capture.ebpf.activities import Activities, address_of
 from witty_insight.capture.ebpf.processes import Processes
 from witty_insight.capture.ebpf.unprobed_tls import Socket, UnprobedTls
 from witty_insight.model.exchange import Process
@@ -46,12 +47,13 @@ class _Early:
 
 
 class Decoder:
-    def __init__(self, booted_ns: int) -> None:
+    def __init__(self, booted_ns: int, credentials: CredentialFiles | None = None) -> None:
         """`booted_ns` is the Unix time of the boot, from which the kernel's records count."""
         self._booted_ns = booted_ns
         self.connections = 0
         self.processes = Processes()
         self.unprobed = UnprobedTls()
+        self.activities = Activities(self.processes, credentials)
         self._open: dict[bytes, _Connection] = {}
         self._sealed: dict[bytes, Socket] = {}
         self._early: dict[_Connection, _Early] = {}
@@ -66,11 +68,13 @@ class Decoder:
             end += records.RECORD.size + size
             data = batch[end - size : end]
             at_ns += self._booted_ns
+            if kind == records.SENT and self.activities.unnamed:
+                self.activities.sent(records.IDENTITY.unpack(identity)[1], data)
             if flags & records.SEALED:
                 self._follow_sealed(identity, kind, sent, data, at_ns)
                 continue
             if kind > records.CLOSED:
-                self._follow_process(identity, kind, data, at_ns)
+                self._follow_process(identity, kind, (received, sent), data, at_ns)
                 continue
             latest_ns = at_ns
             connection = self._open.get(identity)
@@ -115,6 +119,7 @@ class Decoder:
     def advance(self, now_ns: int) -> list[Event]:
         """Releases the events that were held back and need not wait any longer."""
         self.unprobed.settle(now_ns)
+        self.activities.settle(now_ns)
         due = [
             connection
             for connection, early in self._early.items()
@@ -131,14 +136,20 @@ class Decoder:
             return None
         return self.processes.connecting(_pid(identity), started_ns, command_line)
 
-    def _follow_process(self, identity: bytes, kind: int, data: bytes, at_ns: int) -> None:
+    def _follow_process(
+        self, identity: bytes, kind: int, numbers: tuple[int, int], data: bytes, at_ns: int
+    ) -> None:
+        """bpf/records.h says what the two numbers mean for each kind."""
         started_ns, detail, pid, parent_started_ns = records.IDENTITY.unpack(identity)
         started_ns += self._booted_ns
-        if kind == records.FOLDER:
+        if kind >= records.STARTED:
+            self.activities.add((pid, started_ns), kind, detail, *numbers, data, at_ns)
+        elif kind == records.FOLDER:
             self.processes.is_in(pid, data)
         elif kind == records.FORKED:
             self.processes.forked((pid, started_ns), (detail, parent_started_ns + self._booted_ns))
         elif kind == records.EXITED:
+            self.activities.ended((pid, started_ns), detail, *numbers, at_ns)
             self.processes.exited(pid, started_ns, detail, at_ns)
         elif kind == records.LEFT:
             self.processes.left(pid, started_ns)
@@ -166,10 +177,5 @@ def _pid(identity: bytes) -> int:
 
 
 def _address(peer: bytes) -> str:
-    address, family, port = records.ADDRESS.unpack(peer)
-    ip = (
-        socket.inet_ntoa(address[:4])
-        if family == socket.AF_INET
-        else f"[{socket.inet_ntop(family, address)}]"
-    )
-    return f"{ip}:{int.from_bytes(port)}"
+    address, port = address_of(peer)
+    return f"[{address}]:{port}" if ":" in address else f"{address}:{port}"

@@ -27,6 +27,11 @@ def _field(data: bytes, width: int) -> tuple[bytes, bytes]:
     return data[width:end], data[end:]
 
 
+def is_whole_hello(stream: bytes) -> bool:
+    hello = _hello(stream) if stream[0] == _HANDSHAKE else b""
+    return len(hello) >= 4 + int.from_bytes(hello[1:4])
+
+
 def client_random(stream: bytes) -> bytes:
     return _hello(stream)[_RANDOM]
 

@@ -30,6 +30,7 @@ from witty_insight.process_name import set_process_name
 
 _TICK_SECONDS = 0.1
 _BATCH_BYTES = 1 << 20
+_LONGEST_NAME = 63
 # The kernel takes as long to verify these programs as all the others.
 _SELDOM_NEEDED = ("go_", "rustls_")
 
@@ -39,7 +40,7 @@ def tell(frame: Frame, payload: bytes = b"") -> None:
     sys.stdout.buffer.flush()
 
 
-def load(on_demand: tuple[str, ...] = ()) -> BpfObject:
+def load(on_demand: tuple[str, ...] = (), *, effects: bool = False) -> BpfObject:
     for check in requirements.CHECKS.values():
         check()
     with contextlib.suppress(ValueError):  # Before 5.11, maps count as locked memory.
@@ -48,6 +49,8 @@ def load(on_demand: tuple[str, ...] = ()) -> BpfObject:
         bpf = BpfObject(requirements.object_file(), on_demand)
         for program in ("on_exit", "on_fork", "on_exec", "on_socket_end", "on_system_call"):
             bpf.attach(program)
+        if effects:
+            bpf.attach("on_effect")
     except OSError as error:
         raise WittyError(
             f"the kernel refused the BPF program ({error.strerror}): look for a lockdown, a security policy "
@@ -60,7 +63,9 @@ class Loader:
     def __init__(self, arguments: argparse.Namespace) -> None:
         self._is_watching = bool(arguments.pid or arguments.cgroup or arguments.all)
         # Programs can be loaded on demand only under `run`, where handshakes wait for them.
-        bpf = load(_SELDOM_NEEDED if arguments.from_exec else ())
+        bpf = load(_SELDOM_NEEDED if arguments.from_exec else (), effects=arguments.effects)
+        for start in arguments.credential:
+            bpf.map("credential_names").set(records.NAME_KEY.pack(8 * len(start), start), b"1")
         self._is_delaying = bool(arguments.from_exec) and delay_handshakes(bpf, arguments.from_exec)
         # Frames from the inspector's thread. `hand_on` queues them, as only its thread may use the backlog.
         self._untold: deque[tuple[Frame, bytes]] = deque()
@@ -82,6 +87,7 @@ class Loader:
             arguments.cgroup,
             everyone=arguments.all,
             delaying=self._is_delaying,
+            effects=arguments.effects,
         )
         for path in arguments.file:
             probes.inspect(path)
@@ -95,19 +101,19 @@ class Loader:
             os.eventfd_write(self._finish, 1)
 
     def hand_on(self) -> None:
-        untracked = 0
+        losses: tuple[int, ...] = (0, 0)
         while self._finish not in (ready := dict(self._wakeups.poll(_TICK_SECONDS))):
             if ready.get(sys.stdout.fileno(), 0) & select.EPOLLERR:
                 return
-            if self._drain(self._backlog.room) and untracked != (untracked := self._scope.untracked()):
-                self._backlog.add(Frame.UNTRACKED, records.TOTALS.pack(untracked, 0))
+            if self._drain(self._backlog.room) and losses != (losses := self._scope.losses()):
+                self._backlog.add(Frame.UNTRACKED, records.TOTALS.pack(*losses, 0))
             self._backlog.write_some()
         # Read the offsets before the ring, so that every byte they count is either in the ring or lost.
         still_open = list(self._connections.items())
         self._drain(sys.maxsize)
         closings = (_closing(key, value, since_boot_ns(), records.STILL_OPEN) for key, value in still_open)
         self._backlog.add(Frame.RECORDS, b"".join(closings))
-        totals = records.TOTALS.pack(self._scope.untracked(), len(self._scope.members()))
+        totals = records.TOTALS.pack(*self._scope.losses(), len(self._scope.members()))
         self._backlog.add(Frame.DONE, totals)
         self._backlog.write_all()
 
@@ -152,7 +158,20 @@ def _arguments() -> argparse.Namespace:
     parser.add_argument("--cgroup", action="append", default=[])
     parser.add_argument("--all", action="store_true")
     parser.add_argument("--file", action="append", default=[], help="inspect this before all else")
+    parser.add_argument("--effects", action="store_true", help="record commands, files and connections too")
+    parser.add_argument(
+        "--credential",
+        type=_name_start,
+        action="append",
+        default=[],
+        help="how such a file's name begins, in hex",
+    )
     return parser.parse_args()
+
+
+def _name_start(text: str) -> bytes:
+    """The kernel cuts a longer name, and ends it with a NUL."""
+    return bytes.fromhex(text)[:_LONGEST_NAME]
 
 
 def main() -> None:

@@ -12,15 +12,15 @@ from witty_insight.model.exchange import Exit, Process
 _ANCESTORS_KEPT = 64
 _LEAVERS_KEPT, _LEAVER_SECONDS = 4096, 5
 
-_Key = tuple[int, int]
+Key = tuple[int, int]
 """A pid, and when its process started."""
 
 
 class Processes:
     def __init__(self) -> None:
-        self._ancestors: dict[_Key, tuple[_Key, ...]] = {}
+        self._ancestors: dict[Key, tuple[Key, ...]] = {}
         self._folders: dict[int, str] = {}
-        self._connected: set[_Key] = set()
+        self._connected: set[Key] = set()
         self._exits: list[Exit] = []
         self._leavers: deque[tuple[int, float]] = deque(maxlen=_LEAVERS_KEPT)
 
@@ -31,12 +31,18 @@ class Processes:
             known == pid and at > since for known, at in self._leavers.copy()
         )
 
-    def forked(self, child: _Key, parent: _Key) -> None:
+    def forked(self, child: Key, parent: Key) -> None:
         self._ancestors[child] = (parent, *self._ancestors.get(parent, ()))[:_ANCESTORS_KEPT]
 
     def is_in(self, pid: int, names: bytes) -> None:
-        """Notes a working directory. `names` lists its folders from the innermost to the root, each with a NUL."""
-        self._folders[pid] = "/" + "/".join(names.decode(errors="replace").split("\0")[-2::-1])
+        self._folders[pid] = path_from(names)
+
+    def folder_of(self, pid: int) -> str:
+        """The working directory that came just before a command or a connection."""
+        return self._folders.pop(pid, None) or _current_folder(pid)
+
+    def chain(self, process: Key) -> tuple[Key, ...]:
+        return (process, *self._ancestors.get(process, ()))
 
     def connecting(self, pid: int, started_ns: int, command_line: bytes) -> Process:
         self._connected.add((pid, started_ns))
@@ -49,15 +55,14 @@ class Processes:
             pid=pid,
             started_ns=started_ns,
             command=tuple(words.split("\0")) if words else (),
-            cwd=self._folders.get(pid) or _current_folder(pid),
+            cwd=self.folder_of(pid),
             ancestors=ancestors,
             container=container_of([pid, *(ancestor for ancestor, _ in ancestors)]),
         )
 
     def exited(self, pid: int, started_ns: int, wait_status: int, at_ns: int) -> None:
         if (pid, started_ns) in self._connected:
-            signal = os.WTERMSIG(wait_status) or None
-            status = None if signal else os.WEXITSTATUS(wait_status)
+            status, signal = ending(wait_status)
             self._exits.append(
                 Exit(pid=pid, started_ns=started_ns, at_ns=at_ns, status=status, signal=signal)
             )
@@ -72,6 +77,17 @@ class Processes:
     def take_exits(self) -> list[Exit]:
         exits, self._exits = self._exits, []
         return exits
+
+
+def ending(wait_status: int) -> tuple[int | None, int | None]:
+    """The exit status, or else the signal."""
+    signal = os.WTERMSIG(wait_status) or None
+    return None if signal else os.WEXITSTATUS(wait_status), signal
+
+
+def path_from(names: bytes) -> str:
+    """Takes the parts of a path from the innermost to the root, each with a NUL."""
+    return "/" + "/".join(names.decode(errors="replace").split("\0")[-2::-1])
 
 
 def _current_folder(pid: int) -> str:

@@ -61,7 +61,14 @@ class Scope:
         self._is_everyone = False
 
     def open(
-        self, awaited_pid: int, pids: Sequence[int], cgroups: Sequence[str], *, everyone: bool, delaying: bool
+        self,
+        awaited_pid: int,
+        pids: Sequence[int],
+        cgroups: Sequence[str],
+        *,
+        everyone: bool,
+        delaying: bool,
+        effects: bool,
     ) -> None:
         pids = [check_process(pid) for pid in pids]
         if strangers := [pid for pid in pids if not self.may_look_into(pid)]:
@@ -82,16 +89,16 @@ class Scope:
             os.close(fd)
         admits = records.EVERYONE if everyone else records.SOME if pids or cgroups else records.NOBODY
         namespace = Path("/proc/self/ns/pid").stat().st_ino
-        state = (namespace, self._only_user, awaited_pid, admits, len(cgroups), delaying, 0)
+        state = (namespace, self._only_user, awaited_pid, admits, len(cgroups), delaying, effects, 0, 0, 0)
         self._state.set(_STATE_KEY, records.STATE.pack(*state))
         self._name_with_descendants(pids)
 
     def may_look_into(self, pid: int) -> bool:
         return not self._only_user or status_of(pid).get("Uid", [])[:2] == [str(self._only_user)] * 2
 
-    def untracked(self) -> int:
-        count: int = records.STATE.unpack(self._state.get(_STATE_KEY) or b"")[-1]
-        return count
+    def losses(self) -> tuple[int, ...]:
+        """How many effects, and how many other events, the kernel had no room for."""
+        return records.STATE.unpack(self._state.get(_STATE_KEY) or b"")[-2:]
 
     def members(self) -> set[int]:
         return {records.PROCESS.unpack(process)[0] for _, process in self._members.items()}

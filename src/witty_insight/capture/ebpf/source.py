@@ -8,6 +8,7 @@ import socket
 import time
 from collections.abc import Callable, Generator, Sequence
 
+from witty_insight.capture.credential_files import CredentialFiles
 from witty_insight.capture.ebpf import launch
 from witty_insight.capture.ebpf.clock import since_boot_ns
 from witty_insight.capture.ebpf.decode import Decoder
@@ -25,17 +26,24 @@ _WARNINGS_KEPT = 100
 class EbpfSource:
     """A `Source` that reads from the loader. Creating or starting it raises WittyError if eBPF cannot be used."""
 
-    def __init__(self) -> None:
+    def __init__(self, credentials: CredentialFiles | None = None) -> None:
+        """It records effects if it is told which files hold credentials."""
         self._command = launch.loader_command()
+        if credentials:
+            self._command += [
+                "--effects",
+                *(f"--credential={start.hex()}" for start in credentials.name_starts),
+            ]
+        self.has_effects = credentials is not None
         self.while_loading: Callable[[], object] = lambda: None
         """Called while the loader starts, to make use of the quarter of a second that it needs."""
         self.warnings: list[str] = []
         """One sentence for each thing that may have been missed."""
         self._misses: list[Miss] = []
-        self._untracked = self._left_running = 0
+        self._lost_effects = self._untracked = self._left_running = 0
         self._stopped_in_order = False
         self._booted_ns = time.time_ns() - since_boot_ns()
-        self._decoder = Decoder(self._booted_ns)
+        self._decoder = Decoder(self._booted_ns, credentials)
 
     @property
     def uses_sudo(self) -> bool:
@@ -72,6 +80,7 @@ class EbpfSource:
         finally:
             os.close(self._frames)
         self._decoder.unprobed.settle(None)
+        self._decoder.activities.settle(None)
         if kind is None or not self._stopped_in_order:
             self._warn("the process that loads eBPF ended early, so any later calls were missed")
         yield self._batch([])
@@ -102,7 +111,9 @@ class EbpfSource:
     def _batch(self, events: list[Event]) -> Batch:
         misses, self._misses = self._misses, []
         misses += self._decoder.unprobed.take_misses()
-        return Batch(events, [*self._decoder.processes.take_exits(), *misses])
+        return Batch(
+            events, [*self._decoder.activities.take(), *self._decoder.processes.take_exits(), *misses]
+        )
 
     def _warn(self, warning: str) -> None:
         if warning not in self.warnings:
@@ -126,9 +137,13 @@ class EbpfSource:
         if kind == Frame.WARNING:
             self._warn(payload.decode(errors="replace"))
         if kind in (Frame.UNTRACKED, Frame.DONE):
-            before, (self._untracked, self._left_running) = self._untracked, TOTALS.unpack(payload)
-            if more := self._untracked - before:
+            effects, untracked, self._left_running = TOTALS.unpack(payload)
+            if more := untracked - self._untracked:
                 self._warn(f"the kernel had no room for {more:,} events, so calls may be missing")
+            if more := effects - self._lost_effects:
+                lost = f"{more:,} effect(s) were lost, of {effects:,} in all"
+                self._warn(f"{lost}: they came too fast, or their paths were too long")
+            self._lost_effects, self._untracked = effects, untracked
         return kind, payload
 
     def _read(self, size: int) -> bytes:

@@ -29,6 +29,8 @@ _MAIN = f"from {__package__}.server import main; main()"
 class ProxySource:
     """Records whatever is started with `variables` in its environment."""
 
+    has_effects = False
+
     def __init__(self) -> None:
         self.variables: dict[str, str] = {}
         self._remarks: dict[str, None] = {}

@@ -22,6 +22,8 @@ def without_noise(use: ToolUse, profile: Profile) -> str:
 def has_failed(step: Step, use: ToolUse, profile: Profile) -> bool:
     if use.is_error:
         return True
+    if process := step.process_of(use):
+        return process.has_failed
     result = without_noise(use, profile)
     if holds(profile.failures, result):
         return True

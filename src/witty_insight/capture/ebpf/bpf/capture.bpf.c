@@ -1,5 +1,6 @@
 /* Probes for functions shaped like OpenSSL's. locators/ says where each one goes. */
 #include "connections.h"
+#include "effects.h"
 #include "go.h"
 #include "processes.h"
 #include "registers.h"

@@ -51,7 +51,7 @@ INLINE struct connection *open_with(struct process *process, const struct connec
         return 0;
     }
     process->connected = 1;
-    send_folder(process->pid);
+    send_folder();
     struct record head = head_of(key, connection, OPENED, process->started_ns);
     struct task_struct *task = current_task();
     struct mm_struct *memory = KERNEL_FIELD(task, mm);
@@ -75,6 +75,8 @@ SEPARATE int wanted_part(u64 image, u64 handle, u64 pid_and_direction, u64 from,
     struct connection *connection = map_lookup(&connections, &key);
     if (!connection)
         return size;
+    if (direction == SENT)
+        end_fold_round();
     u64 offset = offset_of(connection, direction);
     u64 until = follow_turn(connection, direction, offset, from, size);
     /* With no address, the bytes came from a file: they cannot be read, and no head is among them. */

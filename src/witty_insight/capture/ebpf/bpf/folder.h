@@ -1,6 +1,6 @@
-/* The working directory of the current process. No helper gives a path to these kinds of program. */
+/* The paths of folders and files, as the current process sees them. No helper gives a path to these kinds of program. */
 #pragma once
-#include "output.h"
+#include "scope.h"
 
 #define FOLDER_SIZE (2 * KB)
 #define NAME_SIZE 256
@@ -25,37 +25,47 @@ struct mount {
     struct vfsmount mnt;
 } RELOCATED;
 
-struct path {
-    struct vfsmount *mnt;
-    struct dentry *dentry;
-} RELOCATED;
-
 struct fs_struct {
     struct path root;
     struct path pwd;
 } RELOCATED;
 
-/* Sends the names from the folder up to the root, each ended by a NUL. A path that is too long is not sent. */
-SEPARATE int send_folder(u64 pid)
+INLINE struct fs_struct *current_folders(void)
 {
     struct task_struct *task = current_task();
-    struct fs_struct *fs = KERNEL_FIELD(task, fs);
-    u64 inset = KERNEL_OFFSETOF(struct mount, mnt);
-    struct dentry *root = KERNEL_FIELD(fs, root.dentry), *at = KERNEL_FIELD(fs, pwd.dentry);
-    struct mount *root_mount = (void *)KERNEL_FIELD(fs, root.mnt) - inset;
-    struct mount *mount = (void *)KERNEL_FIELD(fs, pwd.mnt) - inset;
-    if (ring_query(&ring, RING_UNREAD) > PAYLOAD_ROOM)
+    return KERNEL_FIELD(task, fs);
+}
+
+/* Sends a text from user memory, then the names from a `struct path` up to the root, each ended by a NUL. `received`
+ * is the size of the text, `sent` the thread, and `handle` the detail. Returns 0 if there is no room for it all. */
+SEPARATE int send_path(u64 kind, u64 path, u64 text, u64 detail)
+{
+    struct process *process = current_process();
+    u64 unread = ring_query(&ring, RING_UNREAD);
+    if (!process || unread > (kind == FOLDER ? PAYLOAD_ROOM : EFFECT_ROOM))
         return 0;
     struct record *record = ring_reserve(&ring, sizeof(*record) + FOLDER_SIZE + NAME_SIZE, 0);
     if (!record)
         return 0;
-    *record = (struct record){.key = {.pid = pid}, .kind = FOLDER};
+    *record = (struct record){
+        .key = {.image = process->started_ns, .handle = detail, .pid = process->pid},
+        .connection = {.sent = (u32)current_pid_tgid()},
+        .at_ns = boot_ns(),
+        .kind = kind,
+    };
     /* Kept in the record, where the verifier does not follow its value from one round to the next. */
     volatile u32 *size = &record->size;
-    for (int depth = 0; depth < FOLDER_DEPTH; depth++) {
+    if (text)
+        record->connection.received = *size = read_user_text(record + 1, FOLDER_SIZE, (void *)text);
+    struct fs_struct *fs = current_folders();
+    u64 inset = KERNEL_OFFSETOF(struct mount, mnt);
+    struct dentry *root = KERNEL_FIELD(fs, root.dentry), *at = KERNEL_FIELD((struct path *)path, dentry);
+    struct mount *root_mount = (void *)KERNEL_FIELD(fs, root.mnt) - inset;
+    struct mount *mount = (void *)KERNEL_FIELD((struct path *)path, mnt) - inset;
+    for (int depth = 0; depth < FOLDER_DEPTH && *size < FOLDER_SIZE; depth++) {
         if (at == root && mount == root_mount) {
-            ring_submit(record, RING_NO_WAKEUP);
-            return 0;
+            ring_submit(record, unread >= WAKE_AT ? RING_FORCE_WAKEUP : RING_NO_WAKEUP);
+            return 1;
         }
         if (at == KERNEL_FIELD(mount, mnt.mnt_root)) {
             at = KERNEL_FIELD(mount, mnt_mountpoint);
@@ -64,10 +74,13 @@ SEPARATE int send_folder(u64 pid)
         }
         char *to = (char *)(record + 1) + (*size & (FOLDER_SIZE - 1));
         *size += read_kernel_text(to, NAME_SIZE, KERNEL_FIELD(at, d_name.name));
-        if (*size >= FOLDER_SIZE)
-            break;
         at = KERNEL_FIELD(at, d_parent);
     }
     ring_discard(record, RING_NO_WAKEUP);
     return 0;
+}
+
+INLINE void send_folder(void)
+{
+    send_path(FOLDER, (u64)&current_folders()->pwd, 0, 0);
 }

@@ -21,7 +21,7 @@ typedef unsigned long long u64;
         value_type *value;                             \
     } name SEC(".maps")
 
-enum { MAP_HASH = 1, MAP_ARRAY = 2, MAP_CGROUP_ARRAY = 8, MAP_LRU_HASH = 9, MAP_RINGBUF = 27 };
+enum { MAP_HASH = 1, MAP_ARRAY = 2, MAP_CGROUP_ARRAY = 8, MAP_LRU_HASH = 9, MAP_TRIE = 11, MAP_RINGBUF = 27 };
 enum { RING_NO_WAKEUP = 1, RING_FORCE_WAKEUP = 2 };
 enum { IF_ABSENT = 1, ALREADY_THERE = -17, IN_PROGRESS = -115 };
 enum { RING_UNREAD = 0 };
@@ -35,6 +35,7 @@ static struct task_struct *(*const current_task)(void) = (void *)35;
 static long (*const current_under_cgroup)(void *map, u32 index) = (void *)37;
 static long (*const read_user)(void *to, u32 size, const void *from) = (void *)112;
 static long (*const read_kernel)(void *to, u32 size, const void *from) = (void *)113;
+static long (*const read_user_text)(void *to, u32 size, const void *from) = (void *)114;
 static long (*const read_kernel_text)(void *to, u32 size, const void *from) = (void *)115;
 static u64 (*const boot_ns)(void) = (void *)125;
 static void *(*const ring_reserve)(void *ring, u64 size, u64 flags) = (void *)131;
@@ -52,6 +53,8 @@ typedef struct {
 struct signal_struct {
     atomic_t live;
     int group_exit_code;
+    u64 sum_sched_runtime, cutime, cstime;
+    unsigned long maxrss, cmaxrss;
 } RELOCATED;
 
 struct mm_struct {
@@ -66,13 +69,21 @@ struct super_block {
 
 struct inode {
     u16 i_mode;
+    u32 i_nlink;
     unsigned long i_ino;
     long long i_size;
     u32 i_generation;
     struct super_block *i_sb;
 } RELOCATED;
 
+struct path {
+    struct vfsmount *mnt;
+    struct dentry *dentry;
+} RELOCATED;
+
 struct file {
+    struct path f_path;
+    u32 f_mode;
     struct inode *f_inode;
     void *private_data;
 } RELOCATED;
@@ -104,7 +115,12 @@ struct pid {
     struct upid numbers[];
 } RELOCATED;
 
+struct sched_entity {
+    u64 sum_exec_runtime;
+} RELOCATED;
+
 struct task_struct {
+    struct sched_entity se;
     int pid;
     int tgid;
     int exit_code;

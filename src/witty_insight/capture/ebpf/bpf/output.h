@@ -7,6 +7,8 @@
 #define RING_SIZE (64 * KB * KB)
 /* Payload may not use the ring's last part, so that the records which show a loss still fit. */
 #define PAYLOAD_ROOM (RING_SIZE - KB * KB)
+/* Effects may use only this much of the ring, so that a build never crowds out a model call. */
+#define EFFECT_ROOM (RING_SIZE / 2)
 /* Below this the loader is left to its timer: a wake-up costs the agent more than the probe does. */
 #define WAKE_AT (KB * KB)
 #define PIECE (256 * KB)
@@ -31,6 +33,20 @@ INLINE void count_untracked(void)
     struct state *shared = shared_state();
     if (shared)
         __sync_fetch_and_add(&shared->untracked, 1);
+}
+
+INLINE void count_lost_effect(void)
+{
+    struct state *shared = shared_state();
+    if (shared)
+        __sync_fetch_and_add(&shared->lost_effects, 1);
+}
+
+INLINE void end_fold_round(void)
+{
+    struct state *shared = shared_state();
+    if (shared)
+        __sync_fetch_and_add(&shared->fold_round, 1);
 }
 
 INLINE void send_head(const struct record *head)

@@ -1,6 +1,10 @@
 /* Follows the processes in the scope from fork to exit. */
 #pragma once
+#include "folder.h"
 #include "unprobed.h"
+
+/* Agents put a long preamble before a command. */
+#define ARGUMENTS_SIZE (16 * KB)
 
 /* The loader closes what the image left open: kernel 5.10 cannot walk a map from here. */
 INLINE void end_image(struct process *process)
@@ -19,9 +23,34 @@ INLINE void leave_scope(struct process *process, enum kind kind, u32 status)
         .at_ns = boot_ns(),
         .kind = kind,
     };
+    /* As in wait4, these include the children that it has waited for. */
+    struct task_struct *task = current_task();
+    struct signal_struct *totals = KERNEL_FIELD(task, signal);
+    u64 own_pages = KERNEL_FIELD(totals, maxrss), childrens_pages = KERNEL_FIELD(totals, cmaxrss);
+    head.connection.sent = own_pages > childrens_pages ? own_pages : childrens_pages;
+    head.connection.received = KERNEL_FIELD(task, se.sum_exec_runtime) + KERNEL_FIELD(totals, sum_sched_runtime) +
+                               KERNEL_FIELD(totals, cutime) + KERNEL_FIELD(totals, cstime);
     send_head(&head);
     map_delete(&named, &pid);
     map_delete(&scope, &tgid);
+}
+
+SEPARATE int send_command(void)
+{
+    struct process *process = current_process();
+    if (!process)
+        return 0;
+    struct task_struct *task = current_task();
+    struct mm_struct *memory = KERNEL_FIELD(task, mm);
+    u64 start = KERNEL_FIELD(memory, arg_start), size = KERNEL_FIELD(memory, arg_end) - start;
+    struct record head = {.key = {.image = process->started_ns, .pid = process->pid}, .at_ns = boot_ns(), .kind = STARTED};
+    if (ring_query(&ring, RING_UNREAD) <= EFFECT_ROOM) {
+        send_folder();
+        if (size > KB ? send_piece(&head, start, size, ARGUMENTS_SIZE) : send_piece(&head, start, size, KB))
+            return 0;
+    }
+    count_lost_effect();
+    return 0;
 }
 
 SEC("tp_btf/sched_process_fork")
@@ -63,6 +92,8 @@ int on_exec(u64 *arguments)
         return 0;
     }
     enrol(task, process->level, process->by_cgroup, 0);
+    if (shared->keeps_effects)
+        send_command();
     struct mm_struct *memory = KERNEL_FIELD(task, mm);
     return announce_file((u64)KERNEL_FIELD(memory, exe_file));
 }

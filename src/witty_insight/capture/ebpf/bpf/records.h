@@ -2,7 +2,11 @@
 #pragma once
 #include "kernel.h"
 
-enum kind { OPENED, RECEIVED, SENT, CLOSED, GONE, FOLDER, FORKED, EXITED, PEER, LEFT, MAPPED, CONNECTING, OVERDUE };
+enum kind {
+    OPENED, RECEIVED, SENT, CLOSED, GONE, FOLDER, FORKED, EXITED, PEER, LEFT, MAPPED, CONNECTING, OVERDUE,
+    PROBED, /* Only the loader sends this. */
+    STARTED, DIALLED, CREATED, MODIFIED, DELETED, WAS_READ, MOVED_FROM, MOVED_TO, MOVED_TO_NEW, WAS_ABSENT
+};
 
 enum flag {
     PLAIN = 1,  /* The connection is a socket that speaks HTTP. */
@@ -59,7 +63,11 @@ struct connection {
  * record of a connection shows a loss.
  *
  * FORKED, EXITED and LEFT are about a process: `image` is its start. For FORKED, `handle` and `opened_ns` are its
- * parent's pid and start. For EXITED, `handle` is its wait status.
+ * parent's pid and start. For EXITED, `handle` is its wait status, `received` its CPU time and `sent` its peak
+ * memory in pages.
+ *
+ * STARTED and the kinds after it are effects, and `image` is their process's start too. STARTED carries the command
+ * line. DIALLED carries an address, and `handle` is the socket's. The others carry a path as `send_path` says.
  *
  * MAPPED, CONNECTING and OVERDUE have their process's `asked_ns` as their time. For CONNECTING, `handle` is the descriptor. */
 struct record {
@@ -88,5 +96,8 @@ struct state {
     u64 admits;      /* Which running processes join it. */
     u64 cgroups;
     u64 delays_handshakes;
+    u64 keeps_effects;
+    u64 fold_round;  /* Repeated effects are folded within one round. A request or a removal ends it. */
+    u64 lost_effects;
     u64 untracked;   /* Events that found no room in a map or in the ring, and that no offset will show. */
 };

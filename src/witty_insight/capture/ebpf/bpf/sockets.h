@@ -52,14 +52,14 @@ INLINE u32 write_seq_of(u64 sock)
     return KERNEL_FIELD((struct tcp_sock *)sock, write_seq);
 }
 
-/* Sends the server's address, since a ClientHello has no name if the client was given an address. */
-INLINE void send_peer(const struct connection_key *key, const struct connection *connection, u64 sock)
+/* Sends a head with the server's address, and returns whether there was room. */
+INLINE int send_peer(const struct record *head, u64 sock)
 {
     struct sock_common *common = (void *)sock;
     struct record *record = ring_reserve(&ring, sizeof(*record) + sizeof(struct peer), 0);
     if (!record)
-        return;
-    *record = head_of(key, connection, PEER, connection->opened_ns);
+        return 0;
+    *record = *head;
     record->size = sizeof(struct peer);
     struct peer *peer = (void *)(record + 1);
     *peer = (struct peer){.family = KERNEL_FIELD(common, skc_family), .port = KERNEL_FIELD(common, skc_dport)};
@@ -68,6 +68,7 @@ INLINE void send_peer(const struct connection_key *key, const struct connection 
     else if (KERNEL_HAS(common->skc_v6_daddr))
         read_kernel(&peer->address, 16, &common->skc_v6_daddr);
     ring_submit(record, RING_NO_WAKEUP);
+    return 1;
 }
 
 /* Sorts a socket by its first bytes. Returns PLAIN, SEALED, or 0 if it is undecided or of no interest. */
@@ -114,8 +115,11 @@ SEPARATE int open_socket(u64 sock, u64 direction, u64 from, u64 size)
         return 0;
     if (flags & EARLY)
         connection->turn.asks = SENT;
-    if (flags & SEALED)
-        send_peer(&socket->key, connection, sock);
+    /* A ClientHello has no name if the client was given an address. */
+    if (flags & SEALED) {
+        struct record head = head_of(&socket->key, connection, PEER, connection->opened_ns);
+        send_peer(&head, sock);
+    }
     socket->stage = FOLLOWED;
     return 0;
 }

@@ -81,8 +81,8 @@ INLINE struct file *file_at(u32 fd)
     return file;
 }
 
-/* The TCP socket behind a descriptor, with a state in `sockets`, or 0. */
-INLINE u64 find_socket(u32 fd)
+/* The TCP socket behind a descriptor, or 0. */
+INLINE u64 tcp_socket_at(u32 fd, u64 *handle)
 {
     struct file *file = file_at(fd);
     struct inode *inode = KERNEL_FIELD(file, f_inode);
@@ -93,7 +93,16 @@ INLINE u64 find_socket(u32 fd)
     u16 family = KERNEL_FIELD((struct sock_common *)sock, skc_family);
     if (KERNEL_FIELD(socket, type) != STREAM || (family != INET && family != INET6))
         return 0;
-    u64 handle = SOCKET_HANDLE | KERNEL_FIELD(inode, i_ino);
+    *handle = SOCKET_HANDLE | KERNEL_FIELD(inode, i_ino);
+    return sock;
+}
+
+/* The same, with a state in `sockets`. */
+INLINE u64 find_socket(u32 fd)
+{
+    u64 handle, sock = tcp_socket_at(fd, &handle);
+    if (!sock)
+        return 0;
     struct socket_state *known = map_lookup(&sockets, &sock);
     /* One that has outlived the program that opened it is sorted anew. */
     if (known && known->key.handle == handle &&

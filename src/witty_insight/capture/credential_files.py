@@ -1,0 +1,66 @@
+"""The files whose reading is recorded: a short list of ours, and the user's own."""
+
+import fnmatch
+import os
+import re
+from pathlib import Path
+
+from witty_insight import privilege
+from witty_insight.errors import WittyError
+from witty_insight.paths import settings_folder
+
+_LIST_NAME = "credential-files.txt"
+_MOST_PATTERNS = 500
+_USUAL = (
+    *(".env", ".env.*", ".netrc", ".git-credentials", ".npmrc", ".pypirc", ".pgpass", ".vault-token"),
+    *(".ssh/id_*", ".aws/credentials", ".kube/config", ".docker/config.json", ".cargo/credentials*"),
+    *("gcloud/*credentials*", ".azure/*oken*", "gh/hosts.yml", "private-keys-v1.d/*", "serviceaccount/token"),
+    *(
+        ".claude/.credentials.json",
+        ".codex/auth.json",
+        "oauth_creds.json",
+        "opencode/auth.json",
+        "/etc/shadow",
+    ),
+)
+_PUBLIC = re.compile(r"\.(?:pub|example|sample|template)$")
+_WILDCARD = re.compile(r"[*?[]")
+
+
+class CredentialFiles:
+    def __init__(self) -> None:
+        """Raises WittyError if the user's list cannot be used."""
+        self._own = _read(settings_folder(privilege.user_variables().get("HOME")) / _LIST_NAME)
+        self.name_starts = sorted({start for one in (*self._own, *_USUAL) if (start := _name_start(one))})
+        """The kernel passes on only the reads of files whose name, or whose folder's after a slash, begins so."""
+
+    def hold(self, path: str) -> bool:
+        patterns = self._own if _PUBLIC.search(path) else (*self._own, *_USUAL)
+        return any(fnmatch.fnmatchcase(path, one if one[0] == "/" else f"*/{one}") for one in patterns)
+
+
+def _name_start(pattern: str) -> bytes:
+    *folders, name = pattern.split("/")
+    if start := _WILDCARD.split(name)[0]:
+        return os.fsencode(start) + b"\0" * (start == name)
+    folder = folders[-1] if folders else ""
+    return os.fsencode(f"/{folder}\0") if folder and not _WILDCARD.search(folder) else b""
+
+
+def _read(file: Path) -> list[str]:
+    try:
+        lines = file.read_text("utf-8-sig").splitlines() if file.exists() else []
+    except (OSError, UnicodeDecodeError) as error:
+        cause = error.strerror if isinstance(error, OSError) else "it is not text in UTF-8"
+        raise WittyError(f"cannot read {file}: {cause}") from None
+    patterns = []
+    for number, line in enumerate(map(str.strip, lines), 1):
+        if line and line[0] != "#":
+            patterns.append(line.removeprefix("~/").removeprefix("./") + "*" * line.endswith("/"))
+            if not _name_start(patterns[-1]):
+                raise WittyError(
+                    f"{file}, line {number}, must name a folder or the start of a file's name, as `keys/*.pem` does"
+                )
+    if len(patterns) > _MOST_PATTERNS:
+        raise WittyError(f"{file} has more than {_MOST_PATTERNS} patterns; name their folders instead")
+    return patterns
