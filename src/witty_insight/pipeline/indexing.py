@@ -12,7 +12,7 @@ from witty_insight.insights.examination import Examination
 from witty_insight.model.counts import Indexed, Listed
 from witty_insight.model.group import Group
 from witty_insight.model.trajectory import OutOfOrder
-from witty_insight.pipeline.kept import Kept
+from witty_insight.pipeline.kept import Kept, bulk_of
 from witty_insight.pipeline.progress import Progress
 from witty_insight.pipeline.sessions import SessionReader
 from witty_insight.store.database import Database
@@ -29,6 +29,7 @@ _BATCH_CALLS = 1000
 class _Work:
     followed: Followed
     examination: Examination
+    bulk: int
     is_whole: bool = True
     """Whether the index has yet to be given any of it."""
 
@@ -57,10 +58,12 @@ class Indexer:
             for id, revision in (
                 self._revisions.after(cursor or 0, _BATCH_CALLS) if cursor is not None else ()
             ):
-                done.append((id, *(found := self._changes(id))))
-                calls += (
-                    found[1].groups[0].group.calls if found[1] and (not found[0] or found[0].is_whole) else 1
-                )
+                work, changes = self._changes(id)
+                done.append((id, work, changes))
+                if changes and (not work or work.is_whole):
+                    calls += changes.groups[0].group.calls + (work.bulk if work else 0)
+                else:
+                    calls += 1
                 reached = revision
                 if calls >= _BATCH_CALLS:
                     break
@@ -102,13 +105,14 @@ class Indexer:
             groups = [replace(one, complete=False) for one in self._derived.groups_of(id)]
             return None, Indexed([Listed(one, {one.model}, True) for one in groups], [], {})
         if keep and work.followed.assembly and not work.followed.trajectory.has_ended:
-            self.kept.keep(group, work)
+            self.kept.keep(group, work, work.bulk)
         return work, work.examination.changes(partial(self._derived.group_in, id))
 
     def _advanced(self, work: _Work | None, group: Group) -> _Work:
         if work:
             with suppress(OutOfOrder):
                 if change := self._reader.advance(work.followed):
+                    work.bulk += bulk_of(change.added + change.answered)
                     try:
                         work.examination.add(change)
                     except OutOfOrder:
@@ -118,4 +122,8 @@ class Indexer:
 
     def _examined(self, followed: Followed) -> _Work:
         profile = self._reader.profiles().named(followed.trajectory.agent)
-        return _Work(followed, Examination(followed.trajectory, self.prices, profile))
+        return _Work(
+            followed,
+            Examination(followed.trajectory, self.prices, profile),
+            bulk_of(followed.trajectory.steps),
+        )

@@ -18,7 +18,7 @@ from witty_insight.lineage.split_calls import whole_calls
 from witty_insight.model.exchange import ALL_TIME, Activity, Process, subject_of
 from witty_insight.model.group import Group, timestamp
 from witty_insight.model.trajectory import OutOfOrder
-from witty_insight.pipeline.kept import Kept
+from witty_insight.pipeline.kept import Kept, bulk_of
 from witty_insight.pipeline.live_session import LiveSession
 from witty_insight.pipeline.progress import Progress
 from witty_insight.store.database import Database
@@ -37,6 +37,7 @@ _BATCH_CALLS = 1000
 @dataclass
 class _Unwritten:
     is_whole: bool
+    bulk: int = 0
     steps: dict[int, Packed] = field(default_factory=dict)
     groups: dict[str, Group] = field(default_factory=dict)
     texts: set[str] = field(default_factory=set)
@@ -49,6 +50,7 @@ class _Work:
     session: LiveSession | None
     """None after a fault of ours. The session then has groups, and no stored steps."""
     groups: Groups = field(default_factory=Groups)
+    bulk: int = 0
     last_row: int = 0
     last_process: Process | None = None
     unwritten: _Unwritten = field(default_factory=lambda: _Unwritten(is_whole=True))
@@ -106,10 +108,10 @@ class Stepper:
             while waiting and calls > 0:
                 if (state := self._revisions.state(id := waiting.popleft())).touched:
                     done.append((id, state, work := self._worked(id, state, profiles)))
-                    calls -= len(work.unwritten.steps) or 1
+                    calls -= len(work.unwritten.steps) + work.unwritten.bulk or 1
                     has_ended = work.last_process and self._processes.exit_of(work.last_process)
                     if work.session and not has_ended and (group := work.groups.get(id)):
-                        self.kept.keep(group, work)
+                        self.kept.keep(group, work, work.bulk)
         if not done:
             return
         with self._database.writing():
@@ -147,6 +149,8 @@ class Stepper:
                 steps, row = session.steps_of(entry), session.rows[entry.call.id]
                 unwritten.steps[row] = self._steps.packed(row, steps, session.sources_of(entry, steps))
                 unwritten.texts |= searched([*steps.inputs, steps.step]) | {steps.system_prompt or ""} - {""}
+                bulk = bulk_of([*steps.inputs, steps.step])
+                work.bulk, unwritten.bulk = work.bulk + bulk, unwritten.bulk + bulk
                 if process := entry.call.exchange.process:
                     unwritten.subjects[subject_of(process)] = ALL_TIME[1]
                     work.last_process = process if entry.place.thread == "main" else work.last_process
