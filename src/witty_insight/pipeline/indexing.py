@@ -22,7 +22,7 @@ from witty_insight.store.revisions import Revisions
 from witty_insight.trajectory.assembly import Followed
 
 # Sessions are indexed until this many of their calls have been read, and then committed.
-_BATCH_CALLS = 1000
+_BATCH_CALLS = 300
 
 
 @dataclass

@@ -31,7 +31,7 @@ from witty_insight.store.words import Words
 from witty_insight.trajectory.processes import ANYONES_NEAR_NS
 from witty_insight.trajectory.session_effects import topics_of
 
-_BATCH_CALLS = 1000
+_BATCH_CALLS = 300
 
 
 @dataclass

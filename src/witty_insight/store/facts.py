@@ -17,7 +17,7 @@ from witty_insight.store.split import Splitter
 # Past this, what is remembered of recent requests is forgotten, at the cost of reading some of it again.
 CACHE_BYTES = 32 << 20
 # Or after this many, added or read. Ended dialogues are small objects, whose memory Python seldom gives back.
-CACHE_CALLS = 4000
+CACHE_CALLS = 1500
 _DAMAGED_PIECE = "A part of its request is damaged in the store, and is left out."
 _DAMAGED_HEAD = "Its request is damaged in the store, so only its response is known."
 
