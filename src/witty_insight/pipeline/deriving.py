@@ -22,7 +22,7 @@ from witty_insight.store.derived import Derived
 from witty_insight.store.facts import Facts
 from witty_insight.trajectory.content import image_file
 
-BATCH = 1000
+BATCH = 500
 # A recorder derives a call well within this time of its end.
 _FRESH_NS = 3 * 10**9
 

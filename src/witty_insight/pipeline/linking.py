@@ -67,18 +67,21 @@ class Linker:
             memory = _Memory(Lineage(self._prompt), version, last_row=min(new))
         placed_by_others = self._stored(self._related.rows_after(memory.last_row))
         calls = new | {row: member.call for row, member in placed_by_others.items()}
+        # A call whose parent is among the new ones then looks no further, among calls that are merely alike.
+        for row, call in new.items():
+            self._related.add(row, call)
         changed = set()
         for member, stored in self._link(memory, calls, is_everything=first):
             if stored:
                 self._derived.move_member(member)
             else:
-                self._related.add(member.row, member.call)
                 self._derived.add_member(member)
             changed |= {member.session, (stored or member).session}
         memory.last_row = max(new)
         if len(memory.calls) > memory.limit and memory.is_mostly_in_use():
             memory.limit = 2 * len(memory.calls)
-        if len(memory.calls) <= memory.limit:
+        # After an import or an upgrade, most of what was linked is in sessions that have ended.
+        if len(memory.calls) <= memory.limit and (len(new) < KEPT_CALLS or memory.is_mostly_in_use()):
             self._memory = memory
         else:
             # Linked calls refer to each other, and Python seldom looks for such garbage among old objects.
