@@ -5,7 +5,7 @@ import os
 import tempfile
 from pathlib import Path
 
-from bench import capture, effects, fleet, hosts, next_call, scale, storage, viewer
+from bench import capture, effects, fleet, hosts, next_call, replay, scale, storage, viewer
 from bench.pairs import row
 
 COMPARISONS = {
@@ -15,6 +15,7 @@ COMPARISONS = {
     "start": capture.start,
     "programs": capture.programs,
     "effects": effects.effects,
+    "replay": replay.replay,
     "outside": hosts.outside,
     "freshness": hosts.freshness,
     "idle": hosts.idle,

@@ -22,6 +22,7 @@ import psutil
 import pytest
 import trustme
 
+from tests.support.dialogue import Wire
 from tests.support.ebpf import require_ebpf
 from tests.support.parts import require
 from tests.support.product import eventually
@@ -403,7 +404,7 @@ def test_a_backlog_is_derived_in_spaced_slices_and_memory_is_released_when_idle(
 
     storing = Mock(derive_some=derive_some, catch_up=bool)
     recorder = recorder_module.Recorder(Mock(batches=batches), storing, Mock(), Mock())
-    recorder.traffic = Mock(feed=lambda _: ["exchange"], take_misses=list, close=lambda *_, **__: [])
+    recorder.traffic = Mock(feed=lambda _: [Wire().send({}, {})], take_misses=list, close=lambda *_, **__: [])
     recorder.record()
     assert [round(at - slices[0]) for at in slices] == [0, 10, 20, 30]
     assert storing.release_memory.call_count == 1

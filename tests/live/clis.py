@@ -39,18 +39,24 @@ class Cli:
         return [str(PACKAGES / ".bin" / program), *words, *more]
 
     def record(self, stage, query, model):
+        return self.record_command(stage, self.asking(query), model)
+
+    def asking(self, query):
         # opencode puts quotes around an argument that has spaces.
-        words = query.split() if self.name == "opencode" else [query]
-        return self.record_command(stage, self.command(*words), model)
+        return self.command(*(query.split() if self.name == "opencode" else [query]))
 
     def record_command(self, stage, command, model):
         """Records any command that starts this CLI."""
+        return stage.record(command, model, self.settle_in(stage))
+
+    def settle_in(self, stage):
+        """Writes its settings into the stage's home, and returns its variables."""
         for name, text in self.files.items():
             (stage.home / name).parent.mkdir(parents=True, exist_ok=True)
             (stage.home / name).write_text(text)
         places = {"authority": stage.authority, "authority_folder": stage.authority.parent}
         variables = {name: value.format(**places) for name, value in self.variables.items()}
-        return stage.record(command, model, variables | {"SHELL": "/bin/bash"})
+        return variables | {"SHELL": "/bin/bash"}
 
 
 def codex(transport, trust):

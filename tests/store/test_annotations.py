@@ -42,11 +42,11 @@ def test_the_version_grows_with_each_new_fact_and_with_nothing_else(database):
     assert table.version() == 0
     for fact in (END, MISS, MISS, replace(END, at_ns=9)):
         table.add(fact)
-    assert (table.version(), table.after(0), table.after(1)) == (2, [END, MISS], [MISS])
+    assert (table.version(), list(table.after(0)), list(table.after(1))) == (2, [END, MISS], [MISS])
     table.prune(before_ns=100)
-    assert (table.version(), table.after(0)) == (2, [])
+    assert (table.version(), list(table.after(0))) == (2, [])
     table.add(MISS)
-    assert table.after(2) == [MISS]
+    assert list(table.after(2)) == [MISS]
 
 
 def test_a_damaged_fact_is_noted_and_a_kind_from_a_later_release_is_passed_over(database):
@@ -54,7 +54,7 @@ def test_a_damaged_fact_is_noted_and_a_kind_from_a_later_release_is_passed_over(
     table.add(MISS)
     database.execute("UPDATE annotations SET data = x'ff'")
     table.add(Remark(at_ns=1, subject="", text="Later"))
-    (found,) = table.after(0)
+    (found,) = list(table.after(0))
     assert "damaged" in found.note
 
 
@@ -94,7 +94,7 @@ def test_a_new_kind_is_redacted_kept_aside_exported_and_pruned_with_no_code_of_i
 
 def subjects_in(db):
     with closing(Database(db, create=False)) as database:
-        return [fact.subject for fact in Processes(database).after(0)]
+        return [fact.subject for fact in list(Processes(database).after(0))]
 
 
 def test_facts_that_a_har_file_garbles_are_reported(tmp_path):

@@ -43,8 +43,8 @@ def in_private_network(function):
         return thread.submit(inside, hosts.name).result()
 
 
-def run_to_end(command, timeout, **options):
-    """Runs a command that must succeed, and then ends whatever is left of its process group."""
+def run_to_end(command, timeout, status=0, **options):
+    """Runs a command that must end with a status, and then ends whatever is left of its process group."""
     with tempfile.TemporaryFile("w+") as stdout, tempfile.TemporaryFile("w+") as stderr:
         streams = {"stdin": subprocess.DEVNULL, "stdout": stdout, "stderr": stderr}
         with subprocess.Popen(command, start_new_session=True, **streams, **options) as process:
@@ -55,5 +55,7 @@ def run_to_end(command, timeout, **options):
         stdout.seek(0)
         stderr.seek(0)
         done = subprocess.CompletedProcess(command, process.returncode, stdout.read(), stderr.read())
-    assert done.returncode == 0, f"status {done.returncode} within {timeout} s\n{done.stdout}\n{done.stderr}"
+    assert done.returncode == status, (
+        f"status {done.returncode} within {timeout} s\n{done.stdout}\n{done.stderr}"
+    )
     return done

@@ -15,7 +15,8 @@ while True:
     body = json.dumps({"model": "m", "stream": False, "messages": messages, "tools": tools}).encode()
     request = Request(f"{sys.argv[1]}/v1/chat/completions", body, {"content-type": "application/json"})
     with urlopen(request, context=context) as response:
-        messages.append(json.loads(gzip.decompress(response.read()))["choices"][0]["message"])
+        reply = gzip.decompress(response.read()) if response.headers["content-encoding"] else response.read()
+    messages.append(json.loads(reply)["choices"][0]["message"])
     if not (calls := messages[-1].get("tool_calls")):
         break
     for call in calls:

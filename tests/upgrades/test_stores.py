@@ -67,7 +67,7 @@ def test_the_exits_and_misses_of_format_1_are_kept_and_known_again(tmp_path):
     ]
     with closing(Database(db, create=False)) as database:
         table = Processes(database)
-        assert table.after(0) == facts
+        assert list(table.after(0)) == facts
         for fact in facts:
             table.add(fact)
-        assert table.after(0) == facts
+        assert list(table.after(0)) == facts

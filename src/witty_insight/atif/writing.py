@@ -65,7 +65,11 @@ def _agent(trajectory: Trajectory) -> Json:
 
 
 def _extra(trajectory: Trajectory, notes: str) -> Json:
-    known = _said(imported=trajectory.is_imported, processes=to_builtins(trajectory.callers))
+    known = _said(
+        imported=trajectory.is_imported,
+        processes=to_builtins(trajectory.callers),
+        replay_of=trajectory.replay_of,
+    )
     return {"kind": trajectory.kind, "session_id": trajectory.session_id, "complete": not notes, **known}
 
 

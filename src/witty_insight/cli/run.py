@@ -46,7 +46,7 @@ def _prepare(
     """Afterwards, this process has no privilege."""
     if capture != "proxy":
         try:
-            return "eBPF", *_with_ebpf(credentials, words)
+            return "eBPF", *with_ebpf(credentials, words)
         except WittyError as error:
             if capture == "ebpf":
                 raise
@@ -60,7 +60,7 @@ def _prepare(
     return "the proxy", proxy, child
 
 
-def _with_ebpf(credentials: CredentialFiles | None, words: tuple[str, ...]) -> tuple[Source, Child]:
+def with_ebpf(credentials: CredentialFiles | None, words: tuple[str, ...]) -> tuple[Source, Child]:
     from witty_insight.capture.ebpf.command import CommandSource
 
     source = CommandSource(credentials)

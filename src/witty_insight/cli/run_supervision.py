@@ -2,6 +2,7 @@
 
 import os
 import threading
+from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import closing
 from typing import NoReturn
@@ -11,6 +12,7 @@ import click
 from witty_insight.capture.source import Source
 from witty_insight.cli.common import chosen_place, store_what_waits
 from witty_insight.errors import WittyError, fault
+from witty_insight.model.exchange import Exchange
 from witty_insight.paths import own_store
 from witty_insight.recording.child import Child, end_like
 from witty_insight.recording.recorder import Recorder
@@ -19,15 +21,24 @@ from witty_insight.recording.storing import Storing
 from witty_insight.recording.summary import WireMisses, call_lines, loss_lines
 from witty_insight.render.terminal import say
 
-_FAILED = 1 << 8
+FAILED = 1 << 8
 """Exit status 1, as a wait status."""
 
 
-def record_and_end(means: str, source: Source, child: Child, db: str | None) -> NoReturn:
+def record_and_end(
+    means: str,
+    source: Source,
+    child: Child,
+    db: str | None,
+    mark: Callable[[Exchange], Exchange] = lambda exchange: exchange,
+    conclude: Callable[[int], int] = lambda status: status,
+) -> NoReturn:
+    """`conclude` has the last word on the command's wait status."""
     path, missed = own_store(chosen_place(db)), WireMisses()
     ending: Future[int] = Future()
     with closing(Storing(path, summarise=True, environment=os.environ)) as storing:
         recorder = Recorder(source, storing, missed.add, lambda _: None, is_one_command=True)
+        recorder.mark = mark
         child.start()
         threading.Thread(target=_supervise, args=(child, source, recorder, ending), daemon=True).start()
         try:
@@ -35,7 +46,7 @@ def record_and_end(means: str, source: Source, child: Child, db: str | None) -> 
             summary = storing.summary()
         except Exception as error:  # Whatever went wrong with us, the command goes on and keeps its status.
             say(f"recording stopped: {error if isinstance(error, WittyError) else fault(error)}")
-            end_like(ending.result() or _FAILED)
+            end_like(ending.result() or FAILED)
     status = ending.result()
     named = db or click.get_current_context().find_root().params.get("db")
     for line in (
@@ -43,8 +54,9 @@ def record_and_end(means: str, source: Source, child: Child, db: str | None) -> 
         *loss_lines(source, recorder.traffic, missed),
     ):
         say(line)
+    status = conclude(status)
     if not storing.is_whole:
-        end_like(status or _FAILED)
+        end_like(status or FAILED)
     store_what_waits(path, lambda: recorder.is_hurried)
     end_like(status)
 

@@ -1,4 +1,4 @@
-"""`show`: the replay."""
+"""`show`: a session, step by step."""
 
 import time
 from collections.abc import Iterable
@@ -50,7 +50,7 @@ _SIGNS: dict[Style, str] = {"call": "→ ", "result": "← ", "error": "✗ ", "
 def command(
     id: str, full: bool, follow: bool, form: str, max_chars: int | None, as_json: bool, db: str | None
 ) -> None:
-    """Replay a session, trace or conversation, step by step.
+    """Print a session, trace or conversation, step by step.
 
     ID is one that `list` shows, its first characters, or `last`. --json prints the ATIF document.
     """

@@ -17,7 +17,7 @@ from witty_insight.model.exchange import HOLE, Exchange
 from witty_insight.model.json_text import Json, TooDeep, as_str
 from witty_insight.model.pieces import SplitBody
 
-__all__ = ["is_model_traffic", "may_be_call", "read_call", "recall", "unread_call"]
+__all__ = ["is_model_traffic", "may_be_call", "path_of", "read_call", "recall", "unread_call"]
 
 _LONGEST_ERROR = 2000
 

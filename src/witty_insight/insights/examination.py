@@ -108,6 +108,7 @@ class Examination:
             unpriced_calls=figures.unpriced_calls,
             uncounted_calls=figures.uncounted_calls,
             findings=figures.findings,
+            replay_of=self.trajectory.replay_of or None,
             pod=self._pod[0],
             namespace=self._pod[1],
         )

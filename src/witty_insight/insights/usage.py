@@ -79,6 +79,8 @@ class Tallies:
     def add_call(self, step: Step, previous: Step | None, sent: Sent | None) -> None:
         """`previous` is the call before it in its conversation and trace, whose tools ran in between."""
         call, usage = step.call, step.usage
+        if call.replayed:
+            return
         own = Counts(
             calls=call.llm_call_count,
             failed_calls=int(bool(call.error)),
@@ -105,7 +107,8 @@ class Tallies:
             self._result_tokens[key] = self._result_tokens.get(key, 0) + tokens
 
     def add_use(self, step: Step, use: ToolUse, counts: Counts) -> None:
-        self._add(step, use.name or _UNNAMED, counts)
+        if not step.call.replayed:
+            self._add(step, use.name or _UNNAMED, counts)
 
     def _add(self, step: Step, tool: str, counts: Counts) -> _Key:
         bucket = int(step.time.timestamp()) // BUCKET_SECONDS * BUCKET_SECONDS

@@ -76,6 +76,8 @@ def disown_other_runs(node: Node) -> None:
 
 
 def _is_eligible(node: Node, other: Node, seek: Seek, opens_own_session: bool) -> bool:
+    if node.call.replay != other.call.replay:
+        return False
     if seek.evidence == "response_id":
         return True
     if not may_share_session(node, other):

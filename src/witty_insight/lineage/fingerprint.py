@@ -71,8 +71,8 @@ def fingerprint(call: Call, profile: Profile) -> Fingerprint:
         cut_short=not reply.finished and not exchange.losses and reply.error is None,
         partial=bool(exchange.losses or reply.problems),
         is_cut=call.is_cut,
-        own_session=first_value(profile.session, call),
-        own_parent_session=first_value(profile.parent_session, call),
+        own_session=_in_run(first_value(profile.session, call), call),
+        own_parent_session=_in_run(first_value(profile.parent_session, call), call),
         own_subagent=first_value(profile.subagent, call),
         declared="compaction" if is_compaction else "side" if is_side else "",
         housekeeping=bool(speech and first_value(profile.housekeeping, call)),
@@ -116,7 +116,14 @@ def fingerprint(call: Call, profile: Profile) -> Fingerprint:
         server_conversation=digest("conversation", conversation) if conversation else 0,
         steers=request.steers,
         piece=request.piece,
+        replay=exchange.replay.started_ns if exchange.replay else 0,
     )
+
+
+def _in_run(own_session: str, call: Call) -> str:
+    """An agent that is told its session's id has the same one in a replay."""
+    replay = call.exchange.replay
+    return f"replay-{replay.started_ns}-{own_session}" if replay and own_session else own_session
 
 
 def prompt_texts(call: Call) -> dict[int, str]:

@@ -157,6 +157,8 @@ def same_own_thread(one: Node, other: Node) -> bool:
 
 def may_share_session(one: Node, other: Node) -> bool:
     a, b = one.call, other.call
+    if a.replay != b.replay:
+        return False
     if not a.own_session or not b.own_session or a.own_session == b.own_session:
         return True
     return a.own_parent_session == b.own_session or b.own_parent_session == a.own_session

@@ -92,6 +92,7 @@ class Profile(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     knows_injections: bool
     result_noise: tuple[str, ...]
     failures: tuple[str, ...]
+    varying: tuple[str, ...]
 
     def __post_init__(self) -> None:
         _check_patterns([self.context_tags, self.query_tags, *self.injected, *self.summaries, *self.actions])
@@ -99,7 +100,7 @@ class Profile(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
         _check_patterns(
             [self.closing_tools, *self.final_answers, *self.interruptions, *self.acknowledgements]
         )
-        _check_patterns([*self.result_noise, *self.failures])
+        _check_patterns([*self.result_noise, *self.failures, *self.varying])
         _check_patterns([self.handoff_tools, self.general_tools])
         _check_patterns([*self.labels, *self.possible_actions, *self.outputs, self.result_block])
         if not all(

@@ -16,7 +16,10 @@ class Sessions:
     def enter(self, node: Node) -> None:
         if not node.parent:
             self._openers[_opening(node)].add(node)
-        for name in filter(None, (node.call.own_session, node.call.own_parent_session)):
+        call = node.call
+        for name in filter(
+            None, (call.own_session, call.own_parent_session, f"replay-{call.replay}" if call.replay else "")
+        ):
             self._named[name] = self._named[name] or node
             self.join(node, self._named[name])
 

@@ -39,6 +39,17 @@ class Process(Struct, frozen=True, kw_only=True, omit_defaults=True):
     container: Container | None = None
 
 
+class Replay(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """Marks an exchange that an agent made under `replay`."""
+
+    of: str
+    """The session that was replayed."""
+    started_ns: Int64
+    """Tells one replay from another."""
+    is_live: bool = False
+    """The provider answered it, so it counts as spend."""
+
+
 class Exchange(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """Times are nanoseconds since the Unix epoch. Bodies are free of transfer and content encodings.
 
@@ -67,6 +78,7 @@ class Exchange(Struct, frozen=True, kw_only=True, omit_defaults=True):
     process: Process | None = None
     relays: bool = False
     """Its process was then itself serving a request that may be a model call, as a gateway does."""
+    replay: Replay | None = None
 
 
 class Exit(Struct, frozen=True, kw_only=True, omit_defaults=True):

@@ -123,6 +123,8 @@ class Fingerprint(Struct, frozen=True, kw_only=True, array_like=True):
     piece: str = ""
     pieces: tuple[str, ...] = ()
     """The ids of the exchanges that were joined to it."""
+    replay: int = 0
+    """When its replay began. A replay has the very ids and texts of its original, and is a session of its own."""
 
     @property
     def lacks_reply(self) -> bool:

@@ -37,6 +37,7 @@ class Group(Struct, frozen=True, kw_only=True, omit_defaults=True):
     uncounted_calls: int = 0
     """Those that did not fail, and whose tokens the totals lack."""
     findings: int | None = None
+    replay_of: str | None = None
     pod: str | None = None
     namespace: str | None = None
     host: str | None = None

@@ -92,6 +92,9 @@ class CallDetails(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """The names of the tools on offer, if the conversation's last call offered others."""
     unknown: list[Any] = []
     error: Failure | None = None
+    replay_of: str = ""
+    replayed: bool = False
+    """`replay` answered it, so it cost nothing."""
     llm_call_count: int = 1
     in_later_totals: bool = False
     """An imported file gave only totals, and a later step holds them."""
@@ -182,7 +185,7 @@ class Step(Struct, kw_only=True, omit_defaults=True):
     def _is_billable(self) -> bool:
         call = self.call
         was_made = (self.source == "agent" or self.kind == "unread_call") and call.llm_call_count != 0
-        return was_made and not (self.is_copied or call.error or call.in_later_totals)
+        return was_made and not (self.is_copied or call.error or call.in_later_totals or call.replayed)
 
     def effects_in(self, session: str) -> dict[str, list[Effect]]:
         """Its effects, each saying where it belongs, by the id of the tool call. For `IN_TEXT` that is empty."""

@@ -67,6 +67,11 @@ class Trajectory:
         return bool(self.callers) and all(caller.ended for caller in self.callers)
 
     @property
+    def replay_of(self) -> str:
+        """The id of the session that this one replays, if any."""
+        return next((step.call.replay_of for step in self.steps if step.is_call), "")
+
+    @property
     def has_effects(self) -> bool:
         """Whether effects were recorded at all. If not, a tool call with none may still have done something."""
         return any(caller.effects_recorded for caller in self.callers)

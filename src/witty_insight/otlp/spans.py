@@ -9,6 +9,7 @@ from typing import Any
 from msgspec import to_builtins
 
 from witty_insight.insights.findings.results import has_failed, profile_of
+from witty_insight.model.call import Usage
 from witty_insight.model.effect import Effect
 from witty_insight.model.json_text import Json, dumps
 from witty_insight.model.step import Step, ToolUse, text_of
@@ -162,6 +163,7 @@ def _provider(host: str) -> str:
 
 def _model(step: Step, agent: Span, inputs: list[Json]) -> Span:
     call, usage, error, first_ms = step.call, step.usage, step.call.error, step.call.time_to_first_token_ms
+    usage = Usage() if call.replayed else usage
     attributes = {
         "gen_ai.operation.name": "chat",
         "gen_ai.provider.name": _provider(call.host),
@@ -180,6 +182,7 @@ def _model(step: Step, agent: Span, inputs: list[Json]) -> Span:
         "server.port": call.port or _HTTPS_PORT if call.host else None,
         "error.type": error and (str(error.status) if error.status >= 400 else "_OTHER"),
         "witty_insight.call_id": call.call_id,
+        "witty_insight.replay_of": call.replay_of or None,
         "witty_insight.thread": step.thread,
         "witty_insight.cost_usd": step.metrics.cost_usd,
         "witty_insight.complete": not step.notes,

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
+from witty_insight import dialects
 from witty_insight.errors import Unwritable, WittyError
-from witty_insight.model.call import Kind
+from witty_insight.model.call import Call, Kind
 from witty_insight.model.counts import Counts, Dimension, Indexed, Totals
 from witty_insight.model.effect import Effect
 from witty_insight.model.exchange import NEAR_NS, Exchange, subject_of
@@ -126,6 +127,14 @@ class LocalReader:
         if self.bundle(session):
             raise WittyError(f"{session.id} was imported as ATIF, so its steps are where its file put them")
         return list(self._sessions.from_facts(session.id).entries.values())
+
+    def answered_calls(self, session: Group) -> list[tuple[Call, bytes]]:
+        """In time order, each with its response's body. Warm-ups and second records of a call are among them."""
+        facts = Facts(self.database)
+        return [
+            (dialects.recall(*facts.fact(row), *self._derived.reply(row)), facts.response_body(row))
+            for row, *_ in self._derived.members(session.id)
+        ]
 
     def housekeeping(self, session: Group) -> list[Effect]:
         if self.bundle(session):

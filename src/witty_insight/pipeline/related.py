@@ -90,9 +90,8 @@ class Related:
 def _shared(call: Fingerprint) -> set[int]:
     names = filter(None, (call.own_session, call.own_parent_session))
     fetched = call.response_id if call.piece == "reply" or call.lacks_reply else 0
-    return {*(digest("session", name) for name in names), call.process, call.server_conversation, fetched} - {
-        0
-    }
+    others = call.process, call.server_conversation, fetched, call.replay
+    return {*(digest("session", name) for name in names), *others} - {0}
 
 
 def _offered(call: Fingerprint) -> set[int]:

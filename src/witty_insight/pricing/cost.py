@@ -40,4 +40,4 @@ def add_costs(steps: Iterable[Step], prices: Prices) -> None:
 
 def _charge(step: Step, prices: Prices, usage: Usage, billing: Billing) -> Charge | None:
     names = tuple(filter(None, (step.metrics.billed_model, step.model)))
-    return prices.charge(names, step.call.host, usage, billing, step.time)
+    return None if step.call.replayed else prices.charge(names, step.call.host, usage, billing, step.time)

@@ -13,7 +13,7 @@ from witty_insight.insights.compare import Comparison, compare
 from witty_insight.insights.examination import Examination
 from witty_insight.insights.tokens import Breakdown
 from witty_insight.insights.usage import UsageRow, usage_row
-from witty_insight.model.call import Kind
+from witty_insight.model.call import Call, Kind
 from witty_insight.model.counts import Counts, Dimension, Totals
 from witty_insight.model.effect import Effect
 from witty_insight.model.exchange import Exchange
@@ -148,6 +148,21 @@ class Store:
                 )
             session = find(self._reader, group.session_id or group.id, "session")
             return self._reader.entries(session), self._reader.follow(session).trajectory
+
+    def answered_calls(self, id: str) -> tuple[Trajectory, list[tuple[Call, bytes]]]:
+        """For the session that holds whatever the id names: its trajectory, and its calls with their responses."""
+        with self._reader.reading():
+            group = find(self._reader, id, None)
+            if not isinstance(self._reader, LocalReader):
+                raise WittyError(
+                    f"a fleet holds no traffic to replay; export the session on {group.host} with --format har"
+                )
+            session = find(self._reader, group.session_id or group.id, "session")
+            if self._reader.bundle(session):
+                raise WittyError(
+                    f"{session.id} was imported as ATIF, which holds no traffic to replay; use a recording or a HAR"
+                )
+            return self._reader.follow(session).trajectory, self._reader.answered_calls(session)
 
     def exchange(self, call_id: str) -> Exchange | None:
         """As it was stored: redacted."""

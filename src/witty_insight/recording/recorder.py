@@ -42,6 +42,8 @@ class Recorder:
         self._on_uncaptured = on_uncaptured
         self._effects = EffectKeeper(is_one_command=is_one_command)
         self.traffic = Traffic(may_be_call)
+        self.mark: Callable[[Exchange], Exchange] = lambda exchange: exchange
+        """Is applied to each exchange before it is stored."""
         self.is_stopping = False
         self.is_hurried = False
 
@@ -90,7 +92,7 @@ class Recorder:
 
     def _add(self, exchanges: list[Exchange], annotations: list[Annotation], now_ns: int | None) -> bool:
         """Returns whether there was anything. The last time, `now_ns` is None."""
-        unparsed = self.traffic.take_misses()
+        exchanges, unparsed = list(map(self.mark, exchanges)), self.traffic.take_misses()
         self._on_unparsed(unparsed)
         self._on_uncaptured([fact for fact in annotations if isinstance(fact, Miss)])
         self._storing.add([*exchanges, *unparsed])

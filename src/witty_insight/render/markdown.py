@@ -1,4 +1,4 @@
-"""A replay as compact Markdown, within a size."""
+"""A trajectory as compact Markdown, within a size."""
 
 import re
 from bisect import bisect_left

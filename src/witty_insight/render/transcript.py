@@ -43,6 +43,8 @@ def heading(trajectory: Trajectory) -> str:
         facts.append(f"{uncounted:,} without token counts")
     if cost is not None and unpriced:
         facts.append(f"{unpriced:,} not priced")
+    if trajectory.replay_of:
+        facts.append(f"a replay of {trajectory.replay_of}")
     return ", ".join(filter(None, facts))
 
 
@@ -95,6 +97,8 @@ def _parts(step: Step, profile: Profile) -> Iterator[tuple[str, Style, str, str]
         facts = _counts(step.usage, step.metrics.cost_usd, is_partial=bool(step.metrics.cost_lacks))
         if call.duration_ms is not None:
             facts.append(duration(call.duration_ms))
+        if call.replay_of:
+            facts.append("replayed" if call.replayed else "live")
         if call.compacted:
             facts.append("after a compaction")
         title = (

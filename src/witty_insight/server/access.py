@@ -84,7 +84,7 @@ class Gate:
         if not (self._store and client and server and _is_loopback(client[0]) and _is_loopback(host)):
             return False
         owner = self._store.stat().st_uid if self._store.exists() else os.getuid()
-        return _peer_uid(client, server) in (0, owner)
+        return peer_uid(client, server) in (0, owner)
 
 
 def _is_loopback(host: str) -> bool:
@@ -94,7 +94,7 @@ def _is_loopback(host: str) -> bool:
         return False
 
 
-def _peer_uid(client: tuple[str, int], server: tuple[str, int]) -> int | None:
+def peer_uid(client: tuple[str, int], server: tuple[str, int]) -> int | None:
     """The user whose socket is at the other end, from the kernel's table."""
     if not _SOCKET_TABLES.exists():
         return os.getuid() if _is_own_socket(client, server) else None

@@ -31,7 +31,7 @@ from witty_insight.trajectory.content import media_type_of
 
 PAGE = 100
 LARGEST_PAGE = 1000
-_LONGEST_REPLAY = 10**9
+_LONGEST_MARKDOWN = 10**9
 _KINDS: tuple[Kind, ...] = ("trace", "session", "conversation")
 
 
@@ -79,7 +79,7 @@ def _effects(request: Request, store: Store) -> Response:
 
 
 def _show(request: Request, store: Store) -> Response:
-    size = number_in(request, "max_chars", 20_000, SMALLEST, _LONGEST_REPLAY)
+    size = number_in(request, "max_chars", 20_000, SMALLEST, _LONGEST_MARKDOWN)
     text = markdown(store.trajectory(None, request.path_params["id"]), size)
     return Response(text, headers=HEADERS, media_type="text/markdown")
 
@@ -118,7 +118,7 @@ _PAGED = [*FILTERS, _LIMIT, Parameter("after", "The last id of the page before, 
 _IN_SESSION = [parameter for parameter in _PAGED if parameter.name != "session"]
 _VERSION = Parameter("version", "Of ATIF. Default: 1.6.", {"type": "string", "enum": VERSIONS})
 _BY = Parameter("by", "Default: model.", {"type": "string", "enum": DIMENSIONS})
-_SIZE = _number("max_chars", "Default: 20,000.", SMALLEST, _LONGEST_REPLAY)
+_SIZE = _number("max_chars", "Default: 20,000.", SMALLEST, _LONGEST_MARKDOWN)
 
 OPERATIONS = [
     Operation("/metrics", _metrics, "Totals, for Prometheus", "text/plain"),
@@ -132,7 +132,7 @@ OPERATIONS = [
     ),
     Operation("/api/sessions/{id}/tokens", _tokens, "Where a session's prompt tokens went", Breakdown),
     Operation("/api/sessions/{id}/effects", _effects, "What a session's tool calls did", list[Effect]),
-    Operation("/api/show/{id:path}", _show, "A replay", "text/markdown", [_SIZE]),
+    Operation("/api/show/{id:path}", _show, "A session, step by step", "text/markdown", [_SIZE]),
     Operation("/api/usage", _usage, "Tokens, cost and time", list[UsageRow], [_BY, *FILTERS]),
     Operation("/api/findings", _findings, "Errors and waste", list[Finding], FILTERS),
     Operation(

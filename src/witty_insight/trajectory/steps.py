@@ -146,6 +146,8 @@ def _metrics(call: Call) -> Metrics:
     reply = call.reply
     if reply.usage == Usage() and reply.billing.stated_cost_usd is None:
         return Metrics()
+    if call.exchange.replay and not call.exchange.replay.is_live:
+        return Metrics(reply.usage, cost_usd=0.0)
     ordinary = (name for name in Billing.TERMS if getattr(reply.billing, name).lower() in _ORDINARY)
     # Bedrock's price follows the id in the path, of which the reply gives only a part.
     is_renamed = "bedrock-runtime" in call.exchange.url and reply.model not in ("", call.request.model)
@@ -192,4 +194,6 @@ def _details(entry: Entry) -> CallDetails:
         time_to_first_token_ms=since_start(exchange.first_byte_ns) if reply.streamed else None,
         unknown=[loads(part.json.encode()) for part in entry.unknown],
         error=failure if place.failed else None,
+        replay_of=exchange.replay.of if exchange.replay else "",
+        replayed=bool(exchange.replay and not exchange.replay.is_live),
     )

@@ -11,6 +11,7 @@ from witty_insight.capture.proxy import upstream
 from witty_insight.capture.proxy.heads import Request
 from witty_insight.capture.proxy.peers import Peers
 from witty_insight.capture.proxy.plain import Visit
+from witty_insight.capture.proxy.standing_in import StandingIn
 from witty_insight.capture.proxy.streams import BROKEN, Stream, carry, reset_on_close, take_head
 from witty_insight.capture.proxy.tap import Tap
 from witty_insight.capture.proxy.trust import Trust
@@ -26,25 +27,39 @@ _WHO_ARE_YOU = (
 
 
 class Dispatcher:
-    def __init__(self, tap: Tap, trust: Trust, routes: Routes, peers: Peers, credentials: str) -> None:
+    def __init__(
+        self,
+        tap: Tap,
+        trust: Trust,
+        routes: Routes,
+        peers: Peers,
+        credentials: str,
+        standing_in: StandingIn | None = None,
+    ) -> None:
         self._tap = tap
         self._trust = trust
         self._routes = routes
         self._peers = peers
-        self._tunnels = Tunnels(tap, trust)
+        self._tunnels = Tunnels(tap, trust, standing_in)
+        self._standing_in = standing_in
         self._credentials = base64.b64encode(credentials.encode())
 
     async def serve(self, client: socket.socket) -> None:
         with client:
             try:
                 client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-                request = Request(await take_head(client))
+                request = Request(head := await take_head(client))
                 # The password keeps other users of this machine from adding calls or using the user's own proxy.
                 if not hmac.compare_digest(request.credentials, self._credentials):
                     await asyncio.get_running_loop().sock_sendall(client, _WHO_ARE_YOU)
                     return
                 lookup = asyncio.create_task(self._process_at(client.getpeername()[1]))
-                await (self._tunnel if request.is_tunnel else self._plain)(client, request, lookup)
+                if self._standing_in and not request.is_tunnel:
+                    with closing(await Stream.accepted(client)) as near:
+                        near.unread(head)
+                        await self._standing_in.serve(near, "", await lookup)
+                else:
+                    await (self._tunnel if request.is_tunnel else self._plain)(client, request, lookup)
             except BROKEN:
                 # Any answer would look like the server's. A reset is the nearest thing to a refused connection.
                 with suppress(OSError):
@@ -60,11 +75,23 @@ class Dispatcher:
         connect = partial(
             upstream.open_tunnel, address, self._routes.proxy_for("https", address), self._trust
         )
+        standing_in = self._standing_in
         try:
-            server = await connect()
+            server = None if standing_in and standing_in.replaces(address) else await connect()
         except upstream.TunnelRefused as refusal:
             with closing(refusal.proxy), closing(await Stream.accepted(client)) as near:
                 await carry(near, refusal.proxy)
+            return
+        except OSError:
+            # The model may have had another address when it was recorded, and there may be no network.
+            if not standing_in:
+                raise
+            server = None
+        if server is None:
+            assert standing_in
+            process = await lookup
+            await asyncio.get_running_loop().sock_sendall(client, _ESTABLISHED)
+            await standing_in.tunnel(client, address, process)
             return
         with closing(server):
             process = await lookup

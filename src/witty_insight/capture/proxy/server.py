@@ -13,9 +13,11 @@ import threading
 from contextlib import suppress
 from multiprocessing.connection import Connection
 
+from witty_insight.capture.proxy.authority import Authority
 from witty_insight.capture.proxy.dispatcher import Dispatcher
 from witty_insight.capture.proxy.heirs import Heirs
 from witty_insight.capture.proxy.peers import Peers
+from witty_insight.capture.proxy.standing_in import StandingIn
 from witty_insight.capture.proxy.tap import Tap
 from witty_insight.capture.proxy.trust import Trust
 from witty_insight.capture.proxy.upstream import Routes
@@ -70,13 +72,15 @@ def main() -> None:
     with suppress(ValueError):
         hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
         resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard, 65536) if hard > 0 else 10240, hard))
-    folder, credentials, pid = recorder.recv()
+    folder, credentials, pid, stand_in, is_muted = recorder.recv()
     try:
-        trust, heirs = Trust(os.environ, folder), Heirs(pid, credentials.partition(":")[2])
+        authority = stand_in and Authority()
+        trust, heirs = Trust(os.environ, folder, authority), Heirs(pid, credentials.partition(":")[2])
         os.chdir("/")  # So that it keeps no disk mounted.
         recorder.send(trust.variables)
-        tap = Tap(recorder)
-        dispatcher = Dispatcher(tap, trust, Routes(), Peers(pid, heirs), credentials)
+        tap = Tap(recorder, is_muted=is_muted, last_words=lambda: stand_in and stand_in.report())
+        standing_in = stand_in and StandingIn(stand_in, authority, tap, trust, Routes())
+        dispatcher = Dispatcher(tap, trust, Routes(), Peers(pid, heirs), credentials, standing_in)
         asyncio.run(_serve(listener, recorder, dispatcher, tap, heirs))
     finally:
         shutil.rmtree(folder, ignore_errors=True)

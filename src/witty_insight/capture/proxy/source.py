@@ -11,6 +11,7 @@ from collections.abc import Generator, Sequence
 from contextlib import suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from witty_insight.capture.proxy.heirs import Heirs
 from witty_insight.capture.proxy.upstream import Routes
@@ -20,6 +21,9 @@ from witty_insight.errors import WittyError
 from witty_insight.model.exchange import Exit, Miss, Process
 from witty_insight.model.stream import Opened
 from witty_insight.redact import redact_note
+
+if TYPE_CHECKING:
+    from witty_insight.capture.proxy.stand_in import StandIn
 
 _USER = "witty"
 _REMARKS_KEPT = 10
@@ -31,7 +35,11 @@ class ProxySource:
 
     has_effects = False
 
-    def __init__(self) -> None:
+    def __init__(self, stand_in: "StandIn | None" = None, *, is_muted: bool = False) -> None:
+        """If it is muted, it only carries the traffic, which something else records."""
+        self._stand_in, self._is_muted = stand_in, is_muted
+        self.report: object = None
+        """The stand-in's, once the batches have ended."""
         self.variables: dict[str, str] = {}
         self._remarks: dict[str, None] = {}
         self._has_seen_traffic = False
@@ -59,7 +67,7 @@ class ProxySource:
                     start_new_session=True,
                 )
             self._line = Connection(os.dup(self._socket.fileno()))
-            self._line.send((folder, f"{_USER}:{password}", pid))
+            self._line.send((folder, f"{_USER}:{password}", pid, self._stand_in, self._is_muted))
             trust = self._line.recv()
         except EOFError:
             raise WittyError("the proxy did not start: reinstall witty-insight, and try again") from None
@@ -83,6 +91,7 @@ class ProxySource:
                     if len(self._remarks) < _REMARKS_KEPT:
                         self._remarks[redact_note(miss.note)] = None
                 yield Batch([event for event in batch if not isinstance(event, Miss)], [*misses])
+            self.report = self._line.recv()
         except (EOFError, OSError):
             self._remarks["the proxy ended early, so the command's later connections failed"] = None
         finally:

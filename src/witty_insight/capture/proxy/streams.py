@@ -1,6 +1,7 @@
 """The two ends of a connection, and the carrying of bytes between them."""
 
 import asyncio
+import re
 import socket
 import ssl
 import struct
@@ -12,6 +13,7 @@ from witty_insight.capture.proxy.heads import head_size
 BROKEN = (OSError, EOFError, ValueError)
 _READ_BYTES = 256 << 10
 _TLS_HANDSHAKE = b"\x16\x03"
+_HTTP_METHOD = re.compile(rb"(?:GET|POST|PUT|PATCH|DELETE|HEAD|OPTIONS) ")
 _LOOKS_FOR_A_RECORD = 1000
 
 Watcher = Callable[[bool, bytes], None]
@@ -21,7 +23,7 @@ Watcher = Callable[[bool, bytes], None]
 class Stream:
     def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         self._reader, self.writer = reader, writer
-        self._unread = b""
+        self.waiting = b""
 
     @classmethod
     async def accepted(cls, client: socket.socket, context: ssl.SSLContext | None = None) -> "Stream":
@@ -33,11 +35,11 @@ class Stream:
         return cls(reader, asyncio.StreamWriter(transport, protocol, reader, loop))
 
     async def read(self) -> bytes:
-        data, self._unread = self._unread, b""
+        data, self.waiting = self.waiting, b""
         return data or await self._reader.read(_READ_BYTES)
 
     def unread(self, data: bytes) -> None:
-        self._unread = data + self._unread
+        self.waiting = data + self.waiting
 
     async def wait_for_news(self) -> None:
         """Returns once a read would not wait."""
@@ -121,7 +123,7 @@ async def take_head(client: socket.socket) -> bytes:
 
 async def peek_hello(client: socket.socket, server: Stream) -> bytes | None:
     """The client's first TLS record. None if it begins with something else, or the server speaks first."""
-    peeking, news = asyncio.create_task(_peek_record(client)), asyncio.create_task(server.wait_for_news())
+    peeking, news = asyncio.create_task(peek_record(client)), asyncio.create_task(server.wait_for_news())
     done, waiting = await asyncio.wait([peeking, news], return_when=asyncio.FIRST_COMPLETED)
     for task in waiting:
         task.cancel()
@@ -129,7 +131,17 @@ async def peek_hello(client: socket.socket, server: Stream) -> bytes | None:
     return peeking.result() if peeking in done else None
 
 
-async def _peek_record(client: socket.socket) -> bytes | None:
+async def speaks_http(client: Stream, server: Stream) -> bool:
+    """Waits until one side has spoken, and takes nothing from either."""
+    news = [asyncio.create_task(one.wait_for_news()) for one in (client, server)]
+    await asyncio.wait(news, return_when=asyncio.FIRST_COMPLETED)
+    for task in news:
+        task.cancel()
+    await asyncio.wait(news)
+    return bool(_HTTP_METHOD.match(client.waiting))
+
+
+async def peek_record(client: socket.socket) -> bytes | None:
     for _ in range(_LOOKS_FOR_A_RECORD):
         arrived = await _peek(client)
         if not arrived or not _TLS_HANDSHAKE.startswith(arrived[:2]):

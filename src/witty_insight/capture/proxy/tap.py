@@ -16,7 +16,11 @@ _BATCH_SECONDS = 0.05
 
 
 class Tap:
-    def __init__(self, recorder: Connection) -> None:
+    def __init__(
+        self, recorder: Connection, *, is_muted: bool = False, last_words: Callable[[], object] = lambda: None
+    ) -> None:
+        """A muted tap hands on no traffic, as eBPF records it. `last_words` gives what to send after the end."""
+        self._is_muted, self._last_words = is_muted, last_words
         self._recorder = recorder
         self._numbers = itertools.count(1)
         self._lock = threading.Lock()
@@ -78,11 +82,12 @@ class Tap:
                     batch, self._waiting, self._backlog, self.is_over = self._waiting, [], 0, self._is_ending
                 self._recorder.send(batch)
             self._recorder.send(None)
+            self._recorder.send(self._last_words())
         except OSError:
             self.is_over = True
 
     def _add(self, event: Event | Miss, size: int = 0) -> None:
-        if self.is_over:
+        if self.is_over or self._is_muted:
             return
         with self._lock:
             self._flush_gaps()

@@ -54,8 +54,10 @@ _Certificates = dict[bytes, bytes]
 
 
 class Trust:
-    def __init__(self, environment: Mapping[str, str], folder: Path) -> None:
-        """Writes the command's files into `folder`."""
+    def __init__(
+        self, environment: Mapping[str, str], folder: Path, everyones: Authority | None = None
+    ) -> None:
+        """Writes the command's files into `folder`. All its programs are made to trust `everyones`."""
         trusted = {
             name: _trusted_through(name, environment)
             for name, habit in _HABITS.items()
@@ -72,6 +74,7 @@ class Trust:
         # A variable whose file holds no certificate is left as the user set it.
         for name in filter(trusted.get, trusted):
             ours = [authority.certificate for circle, authority in stand_ins.items() if name in circle]
+            ours += [everyones.certificate] if everyones else []
             file = folder / f"{name.lower()}.pem"
             file.write_bytes(b"\n".join([*trusted[name].values(), *ours]))
             file.chmod(0o644)

@@ -11,7 +11,8 @@ from pathlib import PurePath
 
 from witty_insight.capture.ebpf.handshake import encrypted_sizes
 from witty_insight.capture.proxy.authority import Hello, read_hello
-from witty_insight.capture.proxy.streams import BROKEN, Stream, carry, peek_hello
+from witty_insight.capture.proxy.standing_in import StandingIn
+from witty_insight.capture.proxy.streams import BROKEN, Stream, carry, peek_hello, speaks_http
 from witty_insight.capture.proxy.tap import Tap
 from witty_insight.capture.proxy.trust import Trust
 from witty_insight.capture.proxy.upstream import Address
@@ -36,7 +37,8 @@ class _Unreadable(Exception):
 
 
 class Tunnels:
-    def __init__(self, tap: Tap, trust: Trust) -> None:
+    def __init__(self, tap: Tap, trust: Trust, standing_in: StandingIn | None = None) -> None:
+        self._standing_in = standing_in
         self._tap = tap
         self._trust = trust
         self._verdicts: dict[tuple[Address, str | None], tuple[float, str]] = {}
@@ -55,14 +57,13 @@ class Tunnels:
         connect_again: Callable[[], Awaitable[Stream]],
     ) -> None:
         record = await peek_hello(client, server)
-        if not record or not self._tap.is_recording:
-            with (
-                closing(await Stream.accepted(client)) as near,
-                self._tap.watching(process, tls=False) as see,
-            ):
-                await carry(near, server, see)
+        if not record or not (self._tap.is_recording or self._standing_in):
+            with closing(await Stream.accepted(client)) as near:
+                await self._carry(near, server, f"http://{address}", process)
             return
         hello, program = read_hello(record), (process.command[:2] if process else (), address)
+        if hello and hello.protocol and self._standing_in:
+            hello = hello._replace(protocol="http/1.1")
         with ExitStack() as opened:
             if not hello:
                 why = f"its kind of TLS is not ours; {_USE_EBPF}"
@@ -145,8 +146,16 @@ class Tunnels:
                 )
             return
         self._accepts_us[program] = True
-        with closing(near), self._tap.watching(process, tls=True) as see:
-            await carry(near, server, see)
+        with closing(near):
+            await self._carry(near, server, f"https://{program[1]}", process)
+
+    async def _carry(self, client: Stream, server: Stream, origin: str, process: Process | None) -> None:
+        if self._standing_in and await speaks_http(client, server):
+            server.close()
+            await self._standing_in.serve(client, origin, process)
+            return
+        with self._tap.watching(process, tls=origin.startswith("https")) as see:
+            await carry(client, server, see)
 
     async def _pass_on(
         self, client: Stream, server: Stream, address: Address, process: Process | None, why: str

@@ -2,15 +2,15 @@
 
 import asyncio
 import base64
+import ssl
 import urllib.request
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from ipaddress import ip_address, ip_network
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 from urllib.parse import SplitResult, unquote, urlsplit
 
 from witty_insight.capture.proxy.heads import status_of
 from witty_insight.capture.proxy.streams import Stream
-from witty_insight.capture.proxy.trust import Trust
 from witty_insight.errors import WittyError
 
 _DEFAULT_PORTS = {"http": 80, "https": 443}
@@ -29,6 +29,12 @@ class Address(NamedTuple):
 
     def __str__(self) -> str:
         return f"[{self.hostname}]:{self.port}" if ":" in self.hostname else f"{self.hostname}:{self.port}"
+
+
+class Trusting(Protocol):
+    @property
+    def context(self) -> Callable[[], ssl.SSLContext]:
+        """Gives the context that verifies servers."""
 
 
 class Routes:
@@ -86,12 +92,12 @@ class TunnelRefused(ConnectionError):
         self.proxy = proxy
 
 
-async def open_proxy(proxy: SplitResult, trust: Trust) -> Stream:
+async def open_proxy(proxy: SplitResult, trust: Trusting) -> Stream:
     context = trust.context() if proxy.scheme == "https" else None
     return Stream(*await asyncio.open_connection(*Address.of(proxy), ssl=context))
 
 
-async def open_tunnel(address: Address, proxy: SplitResult | None, trust: Trust) -> Stream:
+async def open_tunnel(address: Address, proxy: SplitResult | None, trust: Trusting) -> Stream:
     """Raises OSError if the server cannot be reached."""
     if proxy is None:
         return Stream(*await asyncio.open_connection(*address, happy_eyeballs_delay=0.25))
@@ -106,4 +112,12 @@ async def open_tunnel(address: Address, proxy: SplitResult | None, trust: Trust)
     if (status_of(head) or 0) // 100 != 2:
         server.unread(head)
         raise TunnelRefused(server)
+    return server
+
+
+async def open_server(routes: Routes, trust: Trusting, address: Address, is_secure: bool) -> Stream:
+    """A connection on which to speak HTTP/1.1 to a server. Raises OSError."""
+    server = await open_tunnel(address, routes.proxy_for("https" if is_secure else "http", address), trust)
+    if is_secure:
+        await server.writer.start_tls(trust.context(), server_hostname=address.hostname)
     return server

@@ -1,0 +1,226 @@
+"""`replay`: run an agent again from its recording."""
+
+import os
+import re
+import signal
+import tempfile
+from collections.abc import Callable
+from contextlib import closing
+from pathlib import Path
+from typing import NoReturn
+
+import click
+
+from witty_insight import privilege
+from witty_insight.capture.credential_files import CredentialFiles
+from witty_insight.capture.proxy.source import ProxySource
+from witty_insight.capture.source import Source
+from witty_insight.cli.common import db_option, effects_option, store_path, store_place
+from witty_insight.cli.run import with_ebpf
+from witty_insight.cli.run_supervision import FAILED, record_and_end
+from witty_insight.errors import WittyError
+from witty_insight.model.call import Call
+from witty_insight.model.trajectory import Trajectory
+from witty_insight.pipeline.ingest import Ingest
+from witty_insight.process_name import set_process_name
+from witty_insight.query import open_store
+from witty_insight.recording.child import Child
+from witty_insight.recording.recorder import Recorder
+from witty_insight.recording.storing import Storing
+from witty_insight.render.terminal import counted, say, to_stderr
+from witty_insight.replay.marking import Marker
+from witty_insight.replay.own_replies import read_own_reply
+from witty_insight.replay.plan import Plan, make_plan
+from witty_insight.replay.player import Report
+from witty_insight.replay.serving import Model
+from witty_insight.replay.summary import has_failed, summary_lines
+
+
+def _replies(_context: click.Context, _option: click.Parameter, values: tuple[str, ...]) -> dict[int, Path]:
+    found = [re.fullmatch(r"([1-9]\d{0,8})=(.+)", value) for value in values]
+    if not all(found):
+        raise click.BadParameter("give a step and a file, as in 14=reply.txt")
+    return {int(one[1]): Path(one[2]).expanduser() for one in found if one}
+
+
+def _patterns(_context: click.Context, _option: click.Parameter, values: tuple[str, ...]) -> tuple[str, ...]:
+    for value in values:
+        try:
+            re.compile(value)
+        except re.error as error:
+            raise click.BadParameter(f"{value} is no regular expression: {error}") from None
+    return values
+
+
+@click.command("replay")
+@click.argument("recording", metavar="ID|FILE.har")
+@click.option(
+    "--strict", is_flag=True, help="Exit with 1 if an input differs, or a recorded call is not made."
+)
+@click.option(
+    "--ignore", metavar="REGEX", multiple=True, callback=_patterns, help="Text that may vary. Repeatable."
+)
+@click.option(
+    "--live-from", metavar="STEP", type=click.IntRange(1), help="Send calls from here on to the provider."
+)
+@click.option(
+    "--reply",
+    "replies",
+    metavar="STEP=FILE",
+    multiple=True,
+    callback=_replies,
+    help="Answer this step with the text in FILE, or with the tool calls in FILE.json. Repeatable.",
+)
+@click.option("--pace", is_flag=True, help="Answer as slowly as the model did, instead of at once.")
+@click.option(
+    "--port", type=click.IntRange(1, 65535), help="In place of CMD, serve a base URL here until Ctrl-C."
+)
+@click.option(
+    "--capture",
+    type=click.Choice(["auto", "ebpf", "proxy"]),
+    default="auto",
+    help="How the replay itself is recorded, as in `run`.",
+)
+@effects_option
+@db_option
+@click.argument("words", metavar="-- CMD...", nargs=-1, type=click.UNPROCESSED)
+def command(
+    recording: str,
+    strict: bool,
+    ignore: tuple[str, ...],
+    live_from: int | None,
+    replies: dict[int, Path],
+    pace: bool,
+    port: int | None,
+    capture: str,
+    effects: bool,
+    db: str | None,
+    words: tuple[str, ...],
+) -> None:
+    """Run CMD again, and answer its model calls from a recording.
+
+    It needs no key and no network, and says at the end where CMD's input differed from the recorded one.
+
+    TOOLS RUN FOR REAL: the agent changes files and runs commands as it did the first time. So start from a clean
+    copy of its folder, at the same path, for example after `git stash -u`.
+    """
+    if bool(words) == bool(port):
+        raise click.UsageError("give either a command after --, or --port")
+    set_process_name("witty-insight replay")
+    privilege.check_install_is_readable()
+
+    def model() -> Model:
+        own = {step: read_own_reply(file) for step, file in replies.items()}
+        plan = make_plan(*_recorded(recording, db), live_from, own, is_paced=pace)
+        for warning in (*plan.warnings, *_folder_warning(plan) * bool(words)):
+            say(warning)
+        return Model(plan, ignore, str(Path.cwd()), is_base_url=bool(port))
+
+    if port:
+        _serve(model(), port, db, strict)
+    else:
+        _run(model, words, capture, CredentialFiles() if effects else None, db, strict)
+
+
+def _recorded(name: str, db: str | None) -> tuple[Trajectory, list[tuple[Call, bytes]]]:
+    if "/" in name or ".har" in name.lower() or Path(name).is_file():
+        return _from_file(Path(name))
+    with open_store(store_place(db)) as store:
+        trajectory, calls = store.answered_calls(name)
+        # A replay is itself the last session, and running the same command twice should do the same.
+        is_mere_replay = name == "last" and all(step.call.replayed for step in trajectory.calls)
+        if is_mere_replay and trajectory.replay_of in {session.id for session in store.sessions()}:
+            return store.answered_calls(trajectory.replay_of)
+        return trajectory, calls
+
+
+def _from_file(file: Path) -> tuple[Trajectory, list[tuple[Call, bytes]]]:
+    from witty_insight.interchange.importing import Importer
+
+    privilege.give_up()
+    with tempfile.TemporaryDirectory() as folder:
+        with Ingest(path := Path(folder, "store.db")) as ingest:
+            (importer := Importer(ingest)).add(file)
+            sessions = ingest.summary().session_ids
+        if importer.errors or not sessions:
+            raise WittyError(next(iter(importer.errors), f"{file} holds no model call"))
+        if len(sessions) > 1:
+            raise WittyError(f"{file} holds {len(sessions):,} sessions; import it, and replay one by its id")
+        with open_store(path) as store:
+            return store.answered_calls(sessions[0])
+
+
+def _folder_warning(plan: Plan) -> list[str]:
+    answers = (call.answer.body for call in plan.calls if call.answer)
+    if plan.folder in ("", "/", str(Path.cwd())) or not any(plan.folder.encode() in body for body in answers):
+        return []
+    return [f"the recorded replies name {plan.folder}, so tools will work there and not in this folder"]
+
+
+def _run(
+    make_model: Callable[[], Model],
+    words: tuple[str, ...],
+    capture: str,
+    credentials: CredentialFiles | None,
+    db: str | None,
+    is_strict: bool,
+) -> NoReturn:
+    ebpf: Source | None = None
+    try:
+        ebpf, child = with_ebpf(credentials, words) if capture != "proxy" else (None, Child(words))
+    except WittyError:
+        if capture == "ebpf":
+            raise
+        child = Child(words)
+    privilege.give_up()
+    model = make_model()
+    proxy, marker = ProxySource(model, is_muted=ebpf is not None), Marker(model.plan)
+    proxy.start(child.pid, (*words, *(f"BASE_URL={origin}" for origin in model.plan.origins)))
+    child.variables |= proxy.variables
+
+    def conclude(status: int) -> int:
+        if ebpf:
+            proxy.stop()
+            for _ in proxy.batches(1):
+                pass
+        return FAILED if _tell(proxy.report, model.plan, marker, is_strict) else status
+
+    record_and_end("eBPF" if ebpf else "the proxy", ebpf or proxy, child, db, marker.mark, conclude)
+
+
+def _serve(model: Model, port: int, db: str | None, is_strict: bool) -> NoReturn:
+    from witty_insight.replay.port import HOST, PortSource
+    from witty_insight.server.access import peer_uid
+
+    with closing(Storing(store_path(db), summarise=True, environment=os.environ)) as storing:
+        source = PortSource(model, port, lambda client, server: peer_uid(client, server) in (0, os.getuid()))
+        recorder, marker = Recorder(source, storing, lambda _: None, lambda _: None), Marker(model.plan)
+        recorder.mark = marker.mark
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, lambda *_: recorder.stop())
+        say(
+            f"replaying {model.plan.session} until Ctrl-C; use http://{HOST}:{port} in place of {model.plan.origins[0]}"
+        )
+        to_stderr("ready")
+        recorder.record()
+        summary = storing.summary()
+    for line in (
+        *(f"stored as session {id}" for id in (summary.session_ids if summary else ())),
+        *storing.shortfall(),
+    ):
+        say(line)
+    raise SystemExit(_tell(model.report(), model.plan, marker, is_strict) or not storing.is_whole)
+
+
+def _tell(report: object, plan: Plan, marker: Marker, is_strict: bool) -> bool:
+    """Returns whether the replay has failed."""
+    if not isinstance(report, Report):
+        say("the proxy ended early, so nothing is known of how the replay went")
+        return True
+    for line in summary_lines(report, plan.session):
+        (to_stderr if line.startswith(" ") else say)(line)
+    if marker.escaped:
+        say(
+            f"{counted(marker.escaped, 'call')} ignored the proxy and reached a real model; use --port as its base URL"
+        )
+    return bool(marker.escaped) or has_failed(report, is_strict=is_strict)

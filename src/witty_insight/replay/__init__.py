@@ -1,0 +1,1 @@
+"""Answers an agent's model calls from a recording."""
