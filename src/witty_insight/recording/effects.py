@@ -26,7 +26,14 @@ from witty_insight.model.exchange import (
 )
 from witty_insight.model.places import below, place_of
 
-BOUNDS = {"commands": 500, "files": 1000, "connections": 200, "files outside": 10_000}
+BOUNDS = {
+    "commands": 500,
+    "connections": 200,
+    "workspace": 1000,
+    "scratch": 1000,
+    "outside": 10_000,
+    "reads": 100,
+}
 _BOUNDS_PER_AGENT = 10
 """All the children of one agent share this many times the bound."""
 _MOST_SUMMARIES = 100
@@ -118,7 +125,7 @@ class EffectKeeper:
         if activity.action == Action.READ:
             is_first = (child, activity.path) not in owner.reads
             owner.reads.add((child, activity.path))
-            return [activity] * (is_first or owner.has_room(child, "files"))
+            return [activity] * (is_first or owner.has_room(child, "reads"))
         if not owner.has_room(child, _sort(activity, owner.workspace)):
             self._summarise(activity, owner)
             return []
@@ -160,8 +167,8 @@ def _time_of(fact: Fact) -> int:
 def _sort(activity: Activity, workspace: Workspace) -> str:
     if activity.action in (Action.STARTED, Action.CONNECTED):
         return "commands" if activity.action == Action.STARTED else "connections"
-    paths = filter(None, (activity.path, activity.old_path))
-    return "files outside" if any(place_of(path, workspace)[0] == "outside" for path in paths) else "files"
+    places = {place_of(path, workspace)[0] for path in (activity.path, activity.old_path) if path}
+    return next((place for place in ("outside", "workspace") if place in places), "scratch")
 
 
 def _workspace(process: Process, is_our_child: bool) -> Workspace:

@@ -186,9 +186,14 @@ for n in range(100):
     lost = max(map(int, re.findall(r"of (\d+) in all", done.output.replace(",", ""))), default=0)
     created = sum(one.get("count", 1) for one in files if one["action"] == "created")
     assert created <= 100_002 <= created + lost
-    assert len(files) < BOUNDS["files"] + 10
+    assert len(files) < BOUNDS["workspace"] + 10
     assert changes(tmp_path)[-2:] == ["read home/.netrc", "created home/.profile"]
     assert re.search(rf"created [\d,]+ more under {tmp_path}/work/modules", witty("effects").stdout)
+
+
+def test_a_flood_in_a_cache_does_not_crowd_out_the_workspace(tmp_path):
+    record_commands(tmp_path, "for n in $(seq 1500); do : > $TMPDIR/$n; done; : > result")
+    assert "created work/result" in changes(tmp_path)
 
 
 def test_what_the_kernel_cannot_send_is_counted_and_stated(tmp_path):
