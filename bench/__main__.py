@@ -26,6 +26,7 @@ COMPARISONS = {
     "next-call": next_call.next_call,
     "million": scale.million,
     "questions": scale.questions,
+    "tags": scale.tags,
     "viewer": viewer.first_screen,
     "fleet": fleet.fleet,
 }

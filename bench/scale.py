@@ -81,3 +81,21 @@ def questions(folder, count, scaled):
             "wall",
             most=3,
         )
+
+
+def tags(folder, count, scaled):
+    db, sessions = folder / "tags.db", scaled(100_000)
+    with Ingest(db, summarise=False) as ingest:
+        for first in range(0, sessions, 1000):
+            ingest.add(map(_tagged_call, range(first, min(first + 1000, sessions))))
+    for title, test in (("one of them", "task=0"), ("half of them", "side=new"), ("a score", "score>=0")):
+        pairs = interleave(lambda: ask(db, "list"), lambda test=test: ask(db, "list", "--tag", test), count)
+        compared(
+            f"`list --tag` on {sessions:,} sessions, for {title}, against `list`: wall", pairs, "wall", most=2
+        )
+
+
+def _tagged_call(number):
+    metadata = {"task": number, "side": ("base", "new")[number % 2], "score": number % 10 - 8 * (number > 0)}
+    agent = Agent(Wire(str(number), START_NS + number * 7200 * SECOND), body={"metadata": metadata})
+    return agent.user(f"Query {number}").reply(f"Answer {number}").wire.exchanges[0]

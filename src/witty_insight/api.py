@@ -1,6 +1,7 @@
 """The Python API. What `witty_insight` exports from here lasts; docs/python.md describes it."""
 
 import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -12,6 +13,7 @@ from witty_insight.model.effect import Effect
 from witty_insight.model.filters import Filters
 from witty_insight.model.finding import Finding
 from witty_insight.model.group import Group
+from witty_insight.model.tags import parse_filter, parse_key, parse_tag
 from witty_insight.paths import Place, default_place, own_store, place_of
 from witty_insight.pipeline.ingest import Ingest
 from witty_insight.query.exports import VERSIONS
@@ -43,9 +45,19 @@ class Store:
             self._open.__exit__()
         self._open = None
 
-    def sessions(self) -> list[Group]:
-        """Oldest first, as are traces and conversations."""
-        return self._store().groups("session")
+    def sessions(self, *tags: str) -> list[Group]:
+        """Oldest first, as are traces and conversations. Each of `tags` is a filter, such as `score>=0.5`."""
+        return self._store().groups("session", Filters(tags=tuple(map(parse_filter, tags))))
+
+    def tag(self, id: str, tags: Mapping[str, str | float | None]) -> None:
+        """Sets tags of the session that holds whatever the id names. A value of None removes that tag."""
+        changes = [
+            parse_key(key) if value is None else "=".join(parse_tag(f"{parse_key(key)}={value}"))
+            for key, value in tags.items()
+        ]
+        session = self._store().session_of(id).id
+        with Ingest(own_store(self._path)) as ingest:
+            ingest.tag([session], changes)
 
     def traces(self, session: str | None = None) -> list[Group]:
         return self._store().groups("trace", Filters(session=session or ""))
@@ -72,6 +84,7 @@ class Store:
             importer = Importer(ingest)
             for path in paths:
                 importer.add(Path(path))
+            importer.apply_tags()
             sessions = ingest.summary().session_ids
         return ImportReport(session_ids=sessions, errors=importer.errors, warnings=importer.warnings)
 

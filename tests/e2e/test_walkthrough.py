@@ -1,9 +1,11 @@
-"""The walkthrough's commands run, and print what it shows."""
+"""The commands on the pages that walk through a job run, and print what those pages show."""
 
 import os
 import re
 import sys
 from pathlib import Path
+
+import pytest
 
 from tests.support.ebpf import require_ebpf
 from tests.support.product import bare_environment, succeed
@@ -11,11 +13,10 @@ from tests.support.product import bare_environment, succeed
 ROOT = Path(__file__).parents[2]
 
 
-def test_the_walkthrough(tmp_path):
+@pytest.mark.parametrize("page", ["walkthrough.md", "decisions.md"])
+def test_the_walkthrough(tmp_path, page):
     require_ebpf()
-    blocks = re.findall(
-        r"^```(\w*)\n(.*?)^```", (ROOT / "docs/walkthrough.md").read_text(), re.DOTALL | re.MULTILINE
-    )
+    blocks = re.findall(r"^```(\w*)\n(.*?)^```", (ROOT / "docs" / page).read_text(), re.DOTALL | re.MULTILINE)
     script = "".join(text for language, text in blocks if language == "sh")
     shown = [line for language, text in blocks if not language for line in text.splitlines()]
     environment = bare_environment(

@@ -229,3 +229,25 @@ def test_a_fleet_from_before_roles_keeps_its_sums_and_takes_roles(cluster, fleet
     rows = answer("usage", "--by", "role", "--db", fleet)
     assert {row["key"]: row["calls"] for row in rows} == {"(unknown)": 1, "clerk": 1}
     assert "stay on the host" in refusal("doctor", "--session", "last", "--db", fleet)
+
+
+def test_tags_reach_the_fleet_and_filter_there_as_in_the_store(fleet, tmp_path):
+    record(run_at(0) + run_at(1) + run_at(2) + run_at(3))
+    harbor_job(tmp_path / "job")
+    witty("import", "job", "--tag", "Side=New", "--tag", "task=a")
+    witty("ship", fleet)
+    for session, score in zip(answer("list"), ("-2", "-0.5", "0", "1e3"), strict=False):
+        witty("tag", session["id"], f"score={score}", "side=base", "task=a")
+    witty("ship", fleet)
+    assert_same(fleet)
+    for test, count in (("side", 5), ("SIDE=new", 1), ("score>=-1", 3), ("score<=-0", 3), ("score>=2", 1)):
+        assert len(answer("list", "--tag", test, "--db", fleet)) == count
+        for words in (
+            ["findings"],
+            ["usage", "--by", "tag:side"],
+            ["export", "--format", "chat"],
+            ["savings"],
+        ):
+            assert witty(*words, "--tag", test, "--db", fleet).stdout == witty(*words, "--tag", test).stdout
+    gate = ["compare", "side=base", "side=new", "--by", "task"]
+    assert answer(*gate, "--db", fleet) == answer(*gate)

@@ -34,7 +34,7 @@ def folder(tmp_path_factory):
     Agent(wire, "Work.").user(TASK).reply("Found")
     main.result("Found").reply("One").user("Q2").reply("Two").user("Q3").fail().reply("Three")
     for number in range(4):
-        Agent(wire).user(f"Other {number}").reply("A")
+        Agent(wire, body={"metadata": {"n": number, "odd": number % 2}}).user(f"Other {number}").reply("A")
     with Ingest(folder / "store.db") as ingest:
         ingest.add(wire.exchanges)
     return folder
@@ -182,3 +182,15 @@ def test_metrics(base):
     assert values["witty_insight_call_duration_seconds_sum", "unknown", "m-1"] == 5
     assert values["witty_insight_findings", "llm_error"] == 1
     assert ("witty_insight_cost_usd_total", "unknown", "m-1") not in values
+
+
+def test_tags_filter_sum_and_compare(base):
+    def found(path):
+        return json.loads(get(f"{base}/api/{path}")[1])
+
+    assert [one["tags"] for one in found("sessions?tag=n%3E%3D1&tag=odd%3D0")] == [{"n": "2", "odd": "0"}]
+    assert {row["key"]: row["calls"] for row in found("usage?by=tag:odd&tag=n")} == {"0": 2, "1": 2}
+    assert [len(pair["b"]) for pair in found("compare/groups?a=odd%3D0&b=odd%3D1")["pairs"]] == [2]
+    assert found("savings?tag=n") == []
+    paths = ("sessions?tag=n%3E1", "usage?by=tag:", "compare/groups?a=odd%3D0&b=odd%3D2")
+    assert [get(f"{base}/api/{path}")[0] for path in paths] == [400, 400, 404]

@@ -10,7 +10,7 @@ from witty_insight.demo.story import FILES, QUERIES, SUBAGENT_TURNS, TASK, TURNS
 
 def suggested_export(stderr, **options):
     """Runs the command with which the demo ends."""
-    command = shlex.split(stderr.splitlines()[-1].partition("see the demo: ")[2])
+    command = shlex.split(stderr.splitlines()[-2].partition("see the demo: ")[2])
     return json.loads(succeed(command, **options).stdout)
 
 

@@ -14,6 +14,7 @@ from witty_insight.model.call import Kind, Thread, total
 from witty_insight.model.group import Group, timestamp
 from witty_insight.model.imported import Imported
 from witty_insight.model.json_text import Json, as_dict, as_str
+from witty_insight.model.tags import Tags, tags_among
 from witty_insight.model.trajectory import Trajectory
 
 _QUERY_LENGTH = 200
@@ -29,6 +30,10 @@ def own_name(document: Json) -> str:
     return as_str(as_dict(document.get("extra")).get("imported_session_id")) or as_str(
         document.get("session_id")
     )
+
+
+def stated_tags(document: Json) -> Tags:
+    return tags_among(as_dict(as_dict(document.get("extra")).get("tags")))
 
 
 @dataclass(eq=False)

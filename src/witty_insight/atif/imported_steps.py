@@ -62,6 +62,7 @@ class _OwnExtra(Struct, omit_defaults=True):
     error: _Error | None = None
     prompt_change: PromptChange | None = None
     tools: list[str] | None = None
+    sampling: Json | None = None
     failed_tool_calls: list[str] | None = None
     server_tool_calls: list[str] | None = None
     doubts: list[str] | None = None
@@ -92,6 +93,12 @@ def own_extra(step: Json) -> Json:
     with suppress(msgspec.ValidationError):
         return dict(msgspec.to_builtins(msgspec.convert(step.get("extra"), _OwnExtra)))
     return {}
+
+
+def own_calls(document: Json) -> list[str]:
+    """The ids of the calls in an export of ours."""
+    steps = (step for _, one in walk.family(document) for step in one["steps"])
+    return [call for step in steps if (call := own_extra(step).get("call_id"))]
 
 
 def own_callers(document: Json) -> list[Caller]:

@@ -4,14 +4,15 @@ import posixpath
 from collections.abc import Iterator
 
 from witty_insight.atif import versions, walk
-from witty_insight.atif.bundle import Bundle, own_name
+from witty_insight.atif.bundle import Bundle, own_name, stated_tags
 from witty_insight.atif.totals import final_metrics
 from witty_insight.model.group import Group
 from witty_insight.model.imported import Imported
 from witty_insight.model.json_text import Json, as_dict
+from witty_insight.model.tags import Tags
 
 
-def original(bundle: Bundle, group: Group, version: str) -> Json:
+def original(bundle: Bundle, group: Group, version: str, tags: Tags | None = None) -> Json:
     """A session is its first file. A trace or conversation is its share of the file in which it begins."""
     members = bundle.members(group.id)
     piece = bundle.places[members[0]].piece
@@ -28,7 +29,16 @@ def original(bundle: Bundle, group: Group, version: str) -> Json:
         document["final_metrics"] = final_metrics([bundle.steps[at] for at in own], below)
     if (name := own_name(document)) not in ("", group.id):
         document["extra"] = as_dict(document.get("extra")) | {"imported_session_id": name}
+    if tags is not None and tags != stated_tags(document):
+        document["extra"] = _retagged(document, tags)
     return versions.in_version(document | {"session_id": group.id}, version)
+
+
+def _retagged(document: Json, tags: Tags) -> Json:
+    """Another producer may use the name in its own way, and what it wrote there is kept."""
+    extra = as_dict(document.get("extra"))
+    is_foreign = extra.get("tags", {}) != stated_tags(document)
+    return extra | ({"imported_tags": extra["tags"]} if is_foreign else {}) | {"tags": tags}
 
 
 def _share(document: Json, indexes: list[int]) -> Json:

@@ -23,6 +23,8 @@ def read(document: Json) -> Trajectory:
         tools={tool["function"]["name"]: tool for tool in agent.get("tool_definitions", ())},
         steps=list(map(read_step, document["steps"])),
         callers=convert(extra.get("processes", []), list[Caller]),
+        tags=extra.get("tags", {}),
+        agent_session_id=extra.get("agent_session_id", ""),
         stated_notes=document.get("notes", ""),
     )
 

@@ -69,6 +69,8 @@ def _extra(trajectory: Trajectory, notes: str) -> Json:
         imported=trajectory.is_imported,
         processes=to_builtins(trajectory.callers),
         replay_of=trajectory.replay_of,
+        agent_session_id=trajectory.agent_session_id,
+        tags=trajectory.tags,
     )
     return {"kind": trajectory.kind, "session_id": trajectory.session_id, "complete": not notes, **known}
 

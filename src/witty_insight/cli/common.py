@@ -7,7 +7,9 @@ from pathlib import Path
 import click
 
 from witty_insight import privilege
+from witty_insight.cli.values import Parsed
 from witty_insight.errors import WittyError
+from witty_insight.model.tags import parse_tag
 from witty_insight.paths import Place, asides_of, default_store, own_store, place_of
 from witty_insight.render.terminal import counted, say
 
@@ -21,6 +23,21 @@ effects_option = click.option(
     "--effects/--no-effects",
     default=True,
     help="With eBPF, whether to record the commands, changed files and connections of tools. Default: yes.",
+)
+
+tag_option = click.option(
+    "--tag",
+    "tags",
+    metavar="KEY=VALUE",
+    type=Parsed(parse_tag),
+    multiple=True,
+    help="Give the sessions this tag. Repeatable.",
+)
+
+on_finding_option = click.option(
+    "--on-finding",
+    metavar="CMD",
+    help="Start this shell command for each finding, with the finding as JSON on its stdin.",
 )
 
 

@@ -1,42 +1,81 @@
-"""`compare`: two runs side by side."""
+"""`compare`: two runs, or two groups of runs, side by side."""
 
 import click
 
 from witty_insight.cli.common import db_option, store_place
+from witty_insight.cli.compare_tables import figure_row, label_of, print_groups
 from witty_insight.cli.output import PLUS_MEANS, json_option, print_json, print_table
-from witty_insight.insights.compare import Comparison, Figure, Pair, Side
+from witty_insight.cli.values import Parsed
+from witty_insight.errors import WittyError
+from witty_insight.insights.compare import Comparison, Pair, Side
+from witty_insight.insights.gate import MEASURES, breaches
 from witty_insight.model.printable import printable, shortened
+from witty_insight.model.tags import number_in, parse_key
 from witty_insight.query import open_store
-from witty_insight.render.figures import dollars, duration
-from witty_insight.render.terminal import say
+from witty_insight.render.terminal import counted, say
 
 _WORDS = {"only_a": "only in A", "only_b": "only in B"}
+
+
+def _limit(text: str) -> tuple[str, float]:
+    name, _, amount = (part.strip() for part in text.lower().partition("="))
+    if name not in MEASURES or (percent := number_in(amount.removesuffix("%").strip())) is None:
+        raise ValueError(f"give one of {', '.join(MEASURES)} and a percentage, such as cost=10")
+    return name, percent
 
 
 @click.command("compare")
 @click.argument("a")
 @click.argument("b")
+@click.option(
+    "--by", metavar="KEY", type=Parsed(parse_key), help="Pair the sessions of two groups by this tag."
+)
+@click.option(
+    "--max-increase",
+    metavar="WHAT=PERCENT",
+    type=Parsed(_limit),
+    multiple=True,
+    help="Exit with 1 unless B's cost, tokens, calls or time is known to be within this of A's. Repeatable.",
+)
 @json_option
 @db_option
-def command(a: str, b: str, as_json: bool, db: str | None) -> None:
-    """Align two sessions, traces or conversations step by step, and show where they differ."""
+def command(
+    a: str, b: str, by: str | None, max_increase: tuple[tuple[str, float], ...], as_json: bool, db: str | None
+) -> None:
+    """Show where two runs differ, step by step, or how two groups of sessions do.
+
+    A and B are each an ID, or KEY=VALUE for the sessions that have this tag.
+    """
+    limits = dict(max_increase)
     with open_store(store_place(db)) as store:
-        comparison = store.compare(a, b)
+        are_groups = by or store.names_group(a) or store.names_group(b)
+        groups = store.compare_groups(a, b, by, limits) if are_groups or limits else None
+        shown = groups if groups and are_groups else store.compare(a, b)
     if as_json:
-        print_json(comparison)
-        return
+        print_json(shown)
+    elif isinstance(shown, Comparison):
+        _print_runs(shown)
+    else:
+        print_groups(shown)
+    if groups and not groups.pairs:
+        raise WittyError(f"no value of the tag {by} is in both groups; `witty-insight list` shows the tags")
+    if groups and groups.incomplete:
+        say(f"the figures may lack what {counted(len(groups.incomplete), 'incomplete session')} missed")
+    if found := groups and breaches(groups.totals, limits):
+        for sentence in found:
+            say(f"failing on {sentence}")
+        raise SystemExit(1)
+
+
+def _print_runs(comparison: Comparison) -> None:
     click.echo(f"A {comparison.a}\nB {comparison.b}\n")
     _print_verdict(comparison)
     figures = [
         (name, figure) for name, figure in comparison.totals.items() if (figure.a, figure.b) != (None, None)
     ]
-    rows = [
-        _figure_row(name.removesuffix("_ms").removesuffix("_usd").replace("_", " "), name, f)
-        for name, f in figures
-    ]
+    rows = [figure_row(label_of(name), name, f) for name, f in figures]
     rows += [
-        _figure_row(f"calls of {shortened(name, 40)}", "", figure)
-        for name, figure in comparison.tools.items()
+        figure_row(f"calls of {shortened(name, 40)}", "", figure) for name, figure in comparison.tools.items()
     ]
     click.echo()
     print_table(rows, [""])
@@ -51,6 +90,7 @@ def _print_verdict(comparison: Comparison) -> None:
         click.echo(
             f"They were set up differently: {', '.join(comparison.setup_differences).replace('_', ' ')}."
         )
+        _print_excerpts(comparison.setup_excerpts)
     first = comparison.first_divergence
     if first is None:
         click.echo("They took the same steps.")
@@ -60,30 +100,13 @@ def _print_verdict(comparison: Comparison) -> None:
         click.echo(
             f"  {name} " + (f"step {side.step_id}: {printable(side.summary)}" if side else "has no such step")
         )
+    _print_excerpts(first.excerpts)
 
 
-def _figure_row(label: str, name: str, figure: Figure) -> dict[str, str]:
-    def text(value: float | None) -> str:
-        if value is None:
-            return "-"
-        return (
-            dollars(value)
-            if name.endswith("_usd")
-            else duration(value)
-            if name.endswith("_ms")
-            else f"{value:,.0f}"
-        )
-
-    change = ""
-    if figure.change:
-        change = ("+" if figure.change > 0 else "-") + text(abs(figure.change))
-        change += f" ({figure.change / figure.a:+.0%})" if figure.a else ""
-    return {
-        "": label,
-        "A": text(figure.a) + "+" * bool(figure.a_lacks_calls),
-        "B": text(figure.b) + "+" * bool(figure.b_lacks_calls),
-        "CHANGE": change,
-    }
+def _print_excerpts(excerpts: dict[str, tuple[str, str]]) -> None:
+    for name, texts in excerpts.items():
+        for side, text in zip("AB", texts, strict=True):
+            click.echo(f"  {side} {name.replace('_', ' ')}: {printable(text)}")
 
 
 def _step_row(pair: Pair) -> dict[str, str]:

@@ -70,6 +70,7 @@ def command(db: str | None, port: int) -> None:
     session_id = _record(path)
     if not sys.stdout.isatty():
         say(f"see the demo: witty-insight export --db {shlex.quote(str(path))} session {session_id}")
+        say(f"or in the viewer: witty-insight serve --db {shlex.quote(str(path))}")
         return
     from witty_insight.server import serve
 

@@ -1,87 +1,125 @@
-"""`export`: ATIF documents, a page, or the exchanges as HAR."""
+"""`export`: ATIF documents, a page, a data set, or the exchanges as HAR."""
 
 from itertools import chain
 from pathlib import Path
 
 import click
 
+from witty_insight.atif.text import to_bytes
 from witty_insight.cli.common import db_option, store_place
 from witty_insight.cli.export_files import Output
+from witty_insight.cli.filters import filter_options, say_none
+from witty_insight.cli.values import Parsed, Word
 from witty_insight.errors import WittyError
 from witty_insight.model.call import Kind
-from witty_insight.query import Store, open_store
+from witty_insight.model.filters import Filters
+from witty_insight.query import Store, Which, open_store
+from witty_insight.query.data_sets import DOUBTFUL, DataSet
 from witty_insight.query.exports import VERSIONS, Version
+from witty_insight.render.terminal import counted, say
 
 _FILE_SUFFIXES = (".jsonl", ".ndjson", ".json")
+_KINDS: tuple[Kind, ...] = ("trace", "session", "conversation")
+_LEFT_OUT = {"side": "side call", "failed": "failed call", "incomplete": "incomplete session"}
 
 
 @click.command("export")
-@click.argument(
-    "kind", metavar="trace|session|conversation", type=click.Choice(["trace", "session", "conversation"])
-)
-@click.argument("id", required=False)
+@click.argument("kind", metavar="[trace|session|conversation]", type=Parsed(str, _KINDS), required=False)
+@click.argument("id", metavar="[ID]...", nargs=-1)
 @click.option("--all", "everything", is_flag=True, help="Export all, as JSON Lines, oldest first.")
+@filter_options
 @click.option(
     "-o",
     "--output",
     metavar="FILE|DIR",
     type=click.Path(path_type=Path, readable=False),
-    help="Write to FILE, with the files that it refers to beside it. With --all, to a folder or a .jsonl file.",
+    help="Write to FILE, with the files that it refers to beside it. Several go to a folder or a .jsonl file.",
 )
 @click.option("--atif-version", "version", type=click.Choice(VERSIONS), default="1.6", show_default=True)
 @click.option(
     "--format",
     "form",
-    type=click.Choice(["atif", "html", "har"]),
+    type=Word(["atif", "html", "har", "chat"]),
     default="atif",
     show_default=True,
-    help="html is the viewer's page, as one file that opens offline; har is the redacted traffic.",
+    help="html is the viewer's page, as one file; har is the redacted traffic; chat is JSON Lines for fine-tuning.",
+)
+@click.option(
+    "--include",
+    type=Word(DOUBTFUL),
+    multiple=True,
+    help="With --format chat, keep side calls, failed calls or incomplete sessions. Repeatable.",
 )
 @db_option
 def command(
-    kind: Kind,
-    id: str | None,
+    kind: str | None,
+    id: tuple[str, ...],
     everything: bool,
+    filters: Filters,
     output: Path | None,
     version: Version,
     form: str,
+    include: tuple[str, ...],
     db: str | None,
 ) -> None:
-    """Print a trajectory as ATIF.
+    """Print a trajectory as ATIF, or several as JSON Lines.
 
-    ID is one that `list` shows, its first characters, an agent's own session id, or `last`.
+    ID is one that `list` shows, its first characters, an agent's own session id, or `last`. With no kind, an ID
+    means whatever it names, and --all and the filters choose sessions.
     """
-    if everything == (id is not None):
-        raise click.UsageError("give either an ID (or `last`) or --all")
-    if everything and form == "html":
+    named = next((known for known in _KINDS if known == kind), None)
+    ids = id if named or kind is None else (kind, *id)
+    if bool(ids) == (everything or filters != Filters()):
+        raise click.UsageError("give either an ID (or `last`), or --all or filters")
+    if form == "html" and len(ids) != 1:
         raise click.UsageError("--format html takes one ID")
-    path = store_place(db)
+    if include and form != "chat":
+        raise click.UsageError("--include goes with --format chat")
+    path, which = store_place(db), ids or filters
     output, writer = None if output == Path("-") else output, Output(path)
     with open_store(path) as store:
-        if id is not None and form == "html":
+        if form == "html":
             from witty_insight.viewer.session import offline_page
 
-            page = offline_page(store.listed(id, kind), store.examine(id, kind), store.file)
+            page = offline_page(store.listed(ids[0], named), store.examine(ids[0], named), store.file)
             with writer.opened(output) as file:
                 file.write(page.encode())
         elif form == "har":
-            _har(store, kind, id, writer, output)
+            _har(store, named, which, writer, output)
+        elif form == "chat":
+            _chat(store, named, which, DataSet(include), writer, output)
         else:
-            with store.exporting(kind, id, version) as exports:
-                if id is not None:
+            with store.exporting(named, which, version) as exports:
+                if len(ids) == 1:
                     writer.one(next(exports), output)
                 elif output and (output.is_dir() or not (output.exists() or output.suffix in _FILE_SUFFIXES)):
                     writer.folder(exports, output)
                 else:
-                    writer.lines(exports, output, with_referred=kind != "conversation")
+                    writer.lines(exports, output, with_referred=named != "conversation")
+        if filters != Filters() and not store.groups(named or "session", filters, limit=1):
+            say_none(store, f"no {named or 'session'}s match")
 
 
-def _har(store: Store, kind: Kind, id: str | None, writer: Output, output: Path | None) -> None:
+def _har(store: Store, kind: Kind | None, which: Which, writer: Output, output: Path | None) -> None:
     from witty_insight.interchange.har_export import har_chunks
 
-    with store.recordings(kind, id) as recordings:
-        first = [] if id is None else [next(recordings)]
-        if first and first[0].exchanges == []:
-            raise WittyError(f"{id} was imported as ATIF, so it has no traffic; export it as ATIF")
+    with store.recordings(kind, which) as recordings:
+        named = list(recordings) if isinstance(which, tuple) else []
+        if any(recording.exchanges == [] for recording in named):
+            raise WittyError("a session that was imported as ATIF has no traffic; export it as ATIF")
         with writer.opened(output) as file:
-            file.writelines(har_chunks(chain(first, recordings)))
+            file.writelines(har_chunks(chain(named, recordings)))
+
+
+def _chat(
+    store: Store, kind: Kind | None, which: Which, data_set: DataSet, writer: Output, output: Path | None
+) -> None:
+    written = 0
+    with store.chats(kind, which, data_set) as lines, writer.opened(output) as file:
+        for line in lines:
+            file.write(to_bytes(line, indent=False))
+            written += 1
+    say(f"wrote {counted(written, 'line')}")
+    for doubt, ids in data_set.left_out.items():
+        if ids:
+            say(f"left out {counted(len(ids), _LEFT_OUT[doubt])}; --include {doubt} keeps such ones")

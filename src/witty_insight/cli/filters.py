@@ -7,7 +7,9 @@ from typing import Any
 
 import click
 
+from witty_insight.cli.values import Parsed
 from witty_insight.model.filters import Filters, parse_time
+from witty_insight.model.tags import parse_filter
 from witty_insight.query import Store, Unchecked
 from witty_insight.query.ids import HOW_TO_RECORD
 from witty_insight.render.terminal import say
@@ -20,16 +22,31 @@ def time_option(context: click.Context, parameter: click.Parameter, text: str | 
         raise click.BadParameter(str(error)) from None
 
 
+_NAME = Parsed(str.strip)
 _OPTIONS = (
     click.option(
         "--since", metavar="TIME", callback=time_option, help="From a date, a time, or an age such as 7d."
     ),
     click.option("--until", metavar="TIME", callback=time_option, help="Up to this date, time or age."),
-    click.option("--agent", metavar="NAME", default="", help="Only agents whose name contains NAME."),
-    click.option("--model", metavar="NAME", default="", help="Only models whose name contains NAME."),
-    click.option("--host", metavar="NAME", default="", help="Only machines whose name contains NAME."),
+    click.option(
+        "--agent", metavar="NAME", default="", type=_NAME, help="Only agents whose name contains NAME."
+    ),
+    click.option(
+        "--model", metavar="NAME", default="", type=_NAME, help="Only models whose name contains NAME."
+    ),
+    click.option(
+        "--host", metavar="NAME", default="", type=_NAME, help="Only machines whose name contains NAME."
+    ),
     click.option("--errors", is_flag=True, help="Only where a call or a tool failed, or the agent crashed."),
     click.option("--session", metavar="ID", default="", help="Only this session."),
+    click.option(
+        "--tag",
+        "tags",
+        metavar="TEST",
+        type=Parsed(parse_filter),
+        multiple=True,
+        help="Only sessions that pass KEY, KEY=VALUE, KEY>=NUMBER or KEY<=NUMBER. Repeatable.",
+    ),
 )
 
 

@@ -7,6 +7,7 @@ import click
 from witty_insight.cli.common import db_option, store_place
 from witty_insight.cli.filters import filter_options, say_none
 from witty_insight.cli.output import json_option, local_time, print_json
+from witty_insight.cli.values import Word
 from witty_insight.model.filters import Filters
 from witty_insight.model.finding import KINDS, Finding
 from witty_insight.model.printable import printable
@@ -18,11 +19,11 @@ from witty_insight.render.terminal import counted, say
 @click.command("findings", epilog=f"Kinds: {', '.join(KINDS)}.")
 @click.argument("id", required=False)
 @filter_options
-@click.option("--kind", "kinds", metavar="KIND", type=click.Choice(KINDS), multiple=True, help="Only these.")
+@click.option("--kind", "kinds", metavar="KIND", type=Word(KINDS), multiple=True, help="Only these.")
 @click.option(
     "--fail-on",
     metavar="KIND",
-    type=click.Choice([*KINDS, "any"]),
+    type=Word([*KINDS, "any"]),
     multiple=True,
     help="Exit with 1 on a finding of this kind, or on all with `any`. Repeatable.",
 )

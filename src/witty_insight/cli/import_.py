@@ -7,7 +7,7 @@ from pathlib import Path
 
 import click
 
-from witty_insight.cli.common import db_option, store_path
+from witty_insight.cli.common import db_option, store_path, tag_option
 from witty_insight.interchange.files import Progress
 from witty_insight.interchange.importing import Importer
 from witty_insight.pipeline.ingest import Ingest, Summary
@@ -21,17 +21,20 @@ _SAID = 20
 @click.argument(
     "files", metavar="FILE...", nargs=-1, required=True, type=click.Path(path_type=Path, readable=False)
 )
+@tag_option
 @db_option
-def command(files: tuple[Path, ...], db: str | None) -> None:
+def command(files: tuple[Path, ...], tags: tuple[tuple[str, str], ...], db: str | None) -> None:
     """Import HAR or ATIF files. Importing a file again adds nothing.
 
-    A FILE may be gzipped, JSON Lines, a folder, or - for stdin.
+    A FILE may be gzipped, JSON Lines, a folder, or - for stdin. The trials of a Harbor job are tagged
+    with their tasks and rewards.
     """
     with Ingest(store_path(db)) as ingest:
         with _progress(files) as advance:
-            importer = Importer(ingest, advance)
+            importer = Importer(ingest, advance, dict(tags))
             for path in files:
                 importer.add(path)
+        importer.apply_tags()
         summary = ingest.summary()
     for lines, noun in ((importer.warnings, "more warning"), (importer.errors, "more error")):
         for line in lines[:_SAID] + [f"and {counted(len(lines) - _SAID, noun)}"] * (len(lines) > _SAID):

@@ -3,6 +3,7 @@
 from typing import cast
 
 import click
+from msgspec.structs import replace
 
 from witty_insight.cli.common import db_option, store_place
 from witty_insight.cli.filters import filter_options, say_none
@@ -17,8 +18,9 @@ from witty_insight.cli.output import (
 )
 from witty_insight.model.call import Kind
 from witty_insight.model.filters import Filters
-from witty_insight.model.group import Group
+from witty_insight.model.group import Group, title_of
 from witty_insight.model.printable import shortened
+from witty_insight.model.tags import TITLE, written
 from witty_insight.query import open_store
 from witty_insight.render.terminal import say
 
@@ -32,6 +34,7 @@ TABLE_ROWS = 50
     default="sessions",
     type=click.Choice(["sessions", "traces", "conversations"]),
 )
+@click.argument("id", required=False)
 @filter_options
 @click.option(
     "--limit",
@@ -41,10 +44,13 @@ TABLE_ROWS = 50
 )
 @json_option
 @db_option
-def command(kinds: str, filters: Filters, limit: int | None, as_json: bool, db: str | None) -> None:
-    """List what was recorded, oldest first."""
+def command(
+    kinds: str, id: str | None, filters: Filters, limit: int | None, as_json: bool, db: str | None
+) -> None:
+    """List what was recorded, oldest first. With an ID, list only what its session holds."""
     shown = limit or (None if as_json else TABLE_ROWS)
     with open_store(store_place(db)) as store:
+        filters = replace(filters, session=store.session_of(id).id) if id else filters
         latest = store.groups(
             cast(Kind, kinds.removesuffix("s")), filters, limit=shown and shown + 1, newest_first=True
         )
@@ -52,8 +58,8 @@ def command(kinds: str, filters: Filters, limit: int | None, as_json: bool, db: 
         if as_json:
             print_json(groups)
         elif groups:
-            rows = [_row(group) for group in groups]
-            print_table(rows, ("ID", "STARTED", "HOST", "AGENT", "THREAD", "QUERY"))
+            rows = [_row(group, tags) for group, tags in zip(groups, _tag_cells(groups), strict=True)]
+            print_table(rows, ("ID", "STARTED", "HOST", "AGENT", "THREAD", "TAGS", "QUERY"))
             if any(row[name].endswith("+") for row in rows for name in ("IN", "OUT", "COST")):
                 say(PLUS_MEANS)
         if not groups:
@@ -62,7 +68,15 @@ def command(kinds: str, filters: Filters, limit: int | None, as_json: bool, db: 
             say(f"these are the latest {shown}; see more with --limit, --since or --until")
 
 
-def _row(group: Group) -> dict[str, str]:
+def _tag_cells(groups: list[Group]) -> list[dict[str, str]]:
+    """Tags that all the rows share come last, since a long cell is cut."""
+    tags = [written({k: v for k, v in (group.tags or {}).items() if k != TITLE}) for group in groups]
+    shared = set(tags[0]).intersection(*tags)
+    cells = (shortened(" ".join(sorted(own, key=shared.__contains__)), 48) for own in tags)
+    return [{"TAGS": cell} if any(tags) else {} for cell in cells]
+
+
+def _row(group: Group, tags: dict[str, str]) -> dict[str, str]:
     return {
         "ID": group.id,
         "STARTED": local_time(group.started)[:-3],
@@ -74,5 +88,6 @@ def _row(group: Group) -> dict[str, str]:
         "OUT": number(group.completion_tokens, group.uncounted_calls),
         "COST": cost(group.cost_usd, group.unpriced_calls),
         "FINDINGS": number(group.findings),
-        "QUERY": "[incomplete] " * (not group.complete) + shortened(group.query, 70),
+        **tags,
+        "QUERY": "[incomplete] " * (not group.complete) + shortened(title_of(group), 70),
     }

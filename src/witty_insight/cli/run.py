@@ -3,17 +3,29 @@
 from importlib import import_module
 
 import click
+from msgspec.structs import replace
 
 from witty_insight import privilege
 from witty_insight.capture.credential_files import CredentialFiles
 from witty_insight.capture.source import Source
-from witty_insight.cli.common import db_option, effects_option
+from witty_insight.cli.common import db_option, effects_option, on_finding_option, tag_option
+from witty_insight.cli.values import Parsed, Word
 from witty_insight.errors import WittyError
+from witty_insight.model.finding import KINDS
+from witty_insight.model.tags import number_in, written
 from witty_insight.process_name import set_process_name
 from witty_insight.recording.child import Child
+from witty_insight.recording.limits import Limits
 from witty_insight.render.terminal import say
 
 _SUPERVISION = "witty_insight.cli.run_supervision"
+
+
+def _dollars(text: str) -> float:
+    amount = number_in(text.strip().removeprefix("$"))
+    if amount is None or amount <= 0:
+        raise ValueError("give an amount of US dollars above 0, such as 2.50")
+    return amount
 
 
 @click.command("run", context_settings={"allow_interspersed_args": False})
@@ -25,19 +37,50 @@ _SUPERVISION = "witty_insight.cli.run_supervision"
     help="ebpf changes nothing in CMD's environment; proxy needs no privilege; auto takes eBPF where it can.",
 )
 @effects_option
+@tag_option
+@click.option("--max-calls", metavar="N", type=click.IntRange(1), help="End CMD once it has made N calls.")
+@click.option(
+    "--max-cost", metavar="USD", type=Parsed(_dollars), help="End CMD once its calls have cost this."
+)
+@click.option(
+    "--stop-on",
+    metavar="KIND",
+    type=Word([*KINDS, "any"]),
+    multiple=True,
+    help="End CMD at a finding of this kind, or at all with `any`. Repeatable.",
+)
+@on_finding_option
 @db_option
 @click.argument("words", metavar="-- CMD...", nargs=-1, required=True, type=click.UNPROCESSED)
-def command(capture: str, effects: bool, db: str | None, words: tuple[str, ...]) -> None:
+def command(
+    capture: str,
+    effects: bool,
+    tags: tuple[tuple[str, str], ...],
+    max_calls: int | None,
+    max_cost: float | None,
+    stop_on: tuple[str, ...],
+    on_finding: str | None,
+    db: str | None,
+    words: tuple[str, ...],
+) -> None:
     """Run CMD and record its model calls.
 
-    Its descendants are recorded too. Exits with CMD's status once all is stored.
+    Its descendants are recorded too. Exits with CMD's status once all is stored, or with 3 if it reached a limit.
     """
     set_process_name("witty-insight run")
     privilege.check_install_is_readable()
     means, source, child = _prepare(
         capture, CredentialFiles() if effects and capture != "proxy" else None, words
     )
-    import_module(_SUPERVISION).record_and_end(means, source, child, db)
+    import_module(_SUPERVISION).record_and_end(
+        means,
+        source,
+        child,
+        db,
+        lambda exchange: replace(exchange, tags=written(dict(tags))),
+        limits=Limits(max_calls, max_cost, stop_on),
+        hook=on_finding,
+    )
 
 
 def _prepare(

@@ -5,6 +5,7 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import closing
+from importlib import import_module
 from typing import NoReturn
 
 import click
@@ -14,15 +15,19 @@ from witty_insight.cli.common import chosen_place, store_what_waits
 from witty_insight.errors import WittyError, fault
 from witty_insight.model.exchange import Exchange
 from witty_insight.paths import own_store
+from witty_insight.pricing.prices import Prices
 from witty_insight.recording.child import Child, end_like
+from witty_insight.recording.limits import STOPPED, Limits
+from witty_insight.recording.lookout import Lookout
 from witty_insight.recording.recorder import Recorder
 from witty_insight.recording.signals import take_last_signals
 from witty_insight.recording.storing import Storing
-from witty_insight.recording.summary import WireMisses, call_lines, loss_lines
+from witty_insight.recording.summary import WireMisses, call_lines, lookout_lines, loss_lines
 from witty_insight.render.terminal import say
 
 FAILED = 1 << 8
 """Exit status 1, as a wait status."""
+_NO_LIMITS = Limits()
 
 
 def record_and_end(
@@ -32,33 +37,59 @@ def record_and_end(
     db: str | None,
     mark: Callable[[Exchange], Exchange] = lambda exchange: exchange,
     conclude: Callable[[int], int] = lambda status: status,
+    limits: Limits = _NO_LIMITS,
+    hook: str | None = None,
 ) -> NoReturn:
     """`conclude` has the last word on the command's wait status."""
     path, missed = own_store(chosen_place(db)), WireMisses()
     ending: Future[int] = Future()
+    if limits.usd is not None:
+        Prices()  # A price file that is not valid is refused before anything is spent.
+
+    def stop() -> None:
+        from witty_insight.recording.ending import end_command
+
+        if not ending.done():
+            threading.Thread(target=end_command, args=(child.pid,)).start()
+
     with closing(Storing(path, summarise=True, environment=os.environ)) as storing:
         recorder = Recorder(source, storing, missed.add, lambda _: None, is_one_command=True)
-        recorder.mark = mark
+        recorder.mark, lookout = mark, Lookout(storing, limits, hook, stop)
+        if lookout.is_needed:
+            import_module("genai_prices.data")  # It is slow, and would otherwise delay the first check.
+            lookout.catch_up()
+            recorder.look = lookout.look
         child.start()
         threading.Thread(target=_supervise, args=(child, source, recorder, ending), daemon=True).start()
         try:
             recorder.record()
-            summary = storing.summary()
+            if (summary := storing.summary()) and summary.calls:
+                lookout.catch_up()
+            if lookout.reached:
+                _note_stop(storing, lookout.reached)
         except Exception as error:  # Whatever went wrong with us, the command goes on and keeps its status.
             say(f"recording stopped: {error if isinstance(error, WittyError) else fault(error)}")
             end_like(ending.result() or FAILED)
     status = ending.result()
     named = db or click.get_current_context().find_root().params.get("db")
     for line in (
-        *call_lines(summary, storing, means, source, named),
+        *call_lines(summary, storing, means, source, named, lookout.news.spend),
         *loss_lines(source, recorder.traffic, missed),
+        *lookout_lines(lookout, summary, named),
     ):
         say(line)
-    status = conclude(status)
+    status = STOPPED << 8 if lookout.reached else conclude(status)
     if not storing.is_whole:
         end_like(status or FAILED)
     store_what_waits(path, lambda: recorder.is_hurried)
     end_like(status)
+
+
+def _note_stop(storing: Storing, limit: str) -> None:
+    try:
+        storing.tag_all(f"stopped_by={limit}")
+    except WittyError as error:
+        say(f"the reason for stopping was not stored: {error}")
 
 
 def _supervise(child: Child, source: Source, recorder: Recorder, ending: Future[int]) -> None:

@@ -10,7 +10,9 @@ import click
 
 from witty_insight.cli.common import db_option, store_place
 from witty_insight.cli.output import json_option, local_time, print_json
+from witty_insight.model.finding import identity_of
 from witty_insight.model.printable import printable
+from witty_insight.model.tags import written
 from witty_insight.model.trajectory import OutOfOrder
 from witty_insight.query import Store, open_store
 from witty_insight.render.markdown import SMALLEST, markdown
@@ -35,9 +37,11 @@ _SIGNS: dict[Style, str] = {"call": "→ ", "result": "← ", "error": "✗ ", "
 
 
 @click.command("show")
-@click.argument("id")
+@click.argument("id", default="last")
 @click.option("--full", is_flag=True, help="Do not shorten long texts.")
-@click.option("--follow", is_flag=True, help="Go on printing steps as they are stored, until Ctrl-C.")
+@click.option(
+    "--follow", is_flag=True, help="Go on printing steps and findings as they are stored, until Ctrl-C."
+)
 @click.option("--format", "form", type=click.Choice(["text", "markdown"]), default="text", show_default=True)
 @click.option(
     "--max-chars",
@@ -52,7 +56,7 @@ def command(
 ) -> None:
     """Print a session, trace or conversation, step by step.
 
-    ID is one that `list` shows, its first characters, or `last`. --json prints the ATIF document.
+    ID is one that `list` shows, its first characters, or `last`, which is the default. --json prints the ATIF document.
     """
     if follow and (as_json or form != "text"):
         raise click.UsageError("--follow prints text, so it goes with neither --json nor --format markdown")
@@ -68,6 +72,10 @@ def command(
         else:
             click.secho(f"{trajectory.id}  {local_time(trajectory.steps[0].timestamp)}", bold=True)
             click.echo(printable(heading(trajectory)))
+            if trajectory.agent_session_id:
+                click.echo(f"The agent's own session id: {printable(trajectory.agent_session_id)}")
+            if trajectory.tags:
+                click.echo(f"Tags: {printable(', '.join(written(trajectory.tags)))}")
             _print(Transcript(trajectory).items(trajectory.steps), full)
             for note in trajectory.notes.splitlines():
                 click.secho(f"Incomplete. {printable(note)}", fg="yellow")
@@ -86,10 +94,14 @@ def _follow(store: Store, followed: Followed, full: bool) -> None:
         {item.key for item in transcript.items(steps)},
         {note for step in steps for note in step.notes},
     )
+    told: set[object] = set()
+    _print_findings(store, followed, told)
     while True:
         time.sleep(_POLL_SECONDS)
         try:
-            steps = sorted(chain(*store.advance(followed) or ()), key=lambda step: step.number)
+            if (change := store.advance(followed)) is None:
+                continue
+            steps = sorted(chain(*change), key=lambda step: step.number)
         except OutOfOrder:
             followed = store.follow(None, followed.trajectory.id)
             transcript, steps = Transcript(followed.trajectory), followed.trajectory.steps
@@ -101,6 +113,14 @@ def _follow(store: Store, followed: Followed, full: bool) -> None:
         ):
             notes.add(note)
             click.secho(f"Incomplete. Step {number}: {printable(note)}", fg="yellow")
+        _print_findings(store, followed, told)
+
+
+def _print_findings(store: Store, followed: Followed, told: set[object]) -> None:
+    for one in store.findings(followed.trajectory.id):
+        if identity_of(one) not in told:
+            told.add(identity_of(one))
+            click.secho(f"Finding at step {one.step_id}, {one.kind}: {printable(one.summary)}", fg="yellow")
 
 
 def _print(shown: Iterable[Item], full: bool) -> None:

@@ -6,9 +6,10 @@ from msgspec.structs import astuple, replace
 from witty_insight.cli.common import db_option, store_place
 from witty_insight.cli.filters import filter_options, say_none, say_unchecked
 from witty_insight.cli.output import cost, json_option, number, print_csv, print_json, print_table
+from witty_insight.cli.values import Parsed
 from witty_insight.insights.tokens import Breakdown, Share
 from witty_insight.insights.usage import UsageRow, added, usage_row
-from witty_insight.model.counts import DIMENSIONS, Counts, Dimension
+from witty_insight.model.counts import DIMENSIONS, ByTag, Counts, Dimension, parse_dimension
 from witty_insight.model.filters import Filters
 from witty_insight.model.printable import shortened
 from witty_insight.pricing.prices import entry_to_fill, users_file
@@ -23,13 +24,23 @@ _TABLE_SESSIONS = 50
 
 @click.command("usage")
 @click.argument("id", required=False)
-@click.option("--by", type=click.Choice(DIMENSIONS), help="Default: model.")
+@click.option(
+    "--by",
+    metavar="WHAT",
+    type=Parsed(parse_dimension, DIMENSIONS),
+    help=f"{', '.join(DIMENSIONS)} or tag:KEY. Default: model.",
+)
 @filter_options
 @json_option
 @click.option("--csv", "as_csv", is_flag=True, help="Print CSV.")
 @db_option
 def command(
-    id: str | None, by: Dimension | None, filters: Filters, as_json: bool, as_csv: bool, db: str | None
+    id: str | None,
+    by: Dimension | ByTag | None,
+    filters: Filters,
+    as_json: bool,
+    as_csv: bool,
+    db: str | None,
 ) -> None:
     """Add up tokens, cost and time.
 
@@ -55,13 +66,13 @@ def command(
     if as_json:
         print_json(rows)
     elif as_csv:
-        print_csv((by, *UsageRow.__struct_fields__[1:]), [astuple(row) for row in rows])
+        print_csv((str(by), *UsageRow.__struct_fields__[1:]), [astuple(row) for row in rows])
     elif rows:
-        _print_usage(by, rows, added([found for _, found in counts]))
+        _print_usage(str(by), rows, added([found for _, found in counts]))
         _offer_entries(models)
 
 
-def _print_usage(by: Dimension, rows: list[UsageRow], total: Counts) -> None:
+def _print_usage(by: str, rows: list[UsageRow], total: Counts) -> None:
     shown = rows[-_TABLE_SESSIONS:] if by == "session" else rows
     table = [_row(by, row) for row in ([*shown, usage_row("total", total)] if len(rows) > 1 else shown)]
     print_table(table, [by.upper()])
@@ -89,7 +100,7 @@ def _offer_entries(models: list[tuple[str, Counts]]) -> None:
             click.echo(f"\n{entry_to_fill(name)}", err=True)
 
 
-def _row(by: Dimension, row: UsageRow) -> dict[str, str]:
+def _row(by: str, row: UsageRow) -> dict[str, str]:
     def time(milliseconds: int | None) -> str:
         return "-" if milliseconds is None else duration(milliseconds)
 

@@ -11,11 +11,13 @@ from witty_insight import privilege
 from witty_insight.capture.credential_files import CredentialFiles
 from witty_insight.capture.ebpf.scope import check_process, find_cgroup
 from witty_insight.capture.ebpf.source import EbpfSource
-from witty_insight.cli.common import db_option, effects_option, store_path
+from witty_insight.cli.common import db_option, effects_option, on_finding_option, store_path
 from witty_insight.cli.retention import age_option, size_option
 from witty_insight.cli.serve_options import Listening, serve_options
 from witty_insight.model.exchange import Miss
 from witty_insight.process_name import set_process_name
+from witty_insight.recording.limits import Limits
+from witty_insight.recording.lookout import Lookout
 from witty_insight.recording.recorder import Recorder
 from witty_insight.recording.storing import Storing
 from witty_insight.recording.watch_helpers import keep_pruning, serving
@@ -42,6 +44,7 @@ _REMAKE_SECONDS = 600
     "--max-size", metavar="SIZE", callback=size_option, help="Keep the store under this size, such as 2G."
 )
 @effects_option
+@on_finding_option
 @db_option
 def command(
     pids: tuple[int, ...],
@@ -52,6 +55,7 @@ def command(
     keep_for: str | None,
     max_size: int | None,
     effects: bool,
+    on_finding: str | None,
     db: str | None,
 ) -> None:
     """Record running and future processes with eBPF, until SIGINT or SIGTERM.
@@ -71,6 +75,8 @@ def command(
     with closing(Storing(path, summarise=False, remake_seconds=_REMAKE_SECONDS)) as storing, server:
         log = _Log()
         recorder = Recorder(source, storing, log.add, log.add)
+        if on_finding:
+            recorder.look = Lookout(storing, Limits(), on_finding).look
         stopped = threading.Event()
 
         def stop(*_: object) -> None:
@@ -89,6 +95,7 @@ def command(
             keep_pruning([f"--db={path}", *limits], stopped)
         to_stderr("ready")
         recorder.record()
+        recorder.look(True)
     say(f"recorded {counted(storing.stored, 'call')}")
     for line in storing.shortfall():
         say(line)

@@ -19,6 +19,7 @@ SUMMARIES: Json = {
     **dict.fromkeys(("bucket", "position"), {"type": "long"}),  # noqa: RUF024
     **dict.fromkeys(("data", "head", "store"), _UNREAD),
     "counts": {"properties": _COUNTS},
+    "tags": _KEYWORD,
 }
 _PARTS = {
     **dict.fromkeys(("session", "file"), _KEYWORD),

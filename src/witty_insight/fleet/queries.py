@@ -6,12 +6,16 @@ from collections import defaultdict
 from collections.abc import Iterator
 from datetime import datetime
 
+import msgspec
+
 from witty_insight.fleet.cluster import Cluster
+from witty_insight.fleet.tags import condition
 from witty_insight.insights.usage import added
-from witty_insight.model.counts import BUCKET_SECONDS, Counts, Dimension
+from witty_insight.model.counts import BUCKET_SECONDS, UNTAGGED, ByTag, Counts, Dimension
 from witty_insight.model.filters import Filters
-from witty_insight.model.group import timestamp_of
+from witty_insight.model.group import Group, timestamp_of
 from witty_insight.model.json_text import Json
+from witty_insight.model.tags import TagFilter, value_of
 
 _FRACTIONAL = ("cost_usd", "duration_ms", "first_token_ms")
 _SUMS = {name: {"stats": {"field": f"counts.{name}"}} for name in Counts._fields}
@@ -26,7 +30,7 @@ def term(field: str, value: object) -> Json:
 
 
 def matching(type: str, filters: Filters, *more: Json) -> Json:
-    conditions = [term("type", type), *more]
+    conditions = [term("type", type), *more, *map(condition, filters.tags)]
     conditions += [term("session", filters.session)] if filters.session else []
     conditions += [term("has_errors", True)] if filters.errors else []
     for field in ("agent", "model", "host"):
@@ -52,8 +56,10 @@ def _time_bounds(type: str, filters: Filters) -> Iterator[Json]:
         )
 
 
-def counts(cluster: Cluster, by: Dimension, filters: Filters) -> list[tuple[str, Counts]]:
+def counts(cluster: Cluster, by: Dimension | ByTag, filters: Filters) -> list[tuple[str, Counts]]:
     """In the order that a SQLite store gives."""
+    if isinstance(by, ByTag):
+        return _counts_by_tag(cluster, by.key, filters)
     fields = {"day": ["bucket"], "session": ["started", "session"]}.get(by, [by])
     query = matching("tool" if by == "tool" else "calls", filters)
     found: dict[str, list[Counts]] = defaultdict(list)
@@ -66,6 +72,20 @@ def counts(cluster: Cluster, by: Dimension, filters: Filters) -> list[tuple[str,
         found[str(datetime.fromtimestamp(key).date()) if by == "day" else key].append(_counts(bucket))
     rows = [(key, added(sums)) for key, sums in found.items()]
     return rows if by in ("day", "session") else sorted(rows, key=lambda row: _dearest_first(*row))
+
+
+def _counts_by_tag(cluster: Cluster, key: str, filters: Filters) -> list[tuple[str, Counts]]:
+    tagged = matching(
+        "session", Filters(session=filters.session, tags=(*filters.tags, TagFilter(key.casefold())))
+    )
+    sessions = (msgspec.json.decode(hit["data"], type=Group) for hit in cluster.hits(tagged, [{"id": "asc"}]))
+    values = {session.id: value_of(session.tags, key) for session in sessions}
+    found: dict[str, list[Counts]] = defaultdict(list)
+    for session, sums in counts(cluster, "session", filters):
+        found[values.get(session) or UNTAGGED].append(sums)
+    return sorted(
+        ((value, added(sums)) for value, sums in found.items()), key=lambda row: _dearest_first(*row)
+    )
 
 
 def by_agent_and_model(cluster: Cluster) -> list[tuple[str, str, Counts]]:

@@ -16,7 +16,7 @@ from witty_insight.fleet.cluster import Cluster, Unavailable
 from witty_insight.fleet.queries import all_of, matching, term
 from witty_insight.fleet.shipment import SESSION_KEY
 from witty_insight.model.call import Kind
-from witty_insight.model.counts import Counts, Dimension, Totals
+from witty_insight.model.counts import ByTag, Counts, Dimension, Totals
 from witty_insight.model.exchange import Exchange
 from witty_insight.model.filters import Filters
 from witty_insight.model.finding import Finding
@@ -103,6 +103,7 @@ class FleetReader:
     def follow(self, group: Group, first_calls: int | None = None) -> Followed:
         if bundle := self.bundle(group):
             add_costs((trajectory := bundle.trajectory(group)).steps, self._prices)
+            trajectory.tags, trajectory.agent_session_id = group.tags or {}, group.agent_session_id or ""
         else:
             trajectory = reading.read(parts.unpack(self._head(group), self._fetch_for(group)))
         return Followed(trajectory, self.revision(group), "")
@@ -150,7 +151,7 @@ class FleetReader:
     def listed(self, group: Group) -> Group:
         return group
 
-    def counts(self, by: Dimension, filters: Filters) -> list[tuple[str, Counts]]:
+    def counts(self, by: Dimension | ByTag, filters: Filters) -> list[tuple[str, Counts]]:
         return queries.counts(self._cluster, by, filters)
 
     def findings(self, filters: Filters) -> list[Finding]:

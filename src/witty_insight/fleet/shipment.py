@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from witty_insight.fleet.mappings import LONGEST_KEYWORD
 from witty_insight.fleet.parts import Packer
+from witty_insight.fleet.tags import keywords
 from witty_insight.model.counts import Indexed
 from witty_insight.model.finding import in_order
 from witty_insight.model.group import Group
@@ -56,7 +57,7 @@ def shipment(
             "head": heads[group.id],
             "data": dumps(replace(group, host=sender.host)),
         }
-    common = {"session": session.id, "host": sender.host}
+    common = {"session": session.id, "host": sender.host, "tags": keywords(session.tags or {})}
     return Shipment(packer.parts, {key: summary | common for key, summary in summaries.items()})
 
 

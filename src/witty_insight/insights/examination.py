@@ -111,6 +111,8 @@ class Examination:
             replay_of=self.trajectory.replay_of or None,
             pod=self._pod[0],
             namespace=self._pod[1],
+            tags=self.trajectory.tags,
+            agent_session_id=self.trajectory.agent_session_id or None,
         )
         return Listed(whole, figures.models, bool(figures.errors))
 

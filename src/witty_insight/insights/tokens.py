@@ -130,7 +130,7 @@ class _Prompt:
         self._count(part, -1)
 
     def read_open_step(self) -> None:
-        for part in _contents(self.open) if self.open else ():
+        for part in parts_of(self.open) if self.open else ():
             self.add(part)
             self._unsent += [part.use.name] if part.use and part.step.is_call and part.size else []
         self.open = None
@@ -241,7 +241,7 @@ def _part(step: Step, category: Category, body: Body, label: str, use: ToolUse |
     return Part(step, category, size, shortened(label, 80), use)
 
 
-def _contents(step: Step) -> Iterator[Part]:
+def parts_of(step: Step) -> Iterator[Part]:
     """What a step adds to the prompts after it."""
     if step.call.error or step.kind == "unread_call":
         return

@@ -1,6 +1,7 @@
 """Files into a store: HAR and ATIF. A bad file does not keep the others out."""
 
 import time
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ from witty_insight.interchange import files
 from witty_insight.interchange.har import HarFile
 from witty_insight.interchange.json_stream import JsonStream
 from witty_insight.model.exchange import Exchange
+from witty_insight.model.tags import Tags, written
 from witty_insight.pipeline.ingest import Ingest
 
 _BATCH_BYTES = 8 << 20
@@ -18,8 +20,13 @@ _NEITHER = "is neither a HAR (it has no log.entries) nor ATIF (it has no agent a
 
 
 class Importer:
-    def __init__(self, ingest: Ingest, progress: files.Progress = lambda _: None) -> None:
+    def __init__(
+        self, ingest: Ingest, progress: files.Progress = lambda _: None, tags: Tags | None = None
+    ) -> None:
         self._ingest = ingest
+        self._tags = tags or {}
+        self._to_tag: dict[tuple[str, ...], list[str]] = defaultdict(list)
+        """For each set of tags, the ids of the calls and documents that are to get them."""
         self._progress = progress
         self._seen: dict[Path, str | None] = {}
         """ATIF files, with the ids of their documents."""
@@ -38,6 +45,16 @@ class Importer:
             return
         if not sum(self._add_file(file, path, is_named=False) for file in inside):
             self.errors.append(f"{path} holds no HAR or ATIF file; name a folder that does")
+
+    def apply_tags(self) -> None:
+        """Comes last, since only all the files together show which sessions there are."""
+        holding = {tags: self._ingest.sessions_holding(ids) for tags, ids in self._to_tag.items()}
+        for tags, sessions in holding.items():
+            self._ingest.tag(sessions, tags)
+
+    def _note_tags(self, ids: Iterable[str], own: Tags) -> None:
+        if tags := written(own | self._tags):
+            self._to_tag[tags] += ids
 
     def _add_file(self, path: Path, boundary: Path | None, *, is_named: bool) -> bool:
         """Returns whether it is HAR or ATIF. A folder also holds other JSON, which is passed over."""
@@ -63,7 +80,7 @@ class Importer:
                 self.warnings.append(
                     f"{files.name_of(path)}: corrected {corrected:,} of its calls, which an earlier import had misread"
                 )
-            self._ingest.add(batch)
+            self._note_tags(self._ingest.add(batch), {})
         self._ingest.add(har.annotations)
         self.has_read = True
         if har.faults:
@@ -94,12 +111,15 @@ class Importer:
 
     def _add_family(self, name: str, value: Any, path: Path, boundary: Path | None) -> None:
         """A document, and all that it leads to."""
+        from witty_insight.atif.imported_steps import own_calls
         from witty_insight.interchange import atif_files
 
         links: list[tuple[str, str, Path | str]] = []
         waiting = [(name, value, path)]
         for name, value, path in waiting:
             id, document = self._add_document(name, value, path)
+            if document:
+                self._note_tags([id] if id else own_calls(document), self._trial_tags(path, boundary))
             for reference, target, problem in atif_files.follow(document, path, boundary) if id else ():
                 assert id
                 try:
@@ -120,6 +140,15 @@ class Importer:
                     self.errors.append(str(error))
         targets = ((id, way, self._seen[to] if isinstance(to, Path) else to) for id, way, to in links)
         self._ingest.add_links([(id, way, to) for id, way, to in targets if to])
+
+    def _trial_tags(self, path: Path, boundary: Path | None) -> Tags:
+        from witty_insight.interchange.harbor_jobs import trial_tags
+
+        try:
+            return trial_tags(path, boundary) if boundary else {}
+        except WittyError as error:
+            self.errors.append(f"{error}; its trial was imported without its task and rewards")
+            return {}
 
     def _add_document(self, name: str, value: Any, path: Path) -> tuple[str | None, Any]:
         from witty_insight.atif.validation import Invalid

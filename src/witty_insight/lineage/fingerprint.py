@@ -7,6 +7,7 @@ from typing import Any
 
 from witty_insight.lineage.identity import identify
 from witty_insight.lineage.keys import DISTINCT_TASK, TURNS_SEARCHED, offers, seeks
+from witty_insight.lineage.labels import metadata_tags
 from witty_insight.lineage.profile import Profile, first_value, holds, starts
 from witty_insight.lineage.turns import client_calls, echo_digest, spoken, turns_backwards
 from witty_insight.lineage.user_text import Said, closes_turn, has_appended_result, read_speech, tool_results
@@ -49,6 +50,7 @@ def fingerprint(call: Call, profile: Profile) -> Fingerprint:
     keeps_setup = request.previous_response_id and not request.system
     results = tool_results(turns[0].after)
     is_side = request.fills_cache or first_value(profile.side, call)
+    own_session = first_value(profile.session, call)
     return Fingerprint(
         id=call.id,
         started_ns=exchange.started_ns,
@@ -71,7 +73,7 @@ def fingerprint(call: Call, profile: Profile) -> Fingerprint:
         cut_short=not reply.finished and not exchange.losses and reply.error is None,
         partial=bool(exchange.losses or reply.problems),
         is_cut=call.is_cut,
-        own_session=_in_run(first_value(profile.session, call), call),
+        own_session=_in_run(own_session, call),
         own_parent_session=_in_run(first_value(profile.parent_session, call), call),
         own_subagent=first_value(profile.subagent, call),
         declared="compaction" if is_compaction else "side" if is_side else "",
@@ -117,6 +119,8 @@ def fingerprint(call: Call, profile: Profile) -> Fingerprint:
         steers=request.steers,
         piece=request.piece,
         replay=exchange.replay.started_ns if exchange.replay else 0,
+        tags=(*exchange.tags, *(process.tags if process else ())),
+        metadata=metadata_tags(call, own_session),
     )
 
 

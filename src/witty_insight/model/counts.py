@@ -4,11 +4,33 @@ from typing import Literal, NamedTuple, get_args
 
 from witty_insight.model.finding import Finding
 from witty_insight.model.group import Group
+from witty_insight.model.tags import parse_key
 
 Dimension = Literal["session", "agent", "role", "model", "tool", "day", "host"]
 DIMENSIONS: tuple[Dimension, ...] = get_args(Dimension)
+UNTAGGED = "(none)"
 # Every time zone's midnight is on one of these.
 BUCKET_SECONDS = 900
+
+
+class ByTag(NamedTuple):
+    """Sums by the values of a tag."""
+
+    key: str
+
+    def __str__(self) -> str:
+        return f"tag:{self.key}"
+
+
+def parse_dimension(text: str) -> Dimension | ByTag:
+    """Raises ValueError."""
+    name, colon, key = text.strip().partition(":")
+    if colon and name.lower() == "tag":
+        return ByTag(parse_key(key))
+    for dimension in DIMENSIONS:
+        if dimension == text.strip().lower():
+            return dimension
+    raise ValueError(f"must be {', '.join(DIMENSIONS)} or tag:KEY")
 
 
 class Counts(NamedTuple):

@@ -37,6 +37,8 @@ class Process(Struct, frozen=True, kw_only=True, omit_defaults=True):
     ancestors: tuple[tuple[Int64, Int64], ...] = ()
     """The pid and start of its parent, that one's parent and so on, as far as they are recorded too."""
     container: Container | None = None
+    tags: tuple[str, ...] = ()
+    """From its environment, each as KEY=VALUE."""
 
 
 class Replay(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -79,6 +81,8 @@ class Exchange(Struct, frozen=True, kw_only=True, omit_defaults=True):
     relays: bool = False
     """Its process was then itself serving a request that may be a model call, as a gateway does."""
     replay: Replay | None = None
+    tags: tuple[str, ...] = ()
+    """From the recorder's command line, each as KEY=VALUE."""
 
 
 class Exit(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -175,7 +179,18 @@ class Activity(Struct, frozen=True, kw_only=True, omit_defaults=True):
         return "{}@{}".format(*self.owner)
 
 
-Annotation = Exit | Miss | Workspace | Activity
+class Tagging(Struct, frozen=True, kw_only=True):
+    """Changes a tag of whichever session holds a call or an imported document."""
+
+    kind: ClassVar[str] = "taggings"
+    is_final: ClassVar[bool] = False
+    at_ns: Int64
+    subject: str
+    change: str
+    """KEY=VALUE, or a key alone to remove that tag."""
+
+
+Annotation = Exit | Miss | Workspace | Activity | Tagging
 """A small fact about a process or a call. All kinds are redacted, stored, pruned and exported alike.
 
 Each has a time `at_ns`, a `kind` that names it in stores and HAR files, and a `subject`, which is the

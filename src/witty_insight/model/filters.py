@@ -5,6 +5,8 @@ from datetime import UTC, datetime, timedelta
 
 from msgspec import Struct
 
+from witty_insight.model.tags import TagFilter
+
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 
 
@@ -17,14 +19,17 @@ class Filters(Struct, frozen=True, kw_only=True):
     host: str = ""
     errors: bool = False
     session: str = ""
+    tags: tuple[TagFilter, ...] = ()
+    """A session must pass them all."""
 
 
 def parse_time(text: str) -> datetime:
     """An age such as 2h, or an ISO date or time, which is local unless it says otherwise. Raises ValueError."""
+    text = text.strip()
     try:
-        if age := re.fullmatch(r"(\d{1,9})([smhdw])", text):
+        if age := re.fullmatch(r"(\d{1,9}) ?([smhdw])", text.lower()):
             return datetime.now(UTC) - timedelta(**{_UNITS[age[2]]: int(age[1])})
-        return datetime.fromisoformat(text).astimezone(UTC)
+        return datetime.fromisoformat(text.upper()).astimezone(UTC)
     except (ValueError, OverflowError, OSError):
         raise ValueError(
             "give an age such as 30m, 2h or 7d, or a time such as 2026-05-28 or 2026-05-28T14:00"

@@ -64,6 +64,12 @@ def finding(
     )
 
 
+def identity_of(one: Finding) -> tuple[str, ...]:
+    """It stays the same as the session grows, which changes step numbers and the counts in a summary."""
+    may_share_step = one.kind in ("tool_error", "credential_access", "write_outside_workspace")
+    return one.kind, one.conversation_id, one.timestamp, one.summary if may_share_step else ""
+
+
 def in_order(by_key: Mapping[str, list[Finding]]) -> list[Finding]:
     found = (one for key in sorted(by_key) for one in by_key[key])
     return sorted(found, key=lambda one: (one.step_id, one.kind))

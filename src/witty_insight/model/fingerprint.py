@@ -125,6 +125,10 @@ class Fingerprint(Struct, frozen=True, kw_only=True, array_like=True):
     """The ids of the exchanges that were joined to it."""
     replay: int = 0
     """When its replay began. A replay has the very ids and texts of its original, and is a session of its own."""
+    tags: tuple[str, ...] = ()
+    """Those that the recorder or the process was given."""
+    metadata: tuple[str, ...] = ()
+    """Those in the request."""
 
     @property
     def lacks_reply(self) -> bool:

@@ -5,6 +5,7 @@ from datetime import UTC, datetime, timedelta
 from msgspec import Struct
 
 from witty_insight.model.call import Kind, Thread
+from witty_insight.model.tags import TITLE
 
 _EPOCH = datetime.fromtimestamp(0, UTC)
 
@@ -42,10 +43,21 @@ class Group(Struct, frozen=True, kw_only=True, omit_defaults=True):
     namespace: str | None = None
     host: str | None = None
     """Only in a fleet."""
+    tags: dict[str, str] | None = None
+    """Those of its session."""
+    agent_session_id: str | None = None
+    """The id that the agent itself gave the session."""
+
+    def __hash__(self) -> int:
+        return hash(self.id)
 
     @property
     def kind(self) -> Kind:
         return "conversation" if self.thread else "trace" if self.session_id else "session"
+
+
+def title_of(group: Group) -> str:
+    return (group.kind == "session" and (group.tags or {}).get(TITLE)) or group.query
 
 
 def timestamp(time_ns: int) -> str:

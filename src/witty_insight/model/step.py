@@ -90,6 +90,7 @@ class CallDetails(Struct, frozen=True, kw_only=True, omit_defaults=True):
     time_to_first_token_ms: int | None = None
     tools: list[str] | None = None
     """The names of the tools on offer, if the conversation's last call offered others."""
+    sampling: Json = {}
     unknown: list[Any] = []
     error: Failure | None = None
     replay_of: str = ""

@@ -10,6 +10,7 @@ from witty_insight.model.call import Kind, total
 from witty_insight.model.exchange import Process
 from witty_insight.model.json_text import Json
 from witty_insight.model.step import Step
+from witty_insight.model.tags import Tags
 
 _STEPS_NAMED = 10
 
@@ -42,6 +43,9 @@ class Trajectory:
     """The definitions by name, in OpenAI's function shape."""
     steps: list[Step] = field(default_factory=list)
     callers: list[Caller] = field(default_factory=list)
+    tags: Tags = field(default_factory=dict)
+    """This and the next are its session's."""
+    agent_session_id: str = ""
     is_imported: bool = False
     stated_notes: str = ""
     """The notes of the document that it was read from."""

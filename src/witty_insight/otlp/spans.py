@@ -85,6 +85,7 @@ class Spans:
         ready = [span for span in self.waiting if span.is_final or span.trace != open_trace]
         self.waiting = [span for span in self.waiting if not span.is_final and span.trace == open_trace]
         common = dict.fromkeys(("gen_ai.conversation.id", "session.id"), self._trajectory.id)
+        common |= {f"witty_insight.tag.{key}": value for key, value in self._trajectory.tags.items()}
         for span in ready:
             span.attributes = {
                 name: value for name, value in (span.attributes | common).items() if value is not None

@@ -1,13 +1,18 @@
 """Derives sessions from imported documents, and reads them back."""
 
 import re
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
 
 from witty_insight.atif.damaged import readable
 from witty_insight.insights.search import index_words, searched
+from witty_insight.model.tags import changed
 from witty_insight.store.database import Database
 from witty_insight.store.derived import Derived
 from witty_insight.store.documents import Documents
+from witty_insight.store.processes import Processes
 from witty_insight.store.revisions import Revisions
 from witty_insight.store.words import Words
 
@@ -29,18 +34,20 @@ class Bundles:
         return bool(self._documents.changed_after(*self._cursor())[0])
 
     def catch_up(self) -> None:
-        changed, (document_row, link_row) = self._documents.changed_after(*self._cursor())
-        done: set[str] = set()
-        for id in changed:
-            if id not in done:
-                done.update(family := self._documents.family(id))
-                self._derive(family)
+        documents, (document_row, link_row) = self._documents.changed_after(*self._cursor())
+        self._derive_families(documents)
         self._database.set_state("derived_documents_to", document_row)
         self._database.set_state("derived_links_to", link_row)
 
+    def derive_again(self, ids: Iterable[str]) -> None:
+        """Passes over any id that is not that of a derived document."""
+        query = "SELECT 1 FROM derived_documents JOIN documents USING (id) WHERE id = ?"
+        self._derive_families([id for id in ids if self._database.execute(query, (id,)).fetchone()])
+
     def session_of(self, document: str) -> str:
+        """It is empty if there is no such document."""
         query = "SELECT session FROM derived_documents WHERE id = ?"
-        return str(self._database.execute(query, (document,)).fetchone()[0])
+        return next((str(session) for (session,) in self._database.execute(query, (document,))), "")
 
     def members(self, session: str) -> list[str]:
         query = "SELECT id FROM derived_documents WHERE session = ? ORDER BY position"
@@ -60,8 +67,15 @@ class Bundles:
             "derived_links_to"
         ) or 0
 
+    def _derive_families(self, documents: list[str]) -> None:
+        done: set[str] = set()
+        for id in documents:
+            if id not in done:
+                done.update(family := self._documents.family(id))
+                self._derive(family)
+
     def _derive(self, family: list[str]) -> None:
-        from witty_insight.atif.bundle import Bundle, own_name
+        from witty_insight.atif.bundle import Bundle, own_name, stated_tags
 
         execute = self._database.execute
         query = "SELECT session FROM derived_documents WHERE id = ?"
@@ -74,7 +88,13 @@ class Bundles:
         for position, id in enumerate(family):
             execute("INSERT OR REPLACE INTO derived_documents VALUES (?, ?, ?)", (id, bundle.id, position))
         self._derived.replace_aliases(former, bundle.id, bundle.aliases)
-        self._derived.replace_groups(former, bundle.groups())
+        changes = (change for _, change in Processes(self._database).tag_changes(family))
+        tags, own_id = changed(stated_tags(files[0].document), changes), name if name != bundle.id else None
+        groups = (
+            replace(group, tags=tags, agent_session_id=own_id or None) if group.id == bundle.id else group
+            for group in bundle.groups()
+        )
+        self._derived.replace_groups(former, groups)
         revisions = Revisions(self._database)
         for id in {bundle.id, *former}:
             revisions.touch([id])

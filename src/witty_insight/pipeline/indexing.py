@@ -36,7 +36,7 @@ class _Work:
 
 class Indexer:
     def __init__(self, database: Database, reader: SessionReader) -> None:
-        self._database, self._reader, self.prices = database, reader, reader.prices
+        self._database, self.reader, self.prices = database, reader, reader.prices
         self._derived, self._revisions = Derived(database), Revisions(database)
         self.index = Index(database, reader.prices.stamp)
         self.kept = Kept[_Work]()
@@ -52,7 +52,7 @@ class Indexer:
     def index_some(self) -> int | None:
         """Returns the revision that the index has reached, or None if there was nothing to do."""
         done, calls = [], 0
-        self._reader.forget()
+        self.reader.forget()
         with self._database.reading():
             cursor = reached = self.index.cursor()
             for id, revision in (
@@ -67,7 +67,7 @@ class Indexer:
                 reached = revision
                 if calls >= _BATCH_CALLS:
                     break
-        self._reader.forget()
+        self.reader.forget()
         if cursor is not None and not done:
             return None
         with self._database.writing():
@@ -111,17 +111,17 @@ class Indexer:
     def _advanced(self, work: _Work | None, group: Group) -> _Work:
         if work:
             with suppress(OutOfOrder):
-                if change := self._reader.advance(work.followed):
+                if change := self.reader.advance(work.followed):
                     work.bulk += bulk_of(change.added + change.answered)
                     try:
                         work.examination.add(change)
                     except OutOfOrder:
                         return self._examined(work.followed)
                 return work
-        return self._examined(self._reader.follow(group))
+        return self._examined(self.reader.follow(group))
 
     def _examined(self, followed: Followed) -> _Work:
-        profile = self._reader.profiles().named(followed.trajectory.agent)
+        profile = self.reader.profiles().named(followed.trajectory.agent)
         return _Work(
             followed,
             Examination(followed.trajectory, self.prices, profile),

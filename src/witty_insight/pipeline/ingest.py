@@ -6,25 +6,28 @@ from array import array
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, MutableSequence, Sequence
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 from msgspec.structs import replace
 
 from witty_insight import dialects
-from witty_insight.atif import walk
 from witty_insight.errors import StoreError, WittyError, fault
 from witty_insight.lineage.split_calls import whole_calls
 from witty_insight.model.call import total
 from witty_insight.model.exchange import Annotation, Exchange, Exit, Fact, subject_of
 from witty_insight.model.exchange_id import exchange_id
+from witty_insight.model.finding import Finding
 from witty_insight.model.json_text import Json
 from witty_insight.model.pieces import SplitBody
 from witty_insight.pipeline.bundles import Bundles
 from witty_insight.pipeline.code_stamp import code_stamp
 from witty_insight.pipeline.deriving import Deriver, Superseded
 from witty_insight.pipeline.indexing import Indexer
+from witty_insight.pipeline.news import News
 from witty_insight.pipeline.sessions import SessionReader
+from witty_insight.pipeline.tagging import taggings
 from witty_insight.pricing.prices import Prices
 from witty_insight.redact import Redactor
 from witty_insight.store.database import Database
@@ -32,6 +35,7 @@ from witty_insight.store.derived import Derived
 from witty_insight.store.documents import Documents
 from witty_insight.store.facts import Facts, SplitExchange
 from witty_insight.store.processes import Processes
+from witty_insight.store.revisions import Revisions
 from witty_insight.store.split import Splitter
 
 _EXITS_HELD = 1024
@@ -103,7 +107,7 @@ class Ingest:
         self._rows: MutableSequence[int] = array("q") if summarise else deque(maxlen=_ROWS_REMEMBERED)
         self._documents: list[str] = []
         self._indexer: Indexer | None = None
-        self._known = self._other = 0
+        self._known = self._other = self._told = 0
         self._callers = callers or Callers()
         try:
             # A store that cannot be written, or a broken profile, is refused before anything is recorded.
@@ -151,8 +155,11 @@ class Ingest:
         with self._database.reading():
             return self._database.used_bytes()
 
-    def add(self, facts: Iterable[Fact]) -> None:
-        """Commits all or none. Of exchanges it keeps the model calls, and of exits those of their callers."""
+    def add(self, facts: Iterable[Fact]) -> list[str]:
+        """Commits all or none. Of exchanges it keeps the model calls, and of exits those of their callers.
+
+        Returns the ids of the calls, whether or not the store had them.
+        """
         self._facts.trim()
         calls, annotations = [], list[Annotation](self._callers.held_exits)
         for fact in facts:
@@ -170,6 +177,7 @@ class Ingest:
         held.clear()
         held.extend(early)
         running -= {end.subject for end in exits}
+        return [call.id for call in calls]
 
     def restore(self, facts: Sequence[Fact]) -> None:
         """Takes what another store has `read_back`. Its calls count as added even if this one has them."""
@@ -255,17 +263,31 @@ class Ingest:
             return SplitExchange(exchange_id(exchange), self._redactor.exchange(bare), self._facts.split(b""))
         return SplitExchange(exchange_id(exchange), redacted, request) if is_call(redacted, request) else None
 
+    def tag(self, sessions: Iterable[str], changes: Sequence[str]) -> None:
+        """Each change is KEY=VALUE, or a key alone to remove that tag. The sessions must have been derived."""
+        redacted = list(map(self._redactor.note, changes))
+        with self._database.reading():
+            facts = [fact for id in sessions for fact in taggings(self._database, id, redacted)]
+        self.add(facts)
+
+    def sessions_holding(self, ids: Iterable[str]) -> set[str]:
+        """Takes the ids of calls and documents, and passes over those that the store lacks."""
+        self._deriver.catch_up()
+        with self._database.reading():
+            derived, bundles = Derived(self._database), Bundles(self._database)
+            found = ((id, (row := self._facts.row_of(id)) and derived.member(row)) for id in ids)
+            return {member.session if member else bundles.session_of(id) for id, member in found} - {""}
+
     def redacted(self, document: Any) -> Any:
         return self._redactor.document(document)
 
     def add_document(self, document: Json, tidy: Json, at_ns: int) -> str | None:
         """Takes valid ATIF that is `redacted`. It has no id if the store had all its calls already."""
         from witty_insight.atif.bundle import own_name
-        from witty_insight.atif.imported_steps import own_extra
+        from witty_insight.atif.imported_steps import own_calls
         from witty_insight.pipeline.documents import add_document
 
-        steps = [step for _, one in walk.family(tidy) for step in one["steps"]]
-        calls = [call for step in steps if (call := own_extra(step).get("call_id"))]
+        calls = own_calls(tidy)
         with self._database.writing():
             id, is_new = add_document(Documents(self._database), document, own_name(document), at_ns, calls)
         self._documents += [id] if id and is_new else []
@@ -299,6 +321,22 @@ class Ingest:
             if (indexer := self._current_indexer()) and indexer.index_some() == 0:
                 indexer.index_some()
         return False
+
+    def tell(self, news: News, most: int) -> list[Finding] | None:
+        """Gives `news` what was added, and returns the new findings. None means that more must be derived first."""
+        if self._deriver.derive_some(most):
+            return None
+        if (indexer := self._current_indexer()) is None:
+            raise WittyError("the price file is not valid, as `witty-insight usage` explains")
+        with self._database.reading():
+            goal = Revisions(self._database).latest()
+        if (reached := indexer.index_some()) is not None and reached < goal:
+            return None
+        untold = islice(reversed(self._rows), self.added - self._told)
+        with self._database.reading():
+            found = news.read(self._database, indexer.reader, indexer.index, untold)
+        self._told = self.added
+        return found
 
     def _current_indexer(self) -> Indexer | None:
         """None while the price file is not valid. That must not end a recording, and every reader reports it."""

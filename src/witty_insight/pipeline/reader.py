@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from witty_insight import dialects
 from witty_insight.errors import Unwritable, WittyError
 from witty_insight.model.call import Call, Kind
-from witty_insight.model.counts import Counts, Dimension, Indexed, Totals
+from witty_insight.model.counts import ByTag, Counts, Dimension, Indexed, Totals
 from witty_insight.model.effect import Effect
 from witty_insight.model.exchange import NEAR_NS, Exchange, subject_of
 from witty_insight.model.filters import Filters
@@ -180,7 +180,7 @@ class LocalReader:
     def listed(self, group: Group) -> Group:
         return self._index.group(group.id) or group
 
-    def counts(self, by: Dimension, filters: Filters) -> list[tuple[str, Counts]]:
+    def counts(self, by: Dimension | ByTag, filters: Filters) -> list[tuple[str, Counts]]:
         return self._index.usage(by, filters)
 
     def findings(self, filters: Filters) -> list[Finding]:

@@ -6,6 +6,7 @@ from functools import lru_cache
 
 from witty_insight.lineage.profile import Profiles
 from witty_insight.model.group import Group
+from witty_insight.model.tags import Tags
 from witty_insight.model.trajectory import CallSteps, Change, OutOfOrder
 from witty_insight.pipeline.bundles import Bundles
 from witty_insight.pipeline.live_session import LiveSession
@@ -48,6 +49,7 @@ class SessionReader:
             assembly = assemble(group, calls)
             assembly.add_callers(self._processes)
             followed = Followed(assembly.trajectory, revision, self.prices.stamp, assembly, setups)
+        followed.trajectory.tags, followed.trajectory.agent_session_id = self._labels(id)
         add_costs(followed.trajectory.steps, self.prices)
         return followed
 
@@ -67,6 +69,7 @@ class SessionReader:
             known.agent_version,
             known.model,
         )
+        is_renamed |= (known.tags, known.agent_session_id) != self._labels(known.session_id)
         if not (assembly and setups) or is_renamed or state.rewritten > followed.revision:
             raise OutOfOrder
         try:
@@ -84,6 +87,10 @@ class SessionReader:
         session = LiveSession(self._database)
         session.add(self._derived.members(id), self.profiles())
         return session
+
+    def _labels(self, id: str) -> tuple[Tags, str]:
+        session = self._derived.group(id)
+        return (session.tags or {}, session.agent_session_id or "") if session else ({}, "")
 
     def _read_calls(self, id: str, first_calls: int | None) -> tuple[list[CallSteps], Setups]:
         calls, setups = [], Setups()

@@ -13,11 +13,13 @@ from dataclasses import dataclass, field
 from witty_insight.errors import WittyError, fault
 from witty_insight.insights.search import index_words, searched
 from witty_insight.lineage.groups import Groups
+from witty_insight.lineage.labels import Labels
 from witty_insight.lineage.profile import Profiles
 from witty_insight.lineage.split_calls import whole_calls
-from witty_insight.model.exchange import ALL_TIME, Activity, Process, subject_of
+from witty_insight.model.exchange import ALL_TIME, Activity, Process, Tagging, subject_of
 from witty_insight.model.group import Group, timestamp
 from witty_insight.model.trajectory import OutOfOrder
+from witty_insight.pipeline.bundles import Bundles
 from witty_insight.pipeline.kept import Kept, bulk_of
 from witty_insight.pipeline.live_session import LiveSession
 from witty_insight.pipeline.progress import Progress
@@ -50,6 +52,7 @@ class _Work:
     session: LiveSession | None
     """None after a fault of ours. The session then has groups, and no stored steps."""
     groups: Groups = field(default_factory=Groups)
+    labels: Labels = field(default_factory=Labels)
     bulk: int = 0
     last_row: int = 0
     last_process: Process | None = None
@@ -58,7 +61,7 @@ class _Work:
 
 class Stepper:
     def __init__(self, database: Database, facts: Facts, profiles: Callable[[], Profiles]) -> None:
-        self._database, self._profiles = database, profiles
+        self._database, self._facts, self._profiles = database, facts, profiles
         self._derived, self._revisions = Derived(database), Revisions(database)
         self._processes, self._steps = Processes(database), Steps(database, facts)
         self.kept = Kept[_Work]()
@@ -86,11 +89,14 @@ class Stepper:
             return deque(self._revisions.touched(limit))
 
     def _touch_annotated(self) -> None:
-        """An exit, a miss or an effect changes a session without adding a call to it."""
+        """An exit, a miss, an effect or a tag changes a session without adding a call to it."""
         # One that is being worked on may not have named its processes yet.
         sessions = set(self._revisions.touched())
         earliest: dict[str, int] = {}
+        tagged = set()
         for fact in self._processes.after(self._database.state("derived_annotations_to")):
+            if isinstance(fact, Tagging):
+                tagged.add(fact.subject)
             for subject in topics_of(fact) if isinstance(fact, Activity) else [fact.subject]:
                 earliest[subject] = min(fact.at_ns, earliest.get(subject, fact.at_ns))
             if fact.subject == subject_of(None):
@@ -99,6 +105,9 @@ class Stepper:
         for subject, at_ns in earliest.items():
             sessions.update(self._revisions.subscribers(subject, at_ns))
         self._revisions.touch(sessions)
+        members = map(self._derived.member, filter(None, map(self._facts.row_of, tagged)))
+        self._revisions.touch({member.session for member in members if member}, is_rearranged=True)
+        Bundles(self._database).derive_again(tagged)
         self._database.set_state("derived_annotations_to", self._processes.version())
 
     def _step(self, waiting: deque[str], calls: int) -> None:
@@ -142,7 +151,11 @@ class Stepper:
         placed = (
             (call, place) for call in whole_calls(one.call for one in members) if (place := places[call.id])
         )
-        unwritten.groups |= {group.id: group for group in work.groups.add(placed)}
+        for _, _, call, place in members:
+            is_main = place is not None and place.thread == "main"
+            work.labels.add(call, self._processes.tag_changes([call.id]), is_main=is_main)
+        for group in work.groups.add(placed):
+            unwritten.groups[group.id] = work.labels.applied_to(group) if group.kind == "session" else group
         work.last_row = max([work.last_row, *(member.row for member in members)])
         if session := work.session:
             for entry in sorted(session.add(members, profiles), key=lambda one: session.rows[one.call.id]):

@@ -11,10 +11,12 @@ from witty_insight.errors import WittyError, fault, is_debugging
 from witty_insight.insights import search
 from witty_insight.insights.compare import Comparison, compare
 from witty_insight.insights.examination import Examination
+from witty_insight.insights.gate import GroupComparison, Limits, Run, compare_groups, run_of
+from witty_insight.insights.savings import Saving, savings
 from witty_insight.insights.tokens import Breakdown
 from witty_insight.insights.usage import UsageRow, usage_row
 from witty_insight.model.call import Call, Kind
-from witty_insight.model.counts import Counts, Dimension, Totals
+from witty_insight.model.counts import ByTag, Counts, Dimension, Totals
 from witty_insight.model.effect import Effect
 from witty_insight.model.exchange import Exchange
 from witty_insight.model.filters import Filters
@@ -22,10 +24,12 @@ from witty_insight.model.finding import Finding
 from witty_insight.model.group import Group
 from witty_insight.model.json_text import Json
 from witty_insight.model.recording import Recording
+from witty_insight.model.tags import parse_filter
 from witty_insight.model.trajectory import Change, Trajectory
 from witty_insight.paths import Place
 from witty_insight.pipeline.reader import LocalReader
 from witty_insight.pricing.prices import Prices
+from witty_insight.query.data_sets import DataSet
 from witty_insight.query.exports import Export, Version, export
 from witty_insight.query.ids import find
 from witty_insight.query.reader import Reader
@@ -33,6 +37,10 @@ from witty_insight.trajectory.assembly import Followed
 from witty_insight.trajectory.entry import Entry
 
 EVERYTHING = Filters()
+MOST_SAVINGS_SESSIONS = 1000
+
+Which = str | tuple[str, ...] | Filters | None
+"""An id, several, or all that pass some filters, oldest first."""
 
 
 class Unchecked(WittyError):
@@ -45,6 +53,10 @@ class Unchecked(WittyError):
             f"{len(sessions):,} session(s) could not be examined, and the answer lacks them; this is a fault in "
             f"witty-insight, and `witty-insight --debug findings {sessions[0]}` shows where"
         )
+
+
+class NoneTagged(WittyError):
+    """One side of a comparison has no sessions."""
 
 
 class Store:
@@ -119,10 +131,10 @@ class Store:
             return group, self._reader.revision(group)
 
     @contextmanager
-    def exporting(self, kind: Kind, id: str | None, version: Version = "1.6") -> Iterator[Iterator[Export]]:
-        """With no id, all of that kind, oldest first, as they were at one moment."""
-        with self._reader.reading():
-            groups = self._reader.every(kind) if id is None else [find(self._reader, id, kind)]
+    def exporting(
+        self, kind: Kind | None, which: Which, version: Version = "1.6"
+    ) -> Iterator[Iterator[Export]]:
+        with self._choosing(kind, which) as groups:
             yield (export(self._reader, group, version) for group in groups)
 
     def export(self, kind: Kind | None, id: str, version: Version = "1.6") -> Json:
@@ -130,10 +142,31 @@ class Store:
             return export(self._reader, find(self._reader, id, kind), version).document
 
     @contextmanager
-    def recordings(self, kind: Kind, id: str | None) -> Iterator[Iterator[Recording]]:
-        with self._reader.reading():
-            groups = self._reader.every(kind) if id is None else [find(self._reader, id, kind)]
+    def recordings(self, kind: Kind | None, which: Which) -> Iterator[Iterator[Recording]]:
+        with self._choosing(kind, which) as groups:
             yield map(self._reader.recording, groups)
+
+    @contextmanager
+    def chats(self, kind: Kind | None, which: Which, data_set: DataSet) -> Iterator[Iterator[Json]]:
+        with self._choosing(kind, which) as groups:
+            yield (line for group in groups for line in data_set.lines(self._reader, group))
+
+    @contextmanager
+    def _choosing(self, kind: Kind | None, which: Which) -> Iterator[list[Group]]:
+        """The groups stay as they were at one moment."""
+        is_filtered = isinstance(which, Filters) and which != EVERYTHING
+        with self._reader.reading(indexed=is_filtered):
+            if isinstance(which, str | tuple):
+                found = (
+                    find(self._reader, id, kind) for id in ([which] if isinstance(which, str) else which)
+                )
+                yield list({group.id: group for group in found}.values())
+            elif which and is_filtered:
+                yield self._reader.groups(
+                    kind or "session", self._resolved(which), None, None, newest_first=False
+                )
+            else:
+                yield self._reader.every(kind or "session")
 
     def examine(self, id: str, kind: Kind | None = None) -> Examination:
         return Examination(self.trajectory(kind, id), self.prices)
@@ -173,10 +206,10 @@ class Store:
         with self._reader.reading():
             return self._reader.file(name)
 
-    def usage(self, by: Dimension, filters: Filters = EVERYTHING) -> list[UsageRow]:
+    def usage(self, by: Dimension | ByTag, filters: Filters = EVERYTHING) -> list[UsageRow]:
         return [usage_row(key, counts, estimated=by == "tool") for key, counts in self.counts(by, filters)]
 
-    def counts(self, by: Dimension, filters: Filters = EVERYTHING) -> list[tuple[str, Counts]]:
+    def counts(self, by: Dimension | ByTag, filters: Filters = EVERYTHING) -> list[tuple[str, Counts]]:
         with self._reader.reading(indexed=True):
             return self._reader.counts(by, self._resolved(filters))
 
@@ -252,6 +285,37 @@ class Store:
 
     def compare(self, a: str, b: str) -> Comparison:
         return compare(self.trajectory(None, a), self.trajectory(None, b))
+
+    def names_group(self, text: str) -> bool:
+        """Whether a side of a comparison is KEY=VALUE. An agent's own session id may hold an = too."""
+        with self._reader.reading():
+            return (
+                "=" in text
+                and self._reader.exact(text.encode("utf-8", "replace").decode(), "session") is None
+            )
+
+    def compare_groups(self, a: str, b: str, by: str | None, limits: Limits) -> GroupComparison:
+        """Each side is a tag filter or an id."""
+
+        def runs(side: str) -> list[Run]:
+            try:
+                which = Filters(tags=(parse_filter(side),)) if self.names_group(side) else side
+            except ValueError as error:
+                raise NoneTagged(str(error)) from None
+            with self._choosing(None, which) as groups:
+                if not groups:
+                    raise NoneTagged(f"no session has the tag {side}; `witty-insight list` shows the tags")
+                return [run_of(self._reader.follow(group).trajectory) for group in groups]
+
+        return compare_groups((a, b), runs(a), runs(b), by, limits)
+
+    def savings(
+        self, id: str | None = None, filters: Filters = EVERYTHING, limit: int = MOST_SAVINGS_SESSIONS
+    ) -> list[Saving]:
+        """Of what the id names, or else of the latest sessions that pass the filters."""
+        latest = () if id else self.groups("session", filters, limit=limit, newest_first=True)
+        with self._choosing(None, id or tuple(group.id for group in latest)) as groups:
+            return savings(lambda: (self._reader.follow(group).trajectory for group in groups), self.prices)
 
     def totals(self) -> Totals:
         with self._reader.reading(indexed=True):

@@ -30,9 +30,9 @@ def export(reader: Reader, group: Group, version: Version) -> Export:
     if bundle := reader.bundle(group):
         from witty_insight.atif.originals import original, referred_to
 
-        return Export(
-            original(bundle, group, version), True, lambda: referred_to(bundle, group, version), reader.file
-        )
+        session = find(reader, group.session_id, "session") if group.session_id else group
+        document = original(bundle, group, version, session.tags)
+        return Export(document, True, lambda: referred_to(bundle, group, version), reader.file)
 
     def conversation(id: str) -> Trajectory:
         return reader.follow(find(reader, id, "conversation")).trajectory

@@ -37,14 +37,18 @@ def find(reader: Reader, id: str, kind: Kind | None) -> Group:
     """With no kind, any is accepted, and an id that does not say is a session's."""
     wanted = kind or "session"
     id = id.encode("utf-8", "replace").decode()
-    group = (
-        reader.last(wanted) if id == "last" else reader.exact(id, wanted) or _by_prefix(reader, id, wanted)
-    )
+    # An agent's own id may have spaces or capitals, so the id is tried as it was typed first.
+    spellings = dict.fromkeys((id, id.strip(), id.strip().lower()))
+    group = next(filter(None, (_named(reader, spelling, wanted) for spelling in spellings)), None)
     if group is None:
         raise NotFound(wanted, id, None, is_empty=reader.last("session") is None)
     if kind and group.kind != kind:
         raise NotFound(kind, id, group.kind)
     return group
+
+
+def _named(reader: Reader, id: str, kind: Kind) -> Group | None:
+    return reader.last(kind) if id == "last" else reader.exact(id, kind) or _by_prefix(reader, id, kind)
 
 
 def _by_prefix(reader: Reader, prefix: str, kind: Kind) -> Group | None:

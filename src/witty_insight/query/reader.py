@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Protocol
 
 from witty_insight.model.call import Kind
-from witty_insight.model.counts import Counts, Dimension, Totals
+from witty_insight.model.counts import ByTag, Counts, Dimension, Totals
 from witty_insight.model.exchange import Exchange
 from witty_insight.model.filters import Filters
 from witty_insight.model.finding import Finding
@@ -63,7 +63,7 @@ class Reader(Protocol):
 
     def listed(self, group: Group) -> Group: ...
 
-    def counts(self, by: Dimension, filters: Filters) -> list[tuple[str, Counts]]: ...
+    def counts(self, by: Dimension | ByTag, filters: Filters) -> list[tuple[str, Counts]]: ...
 
     def findings(self, filters: Filters) -> list[Finding]: ...
 

@@ -44,6 +44,8 @@ class Recorder:
         self.traffic = Traffic(may_be_call)
         self.mark: Callable[[Exchange], Exchange] = lambda exchange: exchange
         """Is applied to each exchange before it is stored."""
+        self.look: Callable[[bool], None] = lambda has_news: None
+        """Is called after each batch, with whether the store may have gained."""
         self.is_stopping = False
         self.is_hurried = False
 
@@ -64,7 +66,9 @@ class Recorder:
         with closing(self._source.batches(_IDLE_SECONDS)) as batches:
             for events, annotations in batches:
                 exchanges = [exchange for event in events for exchange in self.traffic.feed(event)]
-                if self._add(exchanges, annotations, time.time_ns()) | self._storing.catch_up():
+                has_news = self._add(exchanges, annotations, time.time_ns()) | self._storing.catch_up()
+                self.look(has_news)
+                if has_news:
                     derive_at = min(derive_at, time.monotonic() + pause)
                     release_at = time.monotonic() + _RELEASE_SECONDS
                 if (began := time.monotonic()) >= derive_at:

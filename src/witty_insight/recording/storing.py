@@ -8,8 +8,10 @@ from pathlib import Path
 
 from witty_insight.errors import StoreError, StoreLocked, WittyError
 from witty_insight.model.exchange import Exchange, Fact, Miss, Process, subject_of
+from witty_insight.model.finding import Finding
 from witty_insight.paths import aside_folders
 from witty_insight.pipeline.ingest import Callers, Ingest, Summary, is_call
+from witty_insight.pipeline.news import News
 from witty_insight.recording.aside import Aside
 from witty_insight.render.terminal import counted, say
 
@@ -27,7 +29,7 @@ _NOT_STORED = (
     "Calls from here on were lost while the store could not be written; keep free space on its disk."
 )
 
-_Write = Callable[[Ingest, Sequence[Fact]], None]
+_Write = Callable[[Ingest, Sequence[Fact]], object]
 
 
 class Storing:
@@ -99,6 +101,17 @@ class Storing:
             with suppress(StoreError):
                 return self._store.derive_some(_DERIVED_AT_ONCE)
         return False
+
+    def tell(self, news: News) -> list[Finding] | None:
+        """Does a slice of `Ingest.tell`. Raises WittyError while the store cannot say."""
+        if self._trouble or not self._store:
+            raise self._trouble or StoreError("the store is not open")
+        return self._store.tell(news, _DERIVED_AT_ONCE)
+
+    def tag_all(self, tag: str) -> None:
+        """Tags the sessions of the calls that were stored. Raises WittyError if the store refuses."""
+        if self._store:
+            self._store.tag(self._store.summary().session_ids, [tag])
 
     def release_memory(self) -> None:
         if self._store:

@@ -6,8 +6,11 @@ from collections.abc import Iterator
 from witty_insight.capture.source import Source
 from witty_insight.model.exchange import Miss
 from witty_insight.pipeline.ingest import Summary
+from witty_insight.pipeline.news import Spend
+from witty_insight.recording.lookout import Lookout
 from witty_insight.recording.storing import Storing
 from witty_insight.redact import redact_note
+from witty_insight.render.figures import dollars
 from witty_insight.render.terminal import counted
 from witty_insight.wire.traffic import Traffic
 
@@ -39,15 +42,11 @@ class WireMisses:
 
 
 def call_lines(
-    summary: Summary | None, storing: Storing, means: str, source: Source, db: str | None
+    summary: Summary | None, storing: Storing, means: str, source: Source, db: str | None, spend: Spend
 ) -> Iterator[str]:
-    flag = f" --db {shlex.quote(db)}" if db else ""
+    flag = _db_flag(db)
     if summary and summary.calls:
-        yield f"{_totals(summary)}, through {means}"
-        for session in summary.session_ids[:_SESSIONS_NAMED]:
-            yield f"session {session}; export it with: witty-insight export session {session}{flag}"
-        if more := summary.session_ids[_SESSIONS_NAMED:]:
-            yield f"and {counted(len(more), 'other session')}: witty-insight list sessions{flag}"
+        yield f"{_totals(summary)}{_cost(spend)}, through {means}"
     elif storing.stored and not summary:
         yield f"recorded {counted(storing.stored, 'call')} through {means}; see: witty-insight list sessions{flag}"
     elif storing.is_whole:
@@ -60,6 +59,33 @@ def loss_lines(source: Source, traffic: Traffic, missed: WireMisses) -> Iterator
         yield f"lost {counted(traffic.lost_bytes, 'byte')} of traffic, so calls may be partial or missing"
     yield from missed.lines()
     yield from source.remarks()
+
+
+def lookout_lines(lookout: Lookout, summary: Summary | None, db: str | None) -> Iterator[str]:
+    """The last lines: what went wrong, and where to look."""
+    yield from lookout.remarks
+    if lookout.reached:
+        yield f"the command reached its limit: --{lookout.reached}"
+    sessions = summary.session_ids if summary else []
+    if kinds := lookout.kinds:
+        found = ", ".join(f"{count:,} {kind}" for kind, count in kinds.most_common())
+        which = f" {sessions[0]}" if len(sessions) == 1 else ""
+        yield f"{counted(kinds.total(), 'finding')} ({found}): witty-insight findings{which}{_db_flag(db)}"
+    if more := sessions[:-_SESSIONS_NAMED]:
+        yield f"{counted(len(more), 'earlier session')}: witty-insight list sessions{_db_flag(db)}"
+    for session in sessions[-_SESSIONS_NAMED:]:
+        yield f"session {session}; read it with: witty-insight show {session}{_db_flag(db)}"
+
+
+def _db_flag(db: str | None) -> str:
+    return f" --db {shlex.quote(db)}" if db else ""
+
+
+def _cost(spend: Spend) -> str:
+    lacking = f" (without {counted(spend.unpriced_calls, 'call')} of unknown price)" * bool(
+        spend.unpriced_calls
+    )
+    return f", {dollars(spend.usd)}{lacking}" if spend.usd else ""
 
 
 def _totals(summary: Summary) -> str:

@@ -56,8 +56,14 @@ class Redactor:
             request_body=request,
             response_body=hide_in_response(exchange.response_body, finder),
             losses=tuple(map(in_text, exchange.losses)),
+            tags=tuple(map(self.note, exchange.tags)),
             process=process
-            and replace(process, command=_in_command(process.command, finder), cwd=in_text(process.cwd)),
+            and replace(
+                process,
+                command=_in_command(process.command, finder),
+                cwd=in_text(process.cwd),
+                tags=tuple(in_text(self.note(tag)) for tag in process.tags),
+            ),
         )
 
     def json(self, data: bytes) -> bytes:

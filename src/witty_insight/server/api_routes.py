@@ -5,11 +5,13 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from witty_insight.insights.compare import Comparison
+from witty_insight.insights.gate import GroupComparison
+from witty_insight.insights.savings import Saving
 from witty_insight.insights.search import Hit
 from witty_insight.insights.tokens import Breakdown
 from witty_insight.insights.usage import UsageRow
 from witty_insight.model.call import Kind
-from witty_insight.model.counts import DIMENSIONS
+from witty_insight.model.counts import DIMENSIONS, parse_dimension
 from witty_insight.model.effect import Effect
 from witty_insight.model.finding import Finding
 from witty_insight.model.group import Group
@@ -85,7 +87,15 @@ def _show(request: Request, store: Store) -> Response:
 
 
 def _usage(request: Request, store: Store) -> Response:
-    return json_reply(store.usage(choice_in(request, "by", DIMENSIONS, "model"), filters_in(request)))
+    try:
+        by = parse_dimension(request.query_params.get("by", "model"))
+    except ValueError as error:
+        raise HTTPException(400, f"by {error}") from None
+    return json_reply(store.usage(by, filters_in(request)))
+
+
+def _savings(request: Request, store: Store) -> Response:
+    return json_reply(store.savings(None, filters_in(request)))
 
 
 def _findings(request: Request, store: Store) -> Response:
@@ -99,6 +109,11 @@ def _search(request: Request, store: Store) -> Response:
 
 def _compare(request: Request, store: Store) -> Response:
     return json_reply(store.compare(text_in(request, "a"), text_in(request, "b")))
+
+
+def _compare_groups(request: Request, store: Store) -> Response:
+    by = request.query_params.get("by", "").strip() or None
+    return json_reply(store.compare_groups(text_in(request, "a"), text_in(request, "b"), by, {}))
 
 
 def _metrics(request: Request, store: Store) -> Response:
@@ -117,7 +132,11 @@ _LIMIT = _number("limit", f"Default: {PAGE}.", 1, LARGEST_PAGE)
 _PAGED = [*FILTERS, _LIMIT, Parameter("after", "The last id of the page before, as in the Link header.")]
 _IN_SESSION = [parameter for parameter in _PAGED if parameter.name != "session"]
 _VERSION = Parameter("version", "Of ATIF. Default: 1.6.", {"type": "string", "enum": VERSIONS})
-_BY = Parameter("by", "Default: model.", {"type": "string", "enum": DIMENSIONS})
+_BY = Parameter("by", f"{', '.join(DIMENSIONS)} or tag:KEY. Default: model.")
+_SIDES = [
+    *(_text(name, "KEY=VALUE, or an id.") for name in "ab"),
+    Parameter("by", "The tag that pairs them."),
+]
 _SIZE = _number("max_chars", "Default: 20,000.", SMALLEST, _LONGEST_MARKDOWN)
 
 OPERATIONS = [
@@ -135,6 +154,8 @@ OPERATIONS = [
     Operation("/api/show/{id:path}", _show, "A session, step by step", "text/markdown", [_SIZE]),
     Operation("/api/usage", _usage, "Tokens, cost and time", list[UsageRow], [_BY, *FILTERS]),
     Operation("/api/findings", _findings, "Errors and waste", list[Finding], FILTERS),
+    Operation("/api/savings", _savings, "What to change, and what it is worth", list[Saving], FILTERS),
+    Operation("/api/compare/groups", _compare_groups, "Two groups of sessions", GroupComparison, _SIDES),
     Operation(
         "/api/search",
         _search,

@@ -57,9 +57,8 @@ def sessions(request: Request, store: Store) -> Response:
 
 def _changed(request: Request, **changes: str) -> str:
     """The list, with the request's filters and these."""
-    return "/?" + urlencode(
-        {name: value for name, value in (dict(request.query_params) | changes).items() if value}
-    )
+    kept = [pair for pair in request.query_params.multi_items() if pair[0] not in changes]
+    return "/?" + urlencode([(name, value) for name, value in (*kept, *changes.items()) if value])
 
 
 def usage(request: Request, store: Store) -> Response:

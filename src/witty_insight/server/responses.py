@@ -11,6 +11,8 @@ from starlette.responses import Response
 
 from witty_insight.atif.text import to_bytes
 from witty_insight.model.filters import Filters, parse_time
+from witty_insight.model.tags import parse_filter
+from witty_insight.query import NoneTagged
 from witty_insight.query.ids import Ambiguous, NotFound
 from witty_insight.server.openapi import Parameter
 from witty_insight.viewer.rendering import render
@@ -35,6 +37,7 @@ FILTERS = [
     Parameter("host", "A part of the recording host's name."),
     Parameter("errors", "Only where a call or a tool failed, or the agent crashed.", {"type": "boolean"}),
     Parameter("session", "Only this session."),
+    Parameter("tag", "KEY, KEY=VALUE, KEY>=NUMBER or KEY<=NUMBER. Repeatable."),
 ]
 
 Word = TypeVar("Word", bound=str)
@@ -82,6 +85,8 @@ def _failure_as_json(error: Exception) -> Response:
         return json_reply({"error": error.detail[:1].lower() + error.detail[1:]}, error.status_code)
     if isinstance(error, Ambiguous):
         return json_reply({"error": "ambiguous id", "matches": error.matches}, 400)
+    if isinstance(error, NoneTagged):
+        return json_reply({"error": str(error)}, 404)
     if not isinstance(error, NotFound):
         return json_reply({"error": str(error)}, 503)
     body = {"error": f"{error.kind} not found"}
@@ -117,12 +122,17 @@ def filters_in(request: Request) -> Filters:
         since, until = (parse_time(asked[name]) if asked.get(name) else None for name in ("since", "until"))
     except ValueError as error:
         raise HTTPException(400, f"since and until must be times: {error}") from None
+    try:
+        tags = tuple(parse_filter(text) for text in asked.getlist("tag") if text.strip())
+    except ValueError as error:
+        raise HTTPException(400, f"tag: {error}") from None
     return Filters(
+        tags=tags,
         since=since,
         until=until,
-        agent=asked.get("agent", ""),
-        model=asked.get("model", ""),
-        host=asked.get("host", ""),
+        agent=asked.get("agent", "").strip(),
+        model=asked.get("model", "").strip(),
+        host=asked.get("host", "").strip(),
         errors=choice_in(request, "errors", ("true", "false"), "false") == "true",
         session=request.path_params.get("id") or asked.get("session", ""),
     )

@@ -11,10 +11,11 @@ from datetime import datetime
 import msgspec
 
 from witty_insight.model.call import Kind
-from witty_insight.model.counts import BUCKET_SECONDS, Counts, Dimension, Indexed
+from witty_insight.model.counts import BUCKET_SECONDS, UNTAGGED, ByTag, Counts, Dimension, Indexed
 from witty_insight.model.filters import Filters
 from witty_insight.model.finding import Finding
 from witty_insight.model.group import Group, timestamp_of
+from witty_insight.model.tags import TagFilter, number_in
 from witty_insight.store.blobs import checked
 from witty_insight.store.database import Database
 
@@ -27,6 +28,9 @@ _TABLES = {
     )""",
     "index_usage": f"(session TEXT, bucket INTEGER, agent TEXT, model TEXT, tool TEXT, role TEXT, {_COUNTS})",
     "index_findings": "(session TEXT, key TEXT, step INTEGER, kind TEXT, at TEXT, finding BLOB)",
+    "index_tags": """(
+        session TEXT, key TEXT, value TEXT, folded TEXT, number REAL, PRIMARY KEY (key, session)
+    ) WITHOUT ROWID""",
 }
 _INDEXES = (
     "CREATE INDEX index_groups_by_session ON index_groups (session)",
@@ -34,6 +38,7 @@ _INDEXES = (
     "CREATE UNIQUE INDEX index_usage_by_session ON index_usage (session, bucket, model, tool, role)",
     "CREATE INDEX index_findings_by_session ON index_findings (session, key)",
     "CREATE INDEX index_findings_by_time ON index_findings (at)",
+    "CREATE INDEX index_tags_by_session ON index_tags (session)",
 )
 _PRICINGS_KEPT = 3
 _KEYS: dict[Dimension, str] = {
@@ -45,6 +50,8 @@ _KEYS: dict[Dimension, str] = {
     "host": "this_host()",
     "day": "date(bucket, 'unixepoch', 'localtime')",
 }
+_TAG_VALUE = "coalesce((SELECT value FROM index_tags WHERE key = ? AND session = index_usage.session), ?)"
+_TAG_TESTS = {"": "folded != ?", "=": "folded = ?", ">=": "number >= ?", "<=": "number <= ?"}
 _MOST_WORDS = 16
 
 _read_group = checked(msgspec.msgpack.Decoder(Group).decode)
@@ -95,6 +102,8 @@ class Index:
         for g, models, has_errors in indexed.groups:
             filtered_by = g.started, g.ended, g.agent, "\n".join(sorted(models)), has_errors, g.complete
             self._insert("index_groups", g.id, g.kind, session, *filtered_by, encode(g))
+        for key, value in (indexed.groups[0].group.tags or {}).items():
+            self._insert("index_tags", session, key.casefold(), value, value.casefold(), number_in(value))
         for t in indexed.tallies:
             self._insert("index_usage", session, t.bucket, agent, t.model, t.tool, t.role, *t.counts)
         for key, found in indexed.findings.items():
@@ -122,9 +131,10 @@ class Index:
         )
         return [_read_group(summary) for (summary,) in self._execute(query, (kind, *values, limit or -1))]
 
-    def usage(self, by: Dimension, filters: Filters) -> list[tuple[str, Counts]]:
+    def usage(self, by: Dimension | ByTag, filters: Filters) -> list[tuple[str, Counts]]:
         """Days and sessions oldest first; the rest by cost, then tokens."""
         where, values = _conditions(
+            filters.tags,
             ("session = ?", filters.session),
             ("bucket > ?", filters.since and filters.since.timestamp() - BUCKET_SECONDS),
             ("bucket < ?", filters.until and filters.until.timestamp()),
@@ -136,12 +146,15 @@ class Index:
                 filters.errors,
             ),
         )
-        order = {
+        if isinstance(by, ByTag):
+            values[:0] = by.key.casefold(), UNTAGGED
+        order: dict[Dimension | ByTag, str] = {
             "day": "1",
             "session": "(SELECT started FROM index_groups WHERE id = index_usage.session), 1",
         }
         query = (
-            f"SELECT {_KEYS[by]}, {_SUMS} FROM index_usage WHERE tool {'!=' if by == 'tool' else '='} '' AND {where}"
+            f"SELECT {_TAG_VALUE if isinstance(by, ByTag) else _KEYS[by]}, {_SUMS} FROM index_usage"
+            f" WHERE tool {'!=' if by == 'tool' else '='} '' AND {where}"
             f" GROUP BY 1 ORDER BY {order.get(by, 'sum(cost_usd) DESC, sum(prompt_tokens) DESC, 1')}"
         )
         return [(key, Counts(*counts)) for key, *counts in self._execute(query, values)]
@@ -167,7 +180,7 @@ class Index:
     def findings(self, filters: Filters) -> list[Finding]:
         """Session by session, oldest first."""
         sessions, values = _group_conditions(filters)
-        when, times = _conditions(("at >= ?", _time(filters.since)), ("at < ?", _time(filters.until)))
+        when, times = _conditions((), ("at >= ?", _time(filters.since)), ("at < ?", _time(filters.until)))
         query = (
             f"SELECT finding FROM (SELECT id, started FROM {_groups_for(filters)} WHERE kind = 'session'"
             f" AND {sessions}) JOIN index_findings ON session = id WHERE {when}"
@@ -208,14 +221,21 @@ def _time(moment: datetime | None) -> str | None:
     return timestamp_of(moment) if moment else None
 
 
-def _conditions(*candidates: tuple[str, object]) -> tuple[str, list[object]]:
-    """Those whose value is set."""
-    used = [(condition, value) for condition, value in candidates if value]
-    return " AND ".join(["1", *(condition for condition, _ in used)]), [value for _, value in used]
+def _conditions(tags: Sequence[TagFilter], *candidates: tuple[str, object]) -> tuple[str, list[object]]:
+    """Those for the tags, and the candidates whose value is set."""
+    conditions = [condition for condition, value in candidates if value]
+    values = [value for _, value in candidates if value]
+    for key, relation, value in tags:
+        conditions.append(
+            f"session IN (SELECT session FROM index_tags WHERE key = ? AND {_TAG_TESTS[relation]})"
+        )
+        values += key, value
+    return " AND ".join(["1", *conditions]), values
 
 
 def _group_conditions(filters: Filters) -> tuple[str, list[object]]:
     return _conditions(
+        filters.tags,
         ("session = ?", filters.session),
         ("ended >= ?", _time(filters.since)),
         ("started < ?", _time(filters.until)),

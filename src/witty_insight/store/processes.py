@@ -12,6 +12,7 @@ from witty_insight.model.exchange import (
     Exit,
     Miss,
     Process,
+    Tagging,
     Workspace,
     subject_of,
 )
@@ -45,12 +46,14 @@ class Processes:
         return (fact for _, fact in self._rows("row > ? ORDER BY row", row))
 
     def about(self, subjects: Iterable[str], start_ns: int, end_ns: int) -> list[Annotation]:
-        """The facts of every kind in a span of time. A final one counts whatever its time is."""
+        """The facts in a span of time. A final one or a tagging counts whatever its time is."""
         return [
             fact
             for subject in subjects
             for kind in KINDS.values()
-            for fact in self.find(kind, subject, *(ALL_TIME if kind.is_final else (start_ns, end_ns)))
+            for fact in self.find(
+                kind, subject, *(ALL_TIME if kind.is_final or kind is Tagging else (start_ns, end_ns))
+            )
         ]
 
     def find(self, kind: type[Annotation], subject: str, start_ns: int, end_ns: int) -> list[Annotation]:
@@ -82,6 +85,11 @@ class Processes:
         """With no process, it gives those that could be any process's."""
         found = self.find(Miss, subject_of(process), start_ns, end_ns)
         return [fact for fact in found if isinstance(fact, Miss)]
+
+    def tag_changes(self, subjects: Iterable[str]) -> list[tuple[int, str]]:
+        """The changes made to the tags of these calls or documents, each with its time, the earliest first."""
+        found = (fact for subject in subjects for fact in self.find(Tagging, subject, *ALL_TIME))
+        return sorted((fact.at_ns, fact.change) for fact in found if isinstance(fact, Tagging))
 
     def count_misses(self) -> int:
         query = "SELECT count(*) FROM annotations WHERE kind = ?"

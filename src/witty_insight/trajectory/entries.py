@@ -73,6 +73,7 @@ class Entries:
     def _read_setup(self, entry: Entry, parent: Entry | None, profile: Profile) -> None:
         request = entry.call.request
         warm_up = self.warm_ups.get(entry.place.prelude)
+        entry.prelude = warm_up.request.history if warm_up else None
         requests = [warm_up.request, request] if warm_up else [request]
         system = request.system + tuple(message for sent in requests for message in sent.history.preamble)
         entry.tools = request.tools + tuple(tool for sent in requests for tool in sent.history.tools)

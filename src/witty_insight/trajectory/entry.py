@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 from witty_insight.model.call import Call
 from witty_insight.model.effect import Effect
 from witty_insight.model.json_text import Json
-from witty_insight.model.message import Content, ToolCall, ToolResult, Unknown
+from witty_insight.model.message import Content, History, ToolCall, ToolResult, Unknown
 from witty_insight.model.placement import Placement
 from witty_insight.model.step import PromptChange
 
@@ -30,6 +30,8 @@ class Entry:
     system: str = ""
     stable_system: str = ""
     tools: tuple[Json, ...] = ()
+    prelude: History | None = None
+    """What a warm-up had left with the provider."""
     inputs: list[Input] = field(default_factory=list)
     results: dict[int, list[ToolResult]] = field(default_factory=dict)
     """By the position of the tool call in the reply."""

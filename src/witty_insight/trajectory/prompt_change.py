@@ -1,15 +1,12 @@
 """The first place at which a prompt departs from the one before it, which is where a prompt cache stops."""
 
 from itertools import zip_longest
-from os.path import commonprefix
-from typing import Literal
 
 from witty_insight.model.json_text import dumps
 from witty_insight.model.message import Aside, History, Part, Text, ToolCall, ToolResult
+from witty_insight.model.printable import around_first_difference
 from witty_insight.model.step import PromptChange
 from witty_insight.trajectory.entry import Entry
-
-_BEFORE, _AFTER = 30, 60
 
 
 def prompt_change(previous: Entry, entry: Entry) -> PromptChange | None:
@@ -17,23 +14,19 @@ def prompt_change(previous: Entry, entry: Entry) -> PromptChange | None:
     if entry.tools != previous.tools:
         names = [", ".join(tool["function"]["name"] for tool in side.tools) for side in (previous, entry)]
         before, after = names if names[0] != names[1] else (dumps(previous.tools), dumps(entry.tools))
-        return _change("tools", before, after)
+        return PromptChange("tools", *around_first_difference(before, after))
     if entry.stable_system != previous.stable_system:
-        return _change("system", previous.stable_system, entry.stable_system)
+        return PromptChange("system", *around_first_difference(previous.stable_system, entry.stable_system))
     if entry.place.extends_parent or not entry.place.parent or previous.call.request.previous_response_id:
         return None
     for old, new in zip_longest(_parts(previous.call.request.history), _parts(entry.call.request.history)):
         if old is None:
             break
         if new is None or old[0] != new[0]:
-            return _change("history", _text(old[1]), _text(new[1]) if new else "")
+            return PromptChange(
+                "history", *around_first_difference(_text(old[1]), _text(new[1]) if new else "")
+            )
     return None
-
-
-def _change(where: Literal["tools", "system", "history"], before: str, after: str) -> PromptChange:
-    at = len(commonprefix([before, after]))  # noqa: RUF071 - these are texts, not paths
-    shown = slice(max(0, at - _BEFORE), at + _AFTER)
-    return PromptChange(where, before[shown], after[shown])
 
 
 def _parts(history: History) -> list[tuple[int, Part]]:

@@ -4,6 +4,7 @@ import re
 
 from msgspec.structs import replace
 
+from witty_insight.dialects.sampling import sampling_of
 from witty_insight.lineage.user_text import summary_content
 from witty_insight.model.call import Billing, Call, Usage
 from witty_insight.model.exchange import Exchange
@@ -192,6 +193,7 @@ def _details(entry: Entry) -> CallDetails:
         response_id=reply.id,
         duration_ms=since_start(exchange.ended_ns),
         time_to_first_token_ms=since_start(exchange.first_byte_ns) if reply.streamed else None,
+        sampling=sampling_of(entry.call.fields),
         unknown=[loads(part.json.encode()) for part in entry.unknown],
         error=failure if place.failed else None,
         replay_of=exchange.replay.of if exchange.replay else "",

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import jinja2
 
-from witty_insight.model.group import Group
+from witty_insight.model.group import Group, title_of
 from witty_insight.model.printable import printable, shortened
 from witty_insight.model.step import text_of
 from witty_insight.render.figures import dollars, duration
@@ -55,6 +55,7 @@ _templates.filters.update(
     words=lambda name: name.replace("_", " "),
     counted=lambda count, noun: f"{count:,} {noun}{'s' * (count != 1)}",
     language=language,
+    title_of=title_of,
 )
 
 

@@ -134,7 +134,8 @@ class Decoder:
     def _process(self, identity: bytes, kind: int, command_line: bytes, started_ns: int) -> Process | None:
         if kind != records.OPENED:
             return None
-        return self.processes.connecting(_pid(identity), started_ns, command_line)
+        image, _, pid, _ = records.IDENTITY.unpack(identity)
+        return self.processes.connecting(pid, started_ns, command_line, image + self._booted_ns)
 
     def _follow_process(
         self, identity: bytes, kind: int, numbers: tuple[int, int], data: bytes, at_ns: int
@@ -142,7 +143,9 @@ class Decoder:
         """bpf/records.h says what the two numbers mean for each kind."""
         started_ns, detail, pid, parent_started_ns = records.IDENTITY.unpack(identity)
         started_ns += self._booted_ns
-        if kind >= records.STARTED:
+        if kind == records.TAGS:
+            self.processes.is_tagged(pid, started_ns, data)
+        elif kind >= records.STARTED:
             self.activities.add((pid, started_ns), kind, detail, *numbers, data, at_ns)
         elif kind == records.FOLDER:
             self.processes.is_in(pid, data)

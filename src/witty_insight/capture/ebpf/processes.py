@@ -8,6 +8,7 @@ from pathlib import Path
 from witty_insight.capture.containers import container_of
 from witty_insight.capture.ebpf import records
 from witty_insight.model.exchange import Exit, Process
+from witty_insight.model.tags import in_variable
 
 _ANCESTORS_KEPT = 64
 _LEAVERS_KEPT, _LEAVER_SECONDS = 4096, 5
@@ -20,6 +21,8 @@ class Processes:
     def __init__(self) -> None:
         self._ancestors: dict[Key, tuple[Key, ...]] = {}
         self._folders: dict[int, str] = {}
+        self._tags: dict[int, dict[int, tuple[str, ...]]] = {}
+        """By pid, and then by the time of the last exec, which may have changed the environment."""
         self._connected: set[Key] = set()
         self._exits: list[Exit] = []
         self._leavers: deque[tuple[int, float]] = deque(maxlen=_LEAVERS_KEPT)
@@ -37,6 +40,11 @@ class Processes:
     def is_in(self, pid: int, names: bytes) -> None:
         self._folders[pid] = path_from(names)
 
+    def is_tagged(self, pid: int, image: int, variable: bytes) -> None:
+        if len(variable) == records.TAGS_SIZE:
+            variable = variable.rpartition(b",")[0]
+        self._tags[pid] = {image: in_variable(variable.partition(b"=")[2].decode(errors="replace"))}
+
     def folder_of(self, pid: int) -> str:
         """The working directory that came just before a command or a connection."""
         return self._folders.pop(pid, None) or _current_folder(pid)
@@ -44,7 +52,7 @@ class Processes:
     def chain(self, process: Key) -> tuple[Key, ...]:
         return (process, *self._ancestors.get(process, ()))
 
-    def connecting(self, pid: int, started_ns: int, command_line: bytes) -> Process:
+    def connecting(self, pid: int, started_ns: int, command_line: bytes, image: int = 0) -> Process:
         self._connected.add((pid, started_ns))
         if len(command_line) == records.COMMAND_SIZE:
             # Half an argument could be half a credential, which redaction would not know.
@@ -58,6 +66,7 @@ class Processes:
             cwd=self.folder_of(pid),
             ancestors=ancestors,
             container=container_of([pid, *(ancestor for ancestor, _ in ancestors)]),
+            tags=self._tags.get(pid, {}).get(image, ()),
         )
 
     def exited(self, pid: int, started_ns: int, wait_status: int, at_ns: int) -> None:
@@ -72,6 +81,7 @@ class Processes:
         self._leavers.append((pid, time.monotonic()))
         self._ancestors.pop((pid, started_ns), None)
         self._folders.pop(pid, None)
+        self._tags.pop(pid, None)
         self._connected.discard((pid, started_ns))
 
     def take_exits(self) -> list[Exit]:

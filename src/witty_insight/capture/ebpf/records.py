@@ -9,7 +9,7 @@ OPENED, RECEIVED, SENT, CLOSED, GONE, FOLDER, FORKED, EXITED, PEER, LEFT, MAPPED
 PROBED = 13
 """A kind that only the loader sends: it has just probed a file that a running process had mapped already."""
 STARTED, DIALLED, CREATED, MODIFIED, DELETED, WAS_READ, MOVED_FROM, MOVED_TO, MOVED_TO_NEW = range(14, 23)
-WAS_ABSENT = 23
+WAS_ABSENT, TAGS = 23, 24
 PLAIN, SEALED, EARLY = 1, 2, 4
 STILL_OPEN = 8
 """The loader sets this on a `CLOSED` that only gives a connection's offsets at the end of the recording."""
@@ -33,7 +33,7 @@ STATE = Struct("=10Q")
 NAME_KEY = Struct("=I64s")
 """How the name of a file with credentials begins: the length in bits, and the text."""
 NOBODY, SOME, EVERYONE = range(3)
-COMMAND_SIZE, ARGUMENTS_SIZE = 4096, 16384
+COMMAND_SIZE, ARGUMENTS_SIZE, TAGS_SIZE = 4096, 16384, 4096
 
 FRAME = Struct("=BI")
 """The head of each frame on the loader's stdout: its `Frame`, and the size of what follows."""

@@ -8,6 +8,7 @@ import psutil
 from witty_insight.capture.containers import container_of
 from witty_insight.capture.proxy.heirs import Heirs
 from witty_insight.model.exchange import Process
+from witty_insight.model.tags import VARIABLE, in_variable
 
 
 class Peers:
@@ -40,6 +41,7 @@ class Peers:
             cwd=_text(process.cwd()),
             ancestors=tuple((ancestor.pid, started_ns(ancestor)) for ancestor in ancestors),
             container=container_of([process.pid]),
+            tags=in_variable(_text(process.environ().get(VARIABLE, ""))),
         )
 
 

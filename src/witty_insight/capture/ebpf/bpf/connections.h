@@ -3,6 +3,7 @@
 #include "folder.h"
 #include "output.h"
 #include "skipping.h"
+#include "tags.h"
 
 #define COMMAND_SIZE (4 * KB)
 
@@ -34,8 +35,8 @@ INLINE struct record head_of(const struct connection_key *key, const struct conn
     return head;
 }
 
-/* Opens a connection, and sends the process's folder and command line with it, because a short-lived process
- * has left /proc before the record is read. */
+/* Opens a connection, and sends the process's folder, tags and command line with it, because a short-lived
+ * process has left /proc before the record is read. */
 INLINE struct connection *open_with(struct process *process, const struct connection_key *key, u64 flags)
 {
     {
@@ -52,6 +53,7 @@ INLINE struct connection *open_with(struct process *process, const struct connec
     }
     process->connected = 1;
     send_folder();
+    send_tags();
     struct record head = head_of(key, connection, OPENED, process->started_ns);
     struct task_struct *task = current_task();
     struct mm_struct *memory = KERNEL_FIELD(task, mm);

@@ -5,7 +5,8 @@
 enum kind {
     OPENED, RECEIVED, SENT, CLOSED, GONE, FOLDER, FORKED, EXITED, PEER, LEFT, MAPPED, CONNECTING, OVERDUE,
     PROBED, /* Only the loader sends this. */
-    STARTED, DIALLED, CREATED, MODIFIED, DELETED, WAS_READ, MOVED_FROM, MOVED_TO, MOVED_TO_NEW, WAS_ABSENT
+    STARTED, DIALLED, CREATED, MODIFIED, DELETED, WAS_READ, MOVED_FROM, MOVED_TO, MOVED_TO_NEW, WAS_ABSENT,
+    TAGS
 };
 
 enum flag {
@@ -66,8 +67,11 @@ struct connection {
  * parent's pid and start. For EXITED, `handle` is its wait status, `received` its CPU time and `sent` its peak
  * memory in pages.
  *
- * STARTED and the kinds after it are effects, and `image` is their process's start too. STARTED carries the command
- * line. DIALLED carries an address, and `handle` is the socket's. The others carry a path as `send_path` says.
+ * TAGS comes before OPENED, with the same key, and carries one variable of the environment.
+ *
+ * The kinds from STARTED to WAS_ABSENT are effects, and `image` is their process's start too. STARTED carries
+ * the command line. DIALLED carries an address, and `handle` is the socket's. The others carry a path as `send_path`
+ * says.
  *
  * MAPPED, CONNECTING and OVERDUE have their process's `asked_ns` as their time. For CONNECTING, `handle` is the descriptor. */
 struct record {

@@ -1,0 +1,162 @@
+"""Two groups of runs, paired by a tag, and the limits that the second must keep to."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
+from statistics import mean, median
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from witty_insight.insights.compare import Amount, Figure, figure, totals_of
+from witty_insight.model.tags import Tags, number_in, value_of
+from witty_insight.model.trajectory import Trajectory
+
+MEASURES = {"cost": "cost_usd", "tokens": "total_tokens", "calls": "calls", "time": "wall_time_ms"}
+"""By the name that a limit uses."""
+NOTICED_PERCENT = 5
+"""Without a limit, a task is worse from this increase on. Time is too noisy to judge so."""
+
+Limits = Mapping[str, float]
+"""For some of the measures, the greatest increase in percent."""
+
+_HIGHER_IS_BETTER = re.compile(r"score|reward", re.IGNORECASE)
+
+
+class Run(NamedTuple):
+    id: str
+    tags: Tags
+    amounts: dict[str, Amount]
+    is_complete: bool
+
+
+class PairedRuns(Struct, frozen=True, kw_only=True):
+    """The runs of A and B that have one value of the tag. Its figures are their medians."""
+
+    key: str
+    a: list[str]
+    b: list[str]
+    figures: dict[str, Figure]
+    scores: dict[str, Figure]
+    """Of the tags that are numbers."""
+    worse: list[str]
+
+
+class GroupComparison(Struct, frozen=True, kw_only=True):
+    a: str
+    b: str
+    by: str | None
+    pairs: list[PairedRuns]
+    totals: dict[str, Figure]
+    """The sums over the pairs."""
+    scores: dict[str, Figure]
+    """The means over the pairs."""
+    only_a: list[str]
+    """This and the next are the values of the tag that lack a partner."""
+    only_b: list[str]
+    untagged: list[str]
+    """The sessions that lack the tag."""
+    incomplete: list[str]
+
+
+def run_of(trajectory: Trajectory) -> Run:
+    totals = totals_of(trajectory)
+    tokens = _combined(sum, [totals["prompt_tokens"], totals["completion_tokens"]])
+    totals["total_tokens"] = Amount(tokens.value, totals["prompt_tokens"].lacks_calls or tokens.lacks_calls)
+    amounts = {name: totals[name] for name in MEASURES.values()}
+    return Run(trajectory.id, trajectory.tags, amounts, not trajectory.notes)
+
+
+def compare_groups(
+    names: tuple[str, str], a: list[Run], b: list[Run], by: str | None, limits: Limits
+) -> GroupComparison:
+    """Without `by`, all the runs are taken as attempts at one task."""
+    ours, theirs = _by_value(a, by), _by_value(b, by)
+    untagged = ours.pop(None, []) + theirs.pop(None, [])
+    pairs = [
+        _paired(key, ours[key], theirs[key], by, limits) for key in _in_order(ours.keys() & theirs.keys())
+    ]
+    scores = sorted({name for pair in pairs for name in pair.scores})
+    return GroupComparison(
+        a=names[0],
+        b=names[1],
+        by=by,
+        pairs=pairs,
+        totals={name: _over(sum, [pair.figures[name] for pair in pairs]) for name in MEASURES.values()},
+        scores={name: _over(mean, [p.scores[name] for p in pairs if name in p.scores]) for name in scores},
+        only_a=_in_order(ours.keys() - theirs.keys()),
+        only_b=_in_order(theirs.keys() - ours.keys()),
+        untagged=[run.id for run in untagged],
+        incomplete=[run.id for run in a + b if not run.is_complete],
+    )
+
+
+def breaches(totals: Mapping[str, Figure], limits: Limits) -> list[str]:
+    """A sentence for each limit that B is not known to keep."""
+    found = []
+    for name, percent in limits.items():
+        total = totals[MEASURES[name]]
+        if total.change is None:
+            found.append(f"{name}: not known for every call, so the limit of {percent:g}% cannot be checked")
+        elif _has_risen(total, percent):
+            rise = f"{total.change / total.a:.1%}" if total.a else "from 0"
+            found.append(f"{name}: up {rise}, past the limit of {percent:g}%")
+    return found
+
+
+def _has_risen(amounts: Figure, percent: float) -> bool:
+    return amounts.change is not None and round(amounts.change - (amounts.a or 0) * percent / 100, 9) > 0
+
+
+def _by_value(runs: list[Run], key: str | None) -> dict[str | None, list[Run]]:
+    found = defaultdict(list)
+    for run in runs:
+        found[value_of(run.tags, key) if key else "all"].append(run)
+    return dict(found)
+
+
+def _in_order(values: Iterable[str | None]) -> list[str]:
+    """It puts task-2 before task-10."""
+    return sorted(
+        filter(None, values), key=lambda text: (re.sub(r"\d+", lambda n: n[0].zfill(20), text), text)
+    )
+
+
+def _paired(key: str, a: list[Run], b: list[Run], by: str | None, limits: Limits) -> PairedRuns:
+    figures = {
+        name: figure(*(_combined(median, [run.amounts[name] for run in runs]) for runs in (a, b)))
+        for name in MEASURES.values()
+    }
+    ours, theirs = _scores(a), _scores(b)
+    names = sorted(ours.keys() & theirs.keys() - {(by or "").casefold()})
+    scores = {name: figure(Amount(ours[name]), Amount(theirs[name])) for name in names}
+    noticed = {name: NOTICED_PERCENT for name in MEASURES if name != "time"} | dict(limits)
+    worse = [name for name, percent in noticed.items() if _has_risen(figures[MEASURES[name]], percent)]
+    worse += [
+        name for name, score in scores.items() if _HIGHER_IS_BETTER.search(name) and (score.change or 0) < 0
+    ]
+    return PairedRuns(
+        key=key, a=[run.id for run in a], b=[run.id for run in b], figures=figures, scores=scores, worse=worse
+    )
+
+
+def _scores(runs: list[Run]) -> dict[str, float]:
+    found = defaultdict(list)
+    for key, value in (tag for run in runs for tag in run.tags.items()):
+        if (number := number_in(value)) is not None:
+            found[key.casefold()].append(number)
+    return {key: median(numbers) for key, numbers in found.items()}
+
+
+def _combined(how: Callable[[list[float]], float], amounts: list[Amount]) -> Amount:
+    """An amount that is not known at all lacks at least one call."""
+    known = [amount.value for amount in amounts if amount.value is not None]
+    lacks = sum(amount.lacks_calls or amount.value is None for amount in amounts)
+    return Amount(round(how(known), 10), lacks) if known else Amount(None)
+
+
+def _over(how: Callable[[list[float]], float], figures: list[Figure]) -> Figure:
+    return figure(
+        _combined(how, [Amount(one.a, one.a_lacks_calls) for one in figures]),
+        _combined(how, [Amount(one.b, one.b_lacks_calls) for one in figures]),
+    )

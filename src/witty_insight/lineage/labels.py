@@ -1,0 +1,55 @@
+"""What tells a recorded session from others like it: its tags, and the id that its agent gave it."""
+
+from collections.abc import Iterable
+
+from msgspec.structs import replace
+
+from witty_insight.model.call import Call
+from witty_insight.model.fingerprint import Fingerprint
+from witty_insight.model.group import Group
+from witty_insight.model.json_text import as_dict
+from witty_insight.model.tags import MOST_TAGS, Tags, changed, tags_among, tags_in, written
+
+# OpenAI's and Anthropic's name for it, then Vertex AI's and Bedrock's.
+_METADATA = ("metadata", "labels", "requestMetadata")
+_DISTINCT_ID = 16
+
+
+def metadata_tags(call: Call, own_session: str) -> tuple[str, ...]:
+    """Leaves out what an agent keeps there for itself: JSON, and whatever is made from its session's id."""
+
+    def is_agents(value: str) -> bool:
+        return value.startswith("{") or (len(own_session) >= _DISTINCT_ID and own_session in value)
+
+    given = (tag for name in _METADATA for tag in tags_among(as_dict(call.fields.get(name))).items())
+    return written({key: value for key, value in given if not is_agents(value)})
+
+
+class Labels:
+    """The result does not depend on the order in which calls are added."""
+
+    def __init__(self) -> None:
+        self._metadata: dict[str, tuple[int, str]] = {}
+        self._given: dict[str, tuple[int, str]] = {}
+        self._changes: set[tuple[int, str]] = set()
+        self._own_id: tuple[bool, int, str] | None = None
+
+    def add(self, call: Fingerprint, changes: Iterable[tuple[int, str]], *, is_main: bool) -> None:
+        """`changes` were made to the call afterwards, each at its time."""
+        # Metadata may differ in every call, so its first value stands. A resumed run may be given a new one.
+        metadata = call.metadata if is_main else ()
+        for chosen, texts, choose in ((self._metadata, metadata, min), (self._given, call.tags, max)):
+            for key, value in tags_in(texts).items():
+                chosen[key] = choose(chosen.get(key, (call.started_ns, value)), (call.started_ns, value))
+        self._changes.update(changes)
+        if call.own_session:
+            own = not is_main, call.started_ns, call.own_session.removeprefix(f"replay-{call.replay}-")
+            self._own_id = min(self._own_id or own, own)
+
+    def applied_to(self, session: Group) -> Group:
+        earliest = sorted(self._metadata.items(), key=lambda tag: (tag[1][0], tag[0]))[:MOST_TAGS]
+        self._metadata = dict(earliest)
+        tags: Tags = {key: value for key, (_, value) in earliest}
+        given = (f"{key}={value}" for key, (_, value) in sorted(self._given.items()))
+        tags = changed(tags, [*given, *(change for _, change in sorted(self._changes))])
+        return replace(session, tags=tags, agent_session_id=self._own_id[2] if self._own_id else None)

@@ -1,0 +1,95 @@
+"""A dialogue in the shape of OpenAI's chat, which fine-tuning tools take."""
+
+from collections.abc import Iterable
+from itertools import chain, count
+
+from witty_insight.model.json_text import Json, dumps
+from witty_insight.model.message import Attachment, Image, Message, Part, Summary, Text, ToolCall, ToolResult
+from witty_insight.trajectory.dialogues import Dialogue
+
+
+def chat_line(dialogue: Dialogue) -> Json:
+    writer = _Writer()
+    writer.add(Message("system", (Text(dialogue.system),)))
+    for message in dialogue.messages:
+        writer.add(message)
+    return {"messages": writer.messages, "tools": list(dialogue.tools)}
+
+
+class _Writer:
+    def __init__(self) -> None:
+        self.messages: list[Json] = []
+        self._waiting: list[tuple[ToolCall, str]] = []
+        """The tool calls that have no result yet, each with the id that it was written under."""
+        self._ids: set[str] = set()
+
+    def add(self, message: Message) -> None:
+        if message.role == "assistant":
+            self._add_reply(message)
+            return
+        rest: list[Part] = []
+        for part in message.parts:
+            if isinstance(part, ToolResult) and (id := self._id_for(part)):
+                self.messages.append({"role": "tool", "tool_call_id": id, "content": _text(part.content)})
+                # The shape allows no image in a result.
+                rest += (inner for inner in part.content if isinstance(inner, Image))
+            else:
+                rest += part.content if isinstance(part, ToolResult) else [part]
+        has_image = any(isinstance(part, Image) for part in rest)
+        if content := [_part(part) for part in rest if _text([part])] if has_image else _text(rest):
+            self.messages.append(
+                {"role": "system" if message.role == "system" else "user", "content": content}
+            )
+
+    def _add_reply(self, message: Message) -> None:
+        # A call that the model wrote as text is answered in text, so it stays text.
+        text = _text(message.parts)
+        calls = [call for call in message.tool_calls if not (call.on_server or call.is_written)]
+        if not (text or calls):
+            return
+        # Some formats send one reply back as several items.
+        if not self.messages or self.messages[-1]["role"] != "assistant":
+            self.messages.append({"role": "assistant", "content": ""})
+        reply = self.messages[-1]
+        reply["content"] = "\n".join(filter(None, (reply["content"], text)))
+        for call in calls:
+            choices = chain([call.id], (f"call_{number}" for number in count(len(self._ids) + 1)))
+            self._ids.add(id := next(choice for choice in choices if choice and choice not in self._ids))
+            self._waiting.append((call, id))
+            function = {"name": call.name, "arguments": dumps(call.arguments)}
+            reply.setdefault("tool_calls", []).append({"id": id, "type": "function", "function": function})
+
+    def _id_for(self, result: ToolResult) -> str:
+        """By id, or where the format has none, by name and position. It is empty if no call waits for it."""
+        by_id = (one for one in self._waiting if result.call_id and one[0].id == result.call_id)
+        by_name = (
+            one
+            for one in self._waiting
+            if not (one[0].id and result.call_id) and result.name in ("", one[0].name)
+        )
+        if found := next(by_id, None) or next(by_name, None):
+            self._waiting.remove(found)
+        return found[1] if found else ""
+
+
+def _text(parts: Iterable[Part]) -> str:
+    return "\n".join(filter(None, map(_words, parts)))
+
+
+def _words(part: Part) -> str:
+    match part:
+        case Text() | Summary():
+            return part.text
+        case Image():
+            return "[image]"
+        case Attachment():
+            return f"[{part.kind}: {part.name}]" if part.name else f"[{part.kind}]"
+        case ToolCall(is_written=True):
+            return f"<tool_call>\n{dumps({'name': part.name, 'arguments': part.arguments})}\n</tool_call>"
+    return ""
+
+
+def _part(part: Part) -> Json:
+    if isinstance(part, Image):
+        return {"type": "image_url", "image_url": {"url": f"data:{part.media_type};base64,{part.base64}"}}
+    return {"type": "text", "text": _words(part)}

@@ -1,0 +1,165 @@
+import json
+
+import pytest
+
+from tests.support.commands import answer, document, witty
+from tests.support.dialogue import Agent, Wire
+from tests.support.fleet import record
+from tests.support.stories import harbor_job, image_part, recorded_run
+
+
+def chats(*words):
+    done = witty("export", *words, "--format", "chat")
+    return [json.loads(line) for line in done.stdout.splitlines()], done.stderr
+
+
+def said(line):
+    return [(message["role"], message["content"]) for message in line["messages"]]
+
+
+def test_a_line_is_the_last_request_with_its_reply():
+    agent = Agent(Wire()).user([{"type": "text", "text": "Look"}, image_part()]).read("a", "A").reply("Seen")
+    record(agent.user("More").reply("Done").wire.exchanges)
+    (line,), stderr = chats("last")
+    expected = agent.request()["messages"]
+    expected[2] |= {"content": ""}
+    expected[2]["tool_calls"][0]["function"]["arguments"] = '{"path":"a"}'
+    assert line == {"messages": expected, "tools": agent.request()["tools"]}
+    assert stderr == "witty-insight: wrote 1 line\n"
+
+
+def test_a_compaction_starts_a_line_that_has_what_was_kept():
+    agent = Agent(Wire(), headers={"x-session-id": "one"}).user("Read both files")
+    agent.read("a", "A").read("b", "B").read("c", "C")
+    agent.history[:5] = [{"role": "user", "content": "Summary: a and b were read."}]
+    record(agent.reply("Done").wire.exchanges)
+    before, after = chats("last")[0]
+    assert [content for role, content in said(before) if role != "assistant"][1:] == [
+        "Read both files",
+        "A",
+        "B",
+    ]
+    assert said(after)[1:] == [
+        ("user", "Summary: a and b were read."),
+        ("assistant", ""),
+        ("tool", "C"),
+        ("assistant", "Done"),
+    ]
+
+
+def test_a_history_that_the_provider_keeps_is_put_together():
+    wire, tool = Wire(), {"type": "function_call", "call_id": "c1", "name": "read", "arguments": "{}"}
+    text = {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": "Done"}]}
+    result = {"type": "function_call_output", "call_id": "c1", "output": "A"}
+    for id, request, item in (
+        ("resp_1", {"input": "Read it"}, tool),
+        ("resp_2", {"input": [result], "previous_response_id": "resp_1"}, text),
+    ):
+        response = {"id": id, "object": "response", "status": "completed", "output": [item]}
+        wire.send({"model": "m", "instructions": "Be brief."} | request, response, path="/v1/responses")
+    record(wire.exchanges)
+    assert said(chats("last")[0][0]) == [
+        ("system", "Be brief."),
+        ("user", "Read it"),
+        ("assistant", ""),
+        ("tool", "A"),
+        ("assistant", "Done"),
+    ]
+
+
+def test_calls_without_ids_are_given_ids_that_their_results_name():
+    wire, asked = Wire(), {"role": "user", "parts": [{"text": "Go"}]}
+    calls = {"role": "model", "parts": [{"functionCall": {"name": name, "args": {}}} for name in "ab"]}
+    results = {
+        "role": "user",
+        "parts": [{"functionResponse": {"name": n, "response": {"n": n}}} for n in "ba"],
+    }
+    for contents, reply in (([asked], calls), ([asked, calls, results], {"parts": [{"text": "Done"}]})):
+        response = {"candidates": [{"content": reply, "finishReason": "STOP"}]}
+        wire.send({"contents": contents}, response, path="/v1beta/models/g:generateContent")
+    record(wire.exchanges)
+    _, asking, first, second, _ = chats("last")[0][0]["messages"]
+    ids = {call["function"]["name"]: call["id"] for call in asking["tool_calls"]}
+    assert (first["tool_call_id"], second["tool_call_id"]) == (ids["b"], ids["a"]) != (ids["a"], ids["a"])
+
+
+def test_what_is_doubtful_is_left_out_and_counted_unless_it_is_asked_for():
+    wire = Wire()
+    main = Agent(wire, pid=7).user("Why is the build red today?").reply("A test fails.")
+    Agent(wire, "Generate a short title.", tools=(), pid=7).user("Why is the build red today?").reply(
+        "Red build"
+    )
+    main.user("Which one?").fail()
+    cut = Agent(wire, "Lossy.").user("Lost")
+    cut.options["losses"] = ("Some bytes were lost.",)
+    record(cut.reply("Partly").wire.exchanges)
+    lines, stderr = chats("--all")
+    assert [said(line)[-1] for line in lines] == [("assistant", "A test fails.")]
+    assert all(f"left out 1 {what};" in stderr for what in ("side call", "failed call", "incomplete session"))
+    lines, stderr = chats("--all", "--include", "side", "--include", "failed", "--include", "incomplete")
+    assert [said(line)[-1][1] for line in lines] == ["Which one?", "Red build", "Partly"]
+    assert "left out" not in stderr
+
+
+def test_an_imported_export_gives_the_lines_of_its_recording(tmp_path):
+    record(recorded_run().exchanges)
+    witty("export", "last", "-o", tmp_path / "out.json")
+    witty("import", tmp_path / "out.json", "--db", other := tmp_path / "other.db")
+    assert chats("last", "--db", other) == chats("last")
+    assert len(chats("last")[0]) == 2
+
+
+def test_another_systems_trajectories_make_lines_too(tmp_path):
+    harbor_job(tmp_path / "job")
+    witty("import", tmp_path / "job")
+    main, child, continued = chats("--all")[0]
+    assert said(child) == [("user", "Look around"), ("assistant", "Seen")]
+    assert ("tool", "Done") in said(main) and said(continued)[-1] == ("assistant", "Fixed")
+
+
+def test_an_export_takes_several_ids_or_filters_and_needs_no_kind():
+    wire = Wire()
+    for name in "abc":
+        Agent(wire, name, body={"metadata": {"task": name}}).user(f"Query {name}").reply("Done")
+    record(wire.exchanges)
+    a, b, c = (session["id"] for session in answer("list"))
+
+    def exported(*words):
+        return [json.loads(line)["session_id"] for line in witty("export", *words).stdout.splitlines()]
+
+    assert exported(c, a, c) == exported("session", c, a) == [c, a]
+    assert exported("--tag", "task=b") == exported("session", "--all", "--tag", "task=b") == [b]
+    assert exported("trace", "--tag", "task=b") == [answer("list", "traces", b)[0]["id"]]
+    assert json.loads(witty("export", "last").stdout) == document("session", c) == answer("show")
+    assert json.loads(witty("export", f"t{a[1:]}").stdout)["extra"]["kind"] == "trace"
+    assert "no sessions match" in witty("export", "--tag", "task=d").stderr
+    witty("export", a, "--tag", "task", status=2)
+
+
+@pytest.mark.parametrize(
+    ("path", "request_fields"),
+    [
+        ("/v1/chat/completions", {"temperature": 0, "top_p": 0.9, "max_completion_tokens": 7, "stop": ["x"]}),
+        (
+            "/v1/messages",
+            {"temperature": 0, "top_p": 0.9, "max_tokens": 7, "stop_sequences": ["x"], "seed": None},
+        ),
+        ("/api/chat", {"options": {"temperature": 0, "top_p": 0.9, "num_predict": 7, "stop": ["x"]}}),
+        (
+            "/v1beta/models/g:generateContent",
+            {
+                "generationConfig": {
+                    "temperature": 0,
+                    "topP": 0.9,
+                    "maxOutputTokens": 7,
+                    "stopSequences": ["x"],
+                }
+            },
+        ),
+    ],
+)
+def test_sampling_settings_are_exported_under_one_set_of_names(path, request_fields):
+    history = {"contents" if "beta" in path else "messages": [{"role": "user", "content": "Q"}]}
+    record([Wire().send({"model": "m"} | history | request_fields, {"error": {}}, path=path, status=500)])
+    sampling = document("session", "last")["steps"][-1]["extra"]["sampling"]
+    assert sampling == {"temperature": 0, "top_p": 0.9, "max_tokens": 7, "stop": ["x"]}

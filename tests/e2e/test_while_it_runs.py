@@ -1,0 +1,185 @@
+"""Tags, limits and hooks under `run` and `watch`."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+from itertools import count
+from pathlib import Path
+
+import pytest
+
+from tests.support.commands import answer
+from tests.support.ebpf import require_ebpf
+from tests.support.product import PLANTED_KEY, WITTY_INSIGHT, bare_environment, eventually, stored_bytes
+from tests.support.watching import watching
+from witty_insight.demo.loopback import Response, serve_https
+
+pytestmark = pytest.mark.slow
+
+LOOPER = Path(__file__).parents[1] / "support/looper.py"
+ENDLESS = 150
+
+
+class Scene:
+    """Each call of gpt-4.1 costs one cent."""
+
+    def __init__(self, folder):
+        self.folder, self.db, self._numbers = folder, folder / "store.db", count()
+
+    def reply(self, request):
+        id = f"{next(self._numbers):020}"
+        call = {"id": f"call_{id}", "type": "function", "function": {"name": "test", "arguments": "{}"}}
+        choice = {"message": {"role": "assistant", "tool_calls": [call]}, "finish_reason": "tool_calls"}
+        usage = {"prompt_tokens": 1000, "completion_tokens": 1000}
+        body = {"id": id, "model": json.loads(request.body)["model"], "choices": [choice], "usage": usage}
+        return Response([("Content-Type", "application/json")], json.dumps(body).encode())
+
+    def agent(self, calls, *more, model="gpt-4.1"):
+        return [sys.executable, "-IS", LOOPER, self.endpoint.url, model, calls, *more]
+
+    def environment(self, **variables):
+        return bare_environment(self.folder, SSL_CERT_FILE=self.endpoint.authority_file, **variables)
+
+    def run(self, options, command, capture="proxy", **variables):
+        words = [*WITTY_INSIGHT, "run", "--db", self.db, "--capture", capture, *options, "--", *command]
+        return subprocess.run(
+            list(map(str, words)),
+            env=self.environment(**variables),
+            cwd=self.folder,
+            capture_output=True,
+            text=True,
+            timeout=120,
+            check=False,
+        )
+
+    def sessions(self):
+        return answer("list", "--db", self.db)
+
+
+@pytest.fixture
+def scene(tmp_path):
+    scene = Scene(tmp_path)
+    with serve_https(scene.reply) as scene.endpoint:
+        yield scene
+
+
+@pytest.fixture(params=["ebpf", "proxy"])
+def capture(request):
+    if request.param == "ebpf":
+        require_ebpf()
+    return request.param
+
+
+def test_a_process_is_tagged_from_its_own_environment(scene, capture):
+    decoys = {
+        "A": "WITTY_INSIGHT_TAGS=task=decoy",
+        "NOT_WITTY_INSIGHT_TAGS": "task=decoy",
+        "LONG": "x" * 50_000,
+    }
+    given = [f"{name}={value}" for name, value in decoys.items()]
+    given += [f"WITTY_INSIGHT_TAGS= task = 鹭 1,broken,side=own,key={PLANTED_KEY}", "AFTER=a,b=c"]
+    options = ["--tag", "side=new", "--tag", "suite=a, b"]
+    assert scene.run(options, ["env", *given, *scene.agent(1)], capture).returncode == 0
+    tags = scene.sessions()[0]["tags"]
+    assert tags | {"key": ""} == {"key": "", "side": "own", "suite": "a, b", "task": "鹭 1"}
+    assert PLANTED_KEY.encode() not in stored_bytes(scene.db)
+
+
+@pytest.mark.parametrize(
+    ("limit", "least"), [("max-calls 3", 3), ("max-cost 0.035", 4), ("stop-on loop", 4)], ids=str
+)
+def test_a_limit_ends_the_command_and_is_recorded(scene, capture, limit, least):
+    done = scene.run(
+        f"--{limit}".split(), ["sh", "-c", '"$@"; echo went on', "sh", *scene.agent(ENDLESS)], capture
+    )
+    (session,) = scene.sessions()
+    assert (done.returncode, done.stdout) == (3, "")
+    assert "KeyboardInterrupt" in done.stderr and f"reached its limit: --{limit}" in done.stderr
+    assert least <= session["calls"] < ENDLESS / 3 and session["tags"] == {"stopped_by": limit}
+    assert answer("findings", "--kind", "agent_crash", "--db", scene.db) == []
+
+
+def test_a_command_that_outlasts_ctrl_c_gets_sigterm(scene):
+    done = scene.run(["--max-calls", "1"], scene.agent(ENDLESS, "stubborn"))
+    assert (done.returncode, done.stdout) == (3, "interrupted\n")
+    assert scene.sessions()[0]["calls"] < ENDLESS / 2
+
+
+def test_a_run_within_its_limits_keeps_its_status_and_ends_with_cost_findings_and_show(scene):
+    scene.run([], scene.agent(5))
+    done = scene.run(
+        ["--max-calls", "6", "--max-cost", "$0.06"], ["sh", "-c", '"$@"; exit 7', "sh", *scene.agent(5)]
+    )
+    totals, findings, last = done.stderr.splitlines()
+    assert (
+        done.returncode == 7
+        and "5 calls" in totals
+        and "$0.0500" in totals
+        and "1 finding (1 loop)" in findings
+    )
+    assert last.endswith(f"witty-insight show {scene.sessions()[1]['id']} --db {scene.db}")
+
+
+def test_a_call_with_no_price_is_said_while_the_command_runs(scene):
+    script = '"$@"; until grep -q "no known price" said; do sleep 0.1; done'
+    words = [*WITTY_INSIGHT, "run", "--capture=proxy", "--max-cost=1", "--", "sh", "-c", script, "sh"]
+    with (scene.folder / "said").open("w") as said:
+        command = list(map(str, [*words, *scene.agent(2, model="own")]))
+        subprocess.run(
+            command, env=scene.environment(), cwd=scene.folder, stderr=said, timeout=60, check=True
+        )
+    assert (scene.folder / "said").read_text().count("no known price") == 1
+
+
+def test_a_hook_gets_each_finding_once_on_stdin_and_is_not_waited_for(scene):
+    hook = "echo noise; echo noise >&2; cat >>found; until [ -e over ]; do sleep 0.1; done; grep SigBlk /proc/self/status >mask"
+    try:
+        done = scene.run(["--on-finding", hook], scene.agent(8))
+    finally:
+        (scene.folder / "over").touch()
+    eventually(lambda: (scene.folder / "mask").exists() and (scene.folder / "mask").read_text())
+    (finding,) = map(json.loads, (scene.folder / "found").read_text().splitlines())
+    assert (done.returncode, finding["kind"], finding["session_id"]) == (0, "loop", scene.sessions()[0]["id"])
+    assert "$(touch x)" in finding["evidence"] and not (scene.folder / "x").exists()
+    assert "noise" not in done.stdout + done.stderr
+    assert int((scene.folder / "mask").read_text().split()[1], 16) == 0
+
+
+def test_a_hook_that_fails_is_reported_after_the_command(scene):
+    done = scene.run(
+        ["--on-finding", "no-such-program"], ["sh", "-c", '"$@"; echo last >&2', "sh", *scene.agent(12)]
+    )
+    assert done.stderr.startswith("last\n") and "--on-finding ended with status 127" in done.stderr
+
+
+def test_watch_takes_tags_and_starts_the_hook_and_show_follows_the_findings(scene):
+    require_ebpf()
+    found, shown = scene.folder / "found", scene.folder / "shown"
+    command = list(map(str, ["sh", "-c", 'read _; "$@"', "sh", *scene.agent(ENDLESS)]))
+    environment = scene.environment(WITTY_INSIGHT_TAGS="task=7")
+    with (
+        subprocess.Popen(command, stdin=subprocess.PIPE, env=environment, start_new_session=True) as harness,
+        watching(scene.db, "--pid", harness.pid, "--on-finding", f"cat >>{found}"),
+        shown.open("w") as output,
+    ):
+        try:
+            harness.stdin.close()
+            eventually(scene.sessions)
+            with subprocess.Popen(
+                [*WITTY_INSIGHT, "show", "--follow", "--db", scene.db], stdout=output
+            ) as follower:
+                try:
+                    eventually(
+                        lambda: (
+                            "loop: test({}) was called" in shown.read_text() and " 14 " in shown.read_text()
+                        )
+                    )
+                finally:
+                    follower.send_signal(signal.SIGINT)
+        finally:
+            os.killpg(harness.pid, signal.SIGTERM)
+    assert [json.loads(line)["kind"] for line in found.read_text().splitlines()] == ["loop"]
+    assert shown.read_text().count("Finding at step") == 1
+    assert scene.sessions()[0]["tags"] == {"task": "7"}

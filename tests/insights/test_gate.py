@@ -1,0 +1,105 @@
+import json
+
+import pytest
+
+from tests.support.commands import answer, witty
+from tests.support.dialogue import Agent, Wire, tokens
+from tests.support.fleet import record
+
+GATE = ("compare", "side=base", "side=new", "--by", "task")
+
+
+def run(wire, side, task, prompt=1000, model="gpt-4.1", **more):
+    agent = Agent(wire, wire.new_id("system"), body={"metadata": {"side": side, "task": task, **more}})
+    agent.model = model
+    return agent.user(wire.new_id("query")).reply("Done", usage=tokens(prompt) | {"completion_tokens": 0})
+
+
+def test_pairs_have_medians_and_the_totals_leave_out_what_has_no_partner():
+    wire = Wire()
+    for side, task, prompt, score in (
+        *(("base", "t10", prompt, 1) for prompt in (900, 1000, 9000)),
+        ("new", "t10", 1500, 1),
+        ("base", "t2", 2000, 1),
+        ("new", "t2", 1800, 0),
+        ("base", "old", 50_000, 1),
+        ("new", "fresh", 70_000, 1),
+    ):
+        run(wire, side, task, prompt, score=score)
+    run(wire, "new", None)
+    record(wire.exchanges)
+    found = answer(*GATE)
+    assert [(pair["key"], pair["worse"]) for pair in found["pairs"]] == [
+        ("t2", ["score"]),
+        ("t10", ["cost", "tokens"]),
+    ]
+    assert [found["totals"]["total_tokens"][side] for side in "ab"] == [3000, 3300]
+    assert (found["only_a"], found["only_b"], len(found["untagged"])) == (["old"], ["fresh"], 1)
+    assert found["scores"]["score"]["change"] == -0.5
+    assert "Got worse: t2, t10\nOnly in A: old\nOnly in B: fresh" in witty(*GATE).stdout
+    witty(*GATE, "--max-increase", "cost=10", "--max-increase", "CALLS=0%")
+    failed = witty(*GATE, "--max-increase", "tokens=9.9", "--json", status=1)
+    assert "tokens: up 10.0%, past the limit of 9.9%" in failed.stderr and json.loads(failed.stdout)
+
+
+@pytest.mark.parametrize("unknown", ["base", "new"])
+@pytest.mark.parametrize("is_partial", [True, False])
+def test_a_cost_that_is_not_wholly_known_is_not_cheaper_and_passes_no_gate(unknown, is_partial):
+    wire = Wire()
+    for side in ("base", "new"):
+        agent = run(
+            wire,
+            side,
+            "t",
+            1 if side == unknown else 9000,
+            "gpt-4.1" if is_partial or side != unknown else "own",
+        )
+        agent.model = "own" if side == unknown else agent.model
+        agent.user("More").reply("Done again")
+    record(wire.exchanges)
+    for words in (GATE, ("compare", *(session["id"] for session in answer("list")))):
+        failed = witty(*words, "--max-increase", "cost=1000000", status=1)
+        assert "cost: not known for every call" in failed.stderr
+        assert [line.split()[-1] for line in failed.stdout.splitlines() if line.startswith("cost")] == [
+            "unknown"
+        ]
+        witty(*words, "--max-increase", "calls=0")
+
+
+def test_a_gate_that_compares_nothing_fails():
+    wire = Wire()
+    run(wire, "base", "a")
+    record(wire.exchanges)
+    assert "no session has the tag side=new" in witty(*GATE, status=1).stderr
+    run(wire, "new", "b")
+    record(wire.exchanges)
+    assert "no value of the tag task is in both" in witty(*GATE, "--max-increase", "cost=5", status=1).stderr
+    witty("compare", "side=base", "side=new", "--max-increase", "cost=0")
+    witty(*GATE, "--max-increase", "money=5", status=2)
+
+
+def test_a_repeated_command_does_not_move_the_first_divergence():
+    wire = Wire()
+    for commands in (["test", "right", "test"], ["test", "wrong", "test", "right", "test"]):
+        agent = Agent(wire, headers={"x-session-id": wire.new_id("run")}).user("Fix it")
+        for command in commands:
+            agent.read(command, "output")
+    record(wire.exchanges)
+    first = answer("compare", *(session["id"] for session in answer("list")))["first_divergence"]
+    assert (first["b"]["step_id"], first["differences"]) == (4, ["only_b"])
+
+
+def test_it_shows_how_prompts_and_results_differ():
+    wire = Wire()
+    for word in ("brief", "thorough"):
+        Agent(wire, "x" * 500 + f" Be {word}.").user("Q").read("a", "y" * 500 + f" {len(word)} passed").reply(
+            "Done"
+        )
+    record(wire.exchanges)
+    lines = witty("compare", *(session["id"] for session in answer("list"))).stdout.splitlines()
+    for start, end in (
+        ("A system prompt", "Be brief."),
+        ("B system prompt", "Be thorough."),
+        ("B results", "8 passed"),
+    ):
+        assert any(line.strip().startswith(start) and line.endswith(end) for line in lines)
