@@ -15,7 +15,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from tests.support.dialogue import SECOND, START_NS, Agent, Wire
 from tests.support.parts import require
 from tests.support.phoenix import PYTHON
-from tests.support.product import WITTY_INSIGHT, bare_environment, eventually
+from tests.support.product import WITTY_INSIGHT, bare_environment, eventually, succeed
 from tests.support.stories import recorded_run
 from witty_insight.paths import default_store
 from witty_insight.pipeline.ingest import Ingest
@@ -93,6 +93,13 @@ def test_spans_have_the_recorded_tree_times_and_tokens_and_no_content(collector)
     )
     assert collector.headers["x-team"] == "herons"
     assert not any(text in b"".join(collector.bodies) for text in (b"heron", b"Slow down", b"Thanks"))
+
+
+def test_every_span_has_the_tags_of_its_session(collector):
+    succeed([*WITTY_INSIGHT, "tag", "last", "side=new"])
+    collector.receive()
+    tags = [{a.key: a.value.string_value for a in span.attributes} for span in collector.spans()]
+    assert [of_span.get("witty_insight.tag.side") for of_span in tags] == ["new"] * SPANS_OF_A_RUN
 
 
 def test_each_span_goes_once_and_keeps_its_id_when_sent_again_with_content(collector):
