@@ -102,7 +102,7 @@ class Page:
         html = self._get(f"{url}/sessions/last")
         name, self._mark = re.search(r'id="session" data-id="(.*?)" data-mark="(.*?)"', html).groups()
         self._url = f"{url}/sessions/{name}"
-        self._pages = dict(enumerate(re.findall(r'class="page" data-mark="(.*?)"', html)))
+        self._pages = dict(enumerate(re.findall(r'data-page="\d+" data-mark="(.*?)"', html)))
         self.refresh()
 
     def _get(self, url):

@@ -9,10 +9,11 @@ from datetime import datetime
 import msgspec
 
 from witty_insight.fleet.cluster import Cluster
+from witty_insight.fleet.mappings import LONGEST_KEYWORD
 from witty_insight.fleet.tags import condition
-from witty_insight.insights.usage import added
+from witty_insight.insights.usage import added, dearest_first
 from witty_insight.model.counts import BUCKET_SECONDS, UNTAGGED, ByTag, Counts, Dimension
-from witty_insight.model.filters import Filters
+from witty_insight.model.filters import Filters, whole_name
 from witty_insight.model.group import Group, timestamp_of
 from witty_insight.model.json_text import Json
 from witty_insight.model.tags import TagFilter, value_of
@@ -33,8 +34,11 @@ def matching(type: str, filters: Filters, *more: Json) -> Json:
     conditions = [term("type", type), *more, *map(condition, filters.tags)]
     conditions += [term("session", filters.session)] if filters.session else []
     conditions += [term("has_errors", True)] if filters.errors else []
+    conditions += [{"bool": {"must_not": {"terms": {"session": filters.without}}}}] if filters.without else []
     for field in ("agent", "model", "host"):
-        if part := re.sub(r"[\\*?]", r"\\\g<0>", getattr(filters, field)[:200]):
+        if whole := whole_name(getattr(filters, field)):
+            conditions.append(term(field, whole[:LONGEST_KEYWORD]))
+        elif part := re.sub(r"[\\*?]", r"\\\g<0>", getattr(filters, field)[:200]):
             conditions.append({"wildcard": {field: {"value": f"*{part}*", "case_insensitive": True}}})
     return all_of(*conditions, *({"range": bounds} for bounds in _time_bounds(type, filters)))
 
@@ -71,7 +75,7 @@ def counts(cluster: Cluster, by: Dimension | ByTag, filters: Filters) -> list[tu
         # The cluster sums quarters of an hour, since it does not know the reader's time zone.
         found[str(datetime.fromtimestamp(key).date()) if by == "day" else key].append(_counts(bucket))
     rows = [(key, added(sums)) for key, sums in found.items()]
-    return rows if by in ("day", "session") else sorted(rows, key=lambda row: _dearest_first(*row))
+    return rows if by in ("day", "session") else sorted(rows, key=dearest_first)
 
 
 def _counts_by_tag(cluster: Cluster, key: str, filters: Filters) -> list[tuple[str, Counts]]:
@@ -83,9 +87,7 @@ def _counts_by_tag(cluster: Cluster, key: str, filters: Filters) -> list[tuple[s
     found: dict[str, list[Counts]] = defaultdict(list)
     for session, sums in counts(cluster, "session", filters):
         found[values.get(session) or UNTAGGED].append(sums)
-    return sorted(
-        ((value, added(sums)) for value, sums in found.items()), key=lambda row: _dearest_first(*row)
-    )
+    return sorted(((value, added(sums)) for value, sums in found.items()), key=dearest_first)
 
 
 def by_agent_and_model(cluster: Cluster) -> list[tuple[str, str, Counts]]:
@@ -102,13 +104,3 @@ def _counts(bucket: Json) -> Counts:
     )
     # A host with an earlier release does not ship this count.
     return sums._replace(uncounted_calls=sums.uncounted_calls or 0)
-
-
-def _dearest_first(key: str, sums: Counts) -> tuple[object, ...]:
-    return (
-        sums.cost_usd is None,
-        -(sums.cost_usd or 0),
-        sums.prompt_tokens is None,
-        -(sums.prompt_tokens or 0),
-        key,
-    )

@@ -11,6 +11,7 @@ import msgspec
 from msgspec import Struct
 
 from witty_insight.insights.findings.results import profile_of, without_noise
+from witty_insight.model.anchors import anchors_of
 from witty_insight.model.call import total
 from witty_insight.model.json_text import dumps
 from witty_insight.model.printable import around_first_difference, shortened
@@ -27,6 +28,8 @@ class Side(Struct, frozen=True):
     thread: str
     summary: str
     prompt_tokens: int | None
+    anchor: str
+    """Names the step in a link to the viewer."""
 
 
 class Pair(Struct, frozen=True):
@@ -67,6 +70,7 @@ class Amount(NamedTuple):
 
 class _Action(NamedTuple):
     step: Step
+    anchor: str
     aspects: dict[Difference, str]
 
 
@@ -108,9 +112,8 @@ def _actions(run: Trajectory) -> list[_Action]:
             "message": " ".join([text_of(step.message), *images_of(step.message)]),
         }
 
-    return [
-        _Action(step, aspects(step)) for step in [step for step in steps if step.thread != "side"] or steps
-    ]
+    anchors, deeds = anchors_of(run.steps), [step for step in steps if step.thread != "side"] or steps
+    return [_Action(step, anchors[step.number - 1], aspects(step)) for step in deeds]
 
 
 def _align(a: list[_Action], b: list[_Action], depth: int = 2) -> list[Pair]:
@@ -147,7 +150,14 @@ def _side(action: _Action | None) -> Side | None:
         return None
     step = action.step
     summary = " ".join(use.call_text for use in step.tools if use.name) or text_of(step.message)
-    return Side(step.number, step.source, step.thread, shortened(summary, 200), step.usage.prompt_tokens)
+    return Side(
+        step.number,
+        step.source,
+        step.thread,
+        shortened(summary, 200),
+        step.usage.prompt_tokens,
+        action.anchor,
+    )
 
 
 def _setup(run: Trajectory) -> dict[str, str]:

@@ -51,11 +51,17 @@ class _Conversation:
 
 
 class Examination:
-    def __init__(self, trajectory: Trajectory, prices: Prices, profile: Profile | None = None) -> None:
-        self.trajectory, self.profile, self._prices = trajectory, profile or profile_of(trajectory), prices
+    def __init__(
+        self,
+        trajectory: Trajectory,
+        prices: Prices,
+        profile: Profile | None = None,
+        tallies: Tallies | None = None,
+    ) -> None:
+        self.trajectory, self.profile, self.prices = trajectory, profile or profile_of(trajectory), prices
         self.prompts = Prompts(trajectory, prices)
         self.figures: dict[str, Figures] = defaultdict(Figures)
-        self._tallies = Tallies()
+        self._tallies = tallies or Tallies()
         self._conversations: dict[str, _Conversation] = {}
         self._names: dict[int, str] = {}
         """A name for each step that, unlike its number, never changes."""
@@ -152,7 +158,7 @@ class Examination:
             return
         if step.conversation not in self._conversations:
             self._conversations[step.conversation] = _Conversation(
-                tools.Loops(self.profile), cache.Breaks(self._prices)
+                tools.Loops(self.profile), cache.Breaks(self.prices)
             )
         conversation = self._conversations[step.conversation]
         if conversation.loops.calls and conversation.loops.calls[-1].trace != step.trace:

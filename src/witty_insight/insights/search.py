@@ -6,6 +6,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from witty_insight.model.anchors import anchors_of
 from witty_insight.model.step import Step, text_of
 from witty_insight.model.trajectory import Trajectory
 
@@ -28,6 +29,8 @@ class Hit(Struct, frozen=True, kw_only=True):
     field: str
     """message, reasoning, arguments, result or effect."""
     snippet: str
+    anchor: str
+    """Names the step in a link to the viewer."""
 
 
 def texts(step: Step) -> Iterator[tuple[str, str]]:
@@ -69,10 +72,14 @@ def query_words(query: str) -> list[str]:
     return [word.casefold()[:_LONGEST_WORD] for word in _WORD.findall(query)]
 
 
+def pattern_of(query: str) -> re.Pattern[str]:
+    return re.compile("(" + r"\s+".join(map(re.escape, query.split())) + ")", re.IGNORECASE)
+
+
 def hits(trajectory: Trajectory, query: str) -> Iterator[Hit]:
     """One for each step that has the text, whatever its case and spacing."""
-    pattern = re.compile(r"\s+".join(map(re.escape, query.split())), re.IGNORECASE)
-    for step in trajectory.steps:
+    pattern = pattern_of(query)
+    for step, anchor in zip(trajectory.steps, anchors_of(trajectory.steps), strict=True):
         for field, text in texts(step):
             if found := pattern.search(text):
                 start, end = max(0, found.start() - _AROUND), found.end() + _AROUND
@@ -84,5 +91,6 @@ def hits(trajectory: Trajectory, query: str) -> Iterator[Hit]:
                     agent=trajectory.agent,
                     field=field,
                     snippet=snippet,
+                    anchor=anchor,
                 )
                 break

@@ -1,5 +1,6 @@
 """Counts that add up over sessions: by call, and by tool."""
 
+from collections.abc import Callable
 from functools import reduce
 
 from msgspec import Struct
@@ -59,10 +60,17 @@ def added(counts: list[Counts]) -> Counts:
     return reduce(lambda a, b: Counts._make(map(_sum, a, b)), counts)
 
 
+def dearest_first(row: tuple[str, Counts]) -> tuple[object, ...]:
+    key, sums = row
+    cost, tokens = sums.cost_usd, sums.prompt_tokens
+    return cost is None, -(cost or 0), tokens is None, -(tokens or 0), key
+
+
 class Tallies:
     """A tool's call is counted where it was made, and the tokens of its result wherever they were sent."""
 
-    def __init__(self) -> None:
+    def __init__(self, is_counted: Callable[[Step], bool] = lambda step: True) -> None:
+        self._is_counted = is_counted
         self._counts: dict[_Key, Counts] = {}
         self._result_tokens: dict[_Key, float] = {}
         self.changed: dict[_Key, None] = {}
@@ -103,14 +111,16 @@ class Tallies:
                     self.add_use(previous, use, Counts(duration_ms=took_ms, timed_calls=1))
         for name, (tokens, cost) in sent.results.items() if sent else ():
             unpriced = sent.first_sent.count(name) if sent and cost is None else 0
-            key = self._add(step, name or _UNNAMED, Counts(cost_usd=cost, unpriced_calls=unpriced))
-            self._result_tokens[key] = self._result_tokens.get(key, 0) + tokens
+            if key := self._add(step, name or _UNNAMED, Counts(cost_usd=cost, unpriced_calls=unpriced)):
+                self._result_tokens[key] = self._result_tokens.get(key, 0) + tokens
 
     def add_use(self, step: Step, use: ToolUse, counts: Counts) -> None:
         if not step.call.replayed:
             self._add(step, use.name or _UNNAMED, counts)
 
-    def _add(self, step: Step, tool: str, counts: Counts) -> _Key:
+    def _add(self, step: Step, tool: str, counts: Counts) -> _Key | None:
+        if not self._is_counted(step):
+            return None
         bucket = int(step.time.timestamp()) // BUCKET_SECONDS * BUCKET_SECONDS
         key = bucket, step.model, tool, step.call.role or f"({step.thread})"
         self._counts[key] = added([self._counts.get(key, Counts()), counts])

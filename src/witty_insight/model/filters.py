@@ -14,13 +14,24 @@ class Filters(Struct, frozen=True, kw_only=True):
     since: datetime | None = None
     until: datetime | None = None
     agent: str = ""
-    """A part of the name, in any case; likewise the model and the host."""
+    """A part of the name in any case, or the whole name in double quotes; likewise the model and the host."""
     model: str = ""
     host: str = ""
     errors: bool = False
     session: str = ""
     tags: tuple[TagFilter, ...] = ()
     """A session must pass them all."""
+    without: tuple[str, ...] = ()
+    """The sessions that sums leave out."""
+
+
+def whole_name(asked: str) -> str | None:
+    """The name, if a filter asks for exactly one."""
+    return asked[1:-1] if len(asked) > 2 and asked[0] == asked[-1] == '"' else None
+
+
+def name_passes(name: str, asked: str) -> bool:
+    return name == whole if (whole := whole_name(asked)) else asked.lower() in name.lower()
 
 
 def parse_time(text: str) -> datetime:

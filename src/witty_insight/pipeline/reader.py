@@ -44,7 +44,7 @@ if TYPE_CHECKING:
 class LocalReader:
     def __init__(self, path: Path, prices: Prices, *, may_copy: bool = False) -> None:
         """Reading may have to derive first. With `may_copy`, a store that cannot be written is read from a copy."""
-        self._path, self.prices, self._may_copy = path, prices, may_copy
+        self.path, self.prices, self._may_copy = path, prices, may_copy
         self._opened = ExitStack()
         try:
             self._open(path)
@@ -56,7 +56,7 @@ class LocalReader:
             raise cause
         self._may_copy = False
         self._opened.close()
-        self._open(self._opened.enter_context(private_copy(self._path)))
+        self._open(self._opened.enter_context(private_copy(self.path)))
 
     def _open(self, path: Path) -> None:
         self.database = self._opened.enter_context(closing(Database(path, create=False)))

@@ -1,6 +1,6 @@
 """Reading a store. The command line, the server and the library all go through this."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import chain, islice
 from typing import Self
@@ -16,7 +16,7 @@ from witty_insight.insights.savings import Saving, savings
 from witty_insight.insights.tokens import Breakdown
 from witty_insight.insights.usage import UsageRow, usage_row
 from witty_insight.model.call import Call, Kind
-from witty_insight.model.counts import ByTag, Counts, Dimension, Totals
+from witty_insight.model.counts import ByTag, Dimension, Totals
 from witty_insight.model.effect import Effect
 from witty_insight.model.exchange import Exchange
 from witty_insight.model.filters import Filters
@@ -32,6 +32,7 @@ from witty_insight.pricing.prices import Prices
 from witty_insight.query.data_sets import DataSet
 from witty_insight.query.exports import Export, Version, export
 from witty_insight.query.ids import find
+from witty_insight.query.periods import Rows, exact_counts
 from witty_insight.query.reader import Reader
 from witty_insight.trajectory.assembly import Followed
 from witty_insight.trajectory.entry import Entry
@@ -65,7 +66,8 @@ class Store:
     def __init__(self, reader: Reader, prices: Prices) -> None:
         self._reader = reader
         self.prices = prices
-        self.is_fleet = not isinstance(reader, LocalReader)
+        self.path = reader.path if isinstance(reader, LocalReader) else None
+        self.is_fleet = self.path is None
 
     def __enter__(self) -> Self:
         return self
@@ -209,9 +211,12 @@ class Store:
     def usage(self, by: Dimension | ByTag, filters: Filters = EVERYTHING) -> list[UsageRow]:
         return [usage_row(key, counts, estimated=by == "tool") for key, counts in self.counts(by, filters)]
 
-    def counts(self, by: Dimension | ByTag, filters: Filters = EVERYTHING) -> list[tuple[str, Counts]]:
+    def counts(self, by: Dimension | ByTag, filters: Filters = EVERYTHING) -> Rows:
+        return self.counts_by_each([by], filters)[0]
+
+    def counts_by_each(self, dimensions: Sequence[Dimension | ByTag], filters: Filters) -> list[Rows]:
         with self._reader.reading(indexed=True):
-            return self._reader.counts(by, self._resolved(filters))
+            return exact_counts(self._reader, self.prices, dimensions, self._resolved(filters))
 
     def tokens(self, id: str) -> Breakdown:
         return self.examine(id).prompts.breakdown()
@@ -277,9 +282,10 @@ class Store:
         return sessions
 
     def search(self, text: str, filters: Filters = EVERYTHING, limit: int | None = None) -> list[search.Hit]:
-        """Newest session first."""
+        """Newest session first. One session needs no index, so in it the text may begin inside a word."""
+        words = [] if filters.session else search.query_words(text)
         with self._reader.reading(indexed=True):
-            sessions = self._reader.sessions_with(search.query_words(text), self._resolved(filters))
+            sessions = self._reader.sessions_with(words, self._resolved(filters))
             found = (search.hits(self._reader.follow(session).trajectory, text) for session in sessions)
             return list(islice(chain.from_iterable(found), limit))
 

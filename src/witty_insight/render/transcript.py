@@ -4,19 +4,17 @@ from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 from witty_insight.insights.findings.results import has_failed, profile_of
-from witty_insight.insights.net_effects import net_result
 from witty_insight.lineage.profile import Profile
 from witty_insight.model.call import Usage
 from witty_insight.model.effect import IN_TEXT
 from witty_insight.model.json_text import dumps
 from witty_insight.model.step import Step, text_of, total_cost
 from witty_insight.model.trajectory import Trajectory
-from witty_insight.render.effects import ending_of, line_of
+from witty_insight.render.effects import ending_of, highlights
 from witty_insight.render.figures import dollars, duration
 from witty_insight.render.terminal import counted
 
 Style = Literal["user", "agent", "context", "reasoning", "call", "result", "error", "doubt", "effect"]
-_EFFECTS_SHOWN = 8
 
 
 class Item(NamedTuple):
@@ -128,17 +126,7 @@ def _parts(step: Step, profile: Profile) -> Iterator[tuple[str, Style, str, str]
 
 
 def _effects(step: Step, at: int | None) -> Iterator[tuple[str, Style, str, str]]:
-    """Gives a tool call's net result. The `effects` command has the rest."""
-    effects = [] if at is None else step.effects.get(at, [])
-    net = net_result(effects)
-    shown = sorted(
-        (*net.credentials, *net.servers, *net.failed_commands, *net.files),
-        key=lambda one: one.kind == "file" and not (one.outside_workspace or one.action == "read"),
-    )
-    lines = [line_of(one) for one in shown if not one.is_tool]
-    if len(lines) > _EFFECTS_SHOWN:
-        lines[_EFFECTS_SHOWN:] = [f"and {len(lines) - _EFFECTS_SHOWN:,} more"]
-    for line in lines:
+    for line in highlights([] if at is None else step.effects.get(at, [])):
         yield f"effect {at} {line}", "effect", "effect", line
 
 

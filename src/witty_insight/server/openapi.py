@@ -26,16 +26,35 @@ _FAILURES = {
 }
 
 
-_FORM = {"type": "object", "properties": {"token": {"type": "string"}, "next": {"type": "string"}}}
-_LOGIN = {
-    "summary": "Gives a browser a cookie for the token",
-    "tags": ["viewer"],
-    "requestBody": {"content": {"application/x-www-form-urlencoded": {"schema": _FORM}}},
-    "responses": {
-        "303": {"description": "Logged in, and sent to `next`."},
-        "401": {"description": "That is not the token."},
-        "403": {"description": _FAILURES["403"]},
-        "413": {"description": "The form is too long."},
+def _form(summary: str, fields: Sequence[str], responses: dict[str, str]) -> Json:
+    schema = {"type": "object", "properties": {name: {"type": "string"} for name in fields}}
+    responses = responses | {"403": _FAILURES["403"], "413": "The form is too long."}
+    return {
+        "summary": summary,
+        "tags": ["viewer"],
+        "requestBody": {"content": {"application/x-www-form-urlencoded": {"schema": schema}}},
+        "responses": {status: {"description": text} for status, text in responses.items()},
+    }
+
+
+_LOGIN = {"303": "Logged in, and sent to `next`.", "401": "That is not the token."}
+_TAGGING = {"303": "Done, and sent to the session's page."} | _FAILURES
+_ID = {"name": "id", "in": "path", "required": True, "schema": {"type": "string", "minLength": 1}}
+_FORMS = {
+    "/login": {
+        "get": {
+            "summary": "The login form",
+            "tags": ["viewer"],
+            "responses": {"200": {"description": "A page."}},
+        },
+        "post": _form("Gives a browser a cookie for the token", ("token", "next"), _LOGIN),
+    },
+    "/logout": {"post": _form("Takes the cookie away", (), {"303": "Sent to the login form."})},
+    "/sessions/{id}/tags": {
+        "post": _form(
+            "Sets a tag, KEY=VALUE, or removes a key. A fleet lacks it.", ("tag", "remove"), _TAGGING
+        )
+        | {"parameters": [_ID]}
     },
 }
 
@@ -76,7 +95,7 @@ def describe(operations: Sequence[Operation]) -> Json:
         "openapi": "3.1.0",
         "info": {"title": "Witty-Insight", "version": __version__},
         "security": [{}, {"token": []}],
-        "paths": {"/login": {"post": _LOGIN}}
+        "paths": _FORMS
         | {_PATH_PARAMETER.sub(r"{\1}", one.path): {"get": _operation(one, by_type)} for one in operations},
         "components": {
             "schemas": components,

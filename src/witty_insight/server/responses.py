@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from http import HTTPStatus
 from typing import TypeVar
-from urllib.parse import quote
+from urllib.parse import parse_qsl, quote, urlencode
 
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
@@ -14,6 +14,7 @@ from witty_insight.model.filters import Filters, parse_time
 from witty_insight.model.tags import parse_filter
 from witty_insight.query import NoneTagged
 from witty_insight.query.ids import Ambiguous, NotFound
+from witty_insight.server.access import COOKIE
 from witty_insight.server.openapi import Parameter
 from witty_insight.viewer.rendering import render
 
@@ -32,13 +33,16 @@ _TIME = "An age such as 2h or 7d, or an ISO date or time."
 FILTERS = [
     Parameter("since", _TIME, {"type": "string", "examples": ["7d", "2026-05-28T14:00"]}),
     Parameter("until", _TIME),
-    Parameter("agent", "A part of the agent's name."),
-    Parameter("model", "A part of a model's name."),
-    Parameter("host", "A part of the recording host's name."),
+    Parameter("agent", "A part of the agent's name, or all of it in double quotes."),
+    Parameter("model", "Likewise, of a model's name."),
+    Parameter("host", "Likewise, of the recording host's name."),
     Parameter("errors", "Only where a call or a tool failed, or the agent crashed.", {"type": "boolean"}),
     Parameter("session", "Only this session."),
     Parameter("tag", "KEY, KEY=VALUE, KEY>=NUMBER or KEY<=NUMBER. Repeatable."),
 ]
+
+ROWS = 50
+_LONGEST_FORM = 8192
 
 Word = TypeVar("Word", bound=str)
 
@@ -49,6 +53,15 @@ def json_reply(value: object, status: int = 200, headers: dict[str, str] | None 
 
 def html_reply(html: str, status: int = 200) -> Response:
     return Response(html, status, HEADERS, "text/html")
+
+
+def page_reply(request: Request, template: str, status: int = 200, **values: object) -> Response:
+    asked = request.query_params
+    return html_reply(render(template, asked=asked, has_cookie=has_cookie(request), **values), status)
+
+
+def has_cookie(request: Request) -> bool:
+    return COOKIE in request.cookies
 
 
 def text_reply(text: bytes) -> Response:
@@ -68,7 +81,7 @@ def failure(request: Request, error: Exception) -> Response:
 
 
 def _failure_as_page(error: Exception) -> Response:
-    status, title, explanation = 503, "The store cannot be read", str(error)
+    status, title, explanation = 503, "The store cannot be used", str(error)
     if isinstance(error, HTTPException):
         status, title, explanation = error.status_code, HTTPStatus(error.status_code).phrase, error.detail
     elif isinstance(error, Ambiguous):
@@ -136,3 +149,18 @@ def filters_in(request: Request) -> Filters:
         errors=choice_in(request, "errors", ("true", "false"), "false") == "true",
         session=request.path_params.get("id") or asked.get("session", ""),
     )
+
+
+def address(path: str, request: Request, **changes: str) -> str:
+    """Another page, with the request's parameters and these. An empty one is left out."""
+    kept = [pair for pair in request.query_params.multi_items() if pair[0] not in changes]
+    return f"{path}?" + urlencode([(name, value) for name, value in (*kept, *changes.items()) if value])
+
+
+async def form_in(request: Request) -> dict[str, str]:
+    body = b""
+    async for part in request.stream():
+        body += part
+        if len(body) > _LONGEST_FORM:
+            raise HTTPException(413, f"The form is longer than {_LONGEST_FORM:,} bytes.")
+    return dict(parse_qsl(body.decode("utf-8", "replace")))

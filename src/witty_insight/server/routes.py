@@ -1,6 +1,7 @@
 """The application. Each request opens the store for itself, so none waits for another."""
 
 from functools import cache, partial
+from pathlib import Path
 from typing import Any
 
 from starlette.applications import Starlette
@@ -13,12 +14,13 @@ from starlette.staticfiles import StaticFiles
 from witty_insight.errors import WittyError
 from witty_insight.paths import Place
 from witty_insight.query import open_store
-from witty_insight.server import api_routes, pages
+from witty_insight.server import api_routes, call_page, compare_page, downloads, list_page, usage_page
 from witty_insight.server.access import Gate
-from witty_insight.server.login import challenge, log_in
+from witty_insight.server.login import challenge, log_in, log_out
 from witty_insight.server.openapi import Handler, Operation, Parameter, describe
 from witty_insight.server.responses import FILTERS, failure, json_reply
 from witty_insight.server.session_pages import SessionPages
+from witty_insight.server.tag_form import change_tags
 from witty_insight.viewer.rendering import STATIC
 
 
@@ -29,11 +31,20 @@ def all_operations() -> list[Operation]:
         *api_routes.OPERATIONS,
         Operation("/health", None, "Whether the server is up", dict[str, str]),
         Operation("/openapi.json", None, "This description", anything),
-        Operation("/", pages.sessions, "The list of sessions", parameters=[*search, *FILTERS]),
-        Operation("/usage", pages.usage, "Usage over time", parameters=FILTERS),
-        Operation("/compare", pages.compare, "Two runs side by side"),
-        Operation("/calls/{id}", pages.call, "A call's request and response"),
-        Operation("/calls/{id}/{body}", pages.call, "The `request` or `response` of a call", "text/plain"),
+        Operation("/", list_page.sessions, "The list of sessions", parameters=[*search, *FILTERS]),
+        Operation("/usage", usage_page.usage, "Usage over time", parameters=FILTERS),
+        Operation("/savings", usage_page.savings, "What to change, and what it is worth", parameters=FILTERS),
+        Operation(
+            "/download/{id:path}",
+            downloads.download,
+            "ATIF, or a zip with the files it refers to",
+            "application/*",
+        ),
+        Operation("/compare", compare_page.compare, "Two runs side by side"),
+        Operation("/calls/{id}", call_page.call, "A call's request and response"),
+        Operation(
+            "/calls/{id}/{body}", call_page.call, "The `request` or `response` of a call", "text/plain"
+        ),
         Operation(
             "/sessions/{id}/parts",
             session.parts,
@@ -45,6 +56,7 @@ def all_operations() -> list[Operation]:
         Operation(
             "/sessions/{id}/steps/{step:int}/{part:int}", session.text, "A long text, whole", "text/plain"
         ),
+        Operation("/sessions/{id}/texts/{text}", session.styled_text, "A long text, as its page shows it"),
         Operation("/sessions/{id:path}", session.page, "One session"),
     ]
 
@@ -66,9 +78,14 @@ def make_app(path: Place, gate: Gate) -> Starlette:
         *(guarded(operation.path, operation.handler) for operation in operations if operation.handler),
         Route("/health", lambda request: json_reply({"status": "ok"})),
         Route("/openapi.json", lambda request: json_reply(description())),
-        Route("/login", partial(log_in, gate=gate), methods=["POST"]),
+        Route("/login", partial(log_in, gate=gate), methods=["GET", "POST"]),
+        Route("/logout", partial(log_out, gate=gate), methods=["POST"]),
         Mount("/static", StaticFiles(directory=STATIC)),
     ]
+    if isinstance(path, Path):
+        routes.insert(
+            0, Route("/sessions/{id}/tags", partial(change_tags, gate=gate, path=path), methods=["POST"])
+        )
     app = Starlette(routes=routes, exception_handlers={WittyError: failure, HTTPException: failure})
     app.router.redirect_slashes = False
     return app

@@ -10,12 +10,12 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from witty_insight.insights.examination import Examination
+from witty_insight.insights.search import texts
 from witty_insight.model.trajectory import OutOfOrder
 from witty_insight.query import Store
-from witty_insight.server.responses import HEADERS, html_reply, json_reply, number_in, text_reply
+from witty_insight.server.responses import HEADERS, has_cookie, html_reply, json_reply, number_in, text_reply
 from witty_insight.trajectory.assembly import Followed
 from witty_insight.viewer.session import SessionPage, first_screen
-from witty_insight.viewer.steps import whole_text
 
 # A longer session comes in parts.
 WHOLE_UP_TO_CALLS = 25
@@ -38,12 +38,12 @@ class SessionPages:
 
     def page(self, request: Request, store: Store) -> Response:
         group = store.session_of(request.path_params["id"])
+        visit = {"has_cookie": has_cookie(request), "query": request.query_params.get("q", "")}
         if group.calls > WHOLE_UP_TO_CALLS and request.query_params.get("all") != "true":
             start = store.trajectory("session", group.id, _FIRST_SCREEN_CALLS)
-            return html_reply(first_screen(group, start, store.findings(group.id)))
+            return html_reply(first_screen(group, start, store.findings(group.id), **visit))
         with self._page(group.id, store, is_updated=True) as page:
-            page.redraw(now=True)
-            return html_reply(page.whole(mark=page.mark))
+            return html_reply(page.whole(**visit))
 
     def parts(self, request: Request, store: Store) -> Response:
         (group, revision), known = (
@@ -63,6 +63,9 @@ class SessionPages:
             return json_reply({"mark": page.mark, "parts": texts, "pages": page.page_marks})
 
     def steps(self, request: Request, store: Store) -> Response:
+        if "at" in request.query_params:
+            with self._page(store.session_of(request.path_params["id"]).id, store, is_updated=True) as page:
+                return html_reply(page.steps(page.page_with(request.query_params["at"])))
         with self._last_seen(request, store) as page:
             return html_reply(page.steps(number_in(request, "page", 0, 0, 10**6)))
 
@@ -70,10 +73,17 @@ class SessionPages:
         number, part = request.path_params["step"], request.path_params["part"]
         with self._last_seen(request, store) as page:
             steps = page.trajectory.steps
-            text = whole_text(steps[number - 1], part) if 0 < number <= len(steps) else None
-        if text is None:
+            found = list(texts(steps[number - 1])) if 0 < number <= len(steps) else []
+        if part >= len(found):
             raise HTTPException(404, "step not found")
-        return text_reply(text.encode())
+        return text_reply(found[part][1].encode())
+
+    def styled_text(self, request: Request, store: Store) -> Response:
+        with self._last_seen(request, store) as page:
+            html = page.whole_text(request.path_params["text"])
+        if html is None:
+            raise HTTPException(404, "text not found")
+        return html_reply(html)
 
     def _last_seen(self, request: Request, store: Store) -> AbstractContextManager[SessionPage]:
         """The page whose parts the browser has, however the session has grown since."""

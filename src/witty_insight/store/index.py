@@ -5,16 +5,17 @@ each other's work.
 """
 
 import sqlite3
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from datetime import datetime
 
 import msgspec
 
 from witty_insight.model.call import Kind
 from witty_insight.model.counts import BUCKET_SECONDS, UNTAGGED, ByTag, Counts, Dimension, Indexed
-from witty_insight.model.filters import Filters
+from witty_insight.model.filters import Filters, whole_name
 from witty_insight.model.finding import Finding
 from witty_insight.model.group import Group, timestamp_of
+from witty_insight.model.json_text import dumps
 from witty_insight.model.tags import TagFilter, number_in
 from witty_insight.store.blobs import checked
 from witty_insight.store.database import Database
@@ -138,9 +139,8 @@ class Index:
             ("session = ?", filters.session),
             ("bucket > ?", filters.since and filters.since.timestamp() - BUCKET_SECONDS),
             ("bucket < ?", filters.until and filters.until.timestamp()),
-            ("instr(lower(agent), lower(?))", filters.agent),
-            ("instr(lower(model), lower(?))", filters.model),
-            ("instr(lower(this_host()), lower(?))", filters.host),
+            ("session NOT IN (SELECT value FROM json_each(?))", filters.without and dumps(filters.without)),
+            *_name_conditions(filters, "model"),
             (
                 "session IN (SELECT id FROM index_groups WHERE kind = 'session' AND has_errors = ?)",
                 filters.errors,
@@ -233,14 +233,21 @@ def _conditions(tags: Sequence[TagFilter], *candidates: tuple[str, object]) -> t
     return " AND ".join(["1", *conditions]), values
 
 
+def _name_conditions(filters: Filters, models: str) -> Iterator[tuple[str, object]]:
+    """The column of models may hold several, a line each."""
+    for column, asked in (("agent", filters.agent), (models, filters.model), ("this_host()", filters.host)):
+        if whole := whole_name(asked):
+            yield f"instr(char(10) || {column} || char(10), ?)", f"\n{whole}\n"
+        else:
+            yield f"instr(lower({column}), lower(?))", asked
+
+
 def _group_conditions(filters: Filters) -> tuple[str, list[object]]:
     return _conditions(
         filters.tags,
         ("session = ?", filters.session),
         ("ended >= ?", _time(filters.since)),
         ("started < ?", _time(filters.until)),
-        ("instr(lower(agent), lower(?))", filters.agent),
-        ("instr(lower(models), lower(?))", filters.model),
-        ("instr(lower(this_host()), lower(?))", filters.host),
+        *_name_conditions(filters, "models"),
         ("has_errors = ?", filters.errors),
     )

@@ -1,15 +1,18 @@
 """Where the marks of each chart go, as percentages. The templates draw them."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import NamedTuple
 
 from witty_insight.model.step import Step
 from witty_insight.model.trajectory import Trajectory
+from witty_insight.render.effects import line_of
 from witty_insight.render.figures import duration
 
 _WIDEST_BAR = 20.0
-_THINNEST_SPAN = 0.3
+# A span is drawn wide enough to click, unless that would add more than this to its lane and so falsify it.
+_THINNEST_SPAN, _MOST_WIDENING = 0.3, 5
 # Waiting for the user would leave no room for the work, so a pause is drawn no longer than this share of it.
 _LONGEST_PAUSE = 0.04
 
@@ -28,14 +31,14 @@ class Bar(NamedTuple):
 
 class Bars(NamedTuple):
     bars: list[Bar]
-    largest: int
+    largest: float
 
 
 class Column(NamedTuple):
     href: str
     title: str
-    tokens: int
-    cached: int
+    amount: float
+    cached: float = 0
     mark: str = ""
     thread: str = "main"
 
@@ -44,7 +47,7 @@ class Span(NamedTuple):
     step_id: int
     title: str
     kind: str
-    """model, tool or failure."""
+    """model, tool, command or failure."""
     start: float
     length: float
 
@@ -63,11 +66,11 @@ class Timeline(NamedTuple):
 
 
 def bars(columns: list[Column]) -> Bars:
-    largest = max((column.tokens for column in columns), default=0)
+    largest = max((column.amount for column in columns), default=0)
     width = min(_WIDEST_BAR, 100 / max(1, len(columns)))
 
-    def height(tokens: int) -> float:
-        return round(100 * tokens / (largest or 1), 2)
+    def height(amount: float) -> float:
+        return round(100 * amount / (largest or 1), 2)
 
     placed = [
         Bar(
@@ -75,8 +78,8 @@ def bars(columns: list[Column]) -> Bars:
             c.title,
             round(at * width, 3),
             round(width, 3),
-            height(c.tokens),
-            height(min(c.cached, c.tokens)),
+            height(c.amount),
+            height(min(c.cached, c.amount)),
             c.mark,
             c.thread,
         )
@@ -85,7 +88,7 @@ def bars(columns: list[Column]) -> Bars:
     return Bars(placed, largest)
 
 
-def prompt_bars(trajectory: Trajectory, cache_breaks: Collection[int]) -> Bars:
+def prompt_bars(trajectory: Trajectory, cache_breaks: Collection[int], link: Callable[[int], str]) -> Bars:
     columns = []
     for step in trajectory.calls:
         tokens, cached, id = step.usage.prompt_tokens, step.usage.cached_tokens or 0, step.number
@@ -97,7 +100,7 @@ def prompt_bars(trajectory: Trajectory, cache_breaks: Collection[int]) -> Bars:
         mark = next((name for name, applies in marks.items() if applies), "")
         counts = "no token count" if tokens is None else f"{tokens:,} prompt tokens, {cached:,} cached"
         title = ", ".join(filter(None, [f"Step {id} ({step.thread}): {counts}", mark.replace("-", " ")]))
-        columns.append(Column(f"#step-{id}", title, tokens or 0, cached, mark, step.thread))
+        columns.append(Column(link(id), title, tokens or 0, cached, mark, step.thread))
     return bars(columns)
 
 
@@ -118,12 +121,16 @@ def timeline(trajectory: Trajectory) -> Timeline:
     # A tool that runs a sub-agent is, for that time, the model.
     model_ms = _covered([span for span in everything if span.kind != "tool"])
     tool_ms = _covered(everything) - model_ms
-    starts, pauses, whole = _without_pauses(everything, max(1.0, (model_ms + tool_ms) * _LONGEST_PAUSE))
+    if commands := _commands(trajectory, max((span.start + span.length for span in everything), default=0)):
+        used.append(Lane("Commands", commands))
+    longest_ms = max(1.0, (model_ms + tool_ms) * _LONGEST_PAUSE)
+    starts, pauses, whole = _without_pauses(everything + commands, longest_ms)
     for lane in used:
+        thinnest = min(_THINNEST_SPAN, _MOST_WIDENING / len(lane.spans))
         lane.spans = [
             span._replace(
-                start=round(min(100 * starts[span] / whole, 100 - _THINNEST_SPAN), 3),
-                length=round(max(100 * span.length / whole, _THINNEST_SPAN), 3),
+                start=round(min(100 * starts[span] / whole, 100 - thinnest), 4),
+                length=round(max(100 * span.length / whole, thinnest), 4),
             )
             for span in lane.spans
         ]
@@ -140,6 +147,20 @@ def _spans(calls: list[Step]) -> list[Span]:
         if tools and following and following.trace == step.trace:
             ran = step.pause_ms(following)
             spans.append(Span(id, f"Step {id}: {tools}, {duration(ran)}", "tool", start + took, ran))
+    return spans
+
+
+def _commands(trajectory: Trajectory, end_ms: float) -> list[Span]:
+    """Those that tool calls started themselves. A daemon is cut off where the session ends."""
+    spans = []
+    for step in trajectory.steps:
+        ran = [one for some in step.effects.values() for one in some if one.duration_ms is not None]
+        pids = {one.pid for one in ran}
+        for command in (one for one in ran if one.parent_pid not in pids):
+            start, took = datetime.fromisoformat(command.time).timestamp() * 1000, command.duration_ms or 0
+            length = took if command.is_tool else min(took, max(0, end_ms - start))
+            kind = "failure" if command.has_failed else "command"
+            spans.append(Span(step.number, f"Step {step.number}: {line_of(command)}", kind, start, length))
     return spans
 
 

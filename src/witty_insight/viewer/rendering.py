@@ -4,12 +4,16 @@ from datetime import datetime
 from pathlib import Path
 
 import jinja2
+import msgspec
 
+from witty_insight.model.effect import IN_TEXT
 from witty_insight.model.group import Group, title_of
+from witty_insight.model.json_text import dumps
 from witty_insight.model.printable import printable, shortened
 from witty_insight.model.step import text_of
+from witty_insight.render.effects import ending_of, highlights, line_of
 from witty_insight.render.figures import dollars, duration
-from witty_insight.viewer.text import language
+from witty_insight.viewer.text import contrasted, language, verbatim
 
 STATIC = Path(__file__).with_name("static")
 
@@ -54,9 +58,18 @@ _templates.filters.update(
     size=lambda content: len(text_of(content)),
     words=lambda name: name.replace("_", " "),
     counted=lambda count, noun: f"{count:,} {noun}{'s' * (count != 1)}",
+    printable=printable,
+    json=dumps,
+    indented=lambda value: msgspec.json.format(dumps(value)),
+    effect=line_of,
+    highlights=highlights,
+    ending=ending_of,
+    verbatim=verbatim,
+    contrasted=contrasted,
     language=language,
     title_of=title_of,
 )
+_templates.globals.update(IN_TEXT=IN_TEXT)
 
 
 def render(template: str, **values: object) -> str:

@@ -2,21 +2,24 @@
 
 import base64
 import hashlib
+import re
 import time
 from bisect import bisect_right
-from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import chain
 
 from markupsafe import Markup
 
 from witty_insight.insights.examination import Examination
+from witty_insight.insights.net_effects import net_result
+from witty_insight.insights.savings import savings
 from witty_insight.model.finding import Finding
 from witty_insight.model.group import Group
 from witty_insight.model.json_text import dumps
 from witty_insight.model.step import Step
 from witty_insight.model.trajectory import Change, Trajectory
 from witty_insight.viewer import charts
+from witty_insight.viewer.blocks import Images
 from witty_insight.viewer.rendering import STATIC, render
 from witty_insight.viewer.steps import StepViews
 
@@ -26,8 +29,12 @@ _PREVIEW_STEPS = 12
 # its steps, or has been still for this long.
 _REDRAWN_AT_GROWTH = 1 / 50
 _REDRAWN_AFTER_SECONDS = 30
-
-Images = Callable[[str], bytes | None]
+_OVERVIEW = ("findings", "charts", "results", "outline")
+_OFFLINE_SCRIPTS = ("theme", "status", "folds", "matches", "place", "keys")
+_IMPORT_OR_EXPORT = re.compile(r"^import .*\n|^export ", re.MULTILINE)
+# What cannot be taken back comes first, then what cost the most, and then what stops an agent.
+_GRAVE = ("agent_crash", "credential_access", "write_outside_workspace")
+_ROUTINE = ("llm_error", "tool_error")
 
 
 @dataclass
@@ -51,7 +58,6 @@ class SessionPage:
         self.overview: dict[str, Markup] = {}
         self._drawn_steps = self.drawn_revision = 0
         self._note(group, revision, Change(self.trajectory.steps, [], [], []), [])
-        self.redraw()
 
     @property
     def mark(self) -> str:
@@ -63,42 +69,58 @@ class SessionPage:
         self._note(group, revision, change, findings)
 
     def redraw(self, *, now: bool = False) -> None:
-        """Draws the charts, the outline and the long list of findings, if it is time to."""
+        """Draws all that is about the whole session, if it is time to."""
         steps, findings = self.trajectory.steps, self._findings
         is_due = len(steps) - self._drawn_steps >= int(self._drawn_steps * _REDRAWN_AT_GROWTH)
         is_still = time.monotonic() > self._changed_at + _REDRAWN_AFTER_SECONDS or self.trajectory.has_ended
         if self.overview and (self.drawn_revision == self.revision or not (now or is_due or is_still)):
             return
+        breaks = {one.step_id for one in findings if one.kind == "cache_break"}
+        effects = (one for step in steps for some in step.effects_in("").values() for one in some)
         values = {
-            "bars": charts.prompt_bars(
-                self.trajectory, {one.step_id for one in findings if one.kind == "cache_break"}
-            ),
+            "bars": charts.prompt_bars(self.trajectory, breaks, self._views.link),
+            "findings": _weightiest_first(findings),
+            "savings": savings(lambda: [self.trajectory], self._examination.prices),
+            "net": net_result(sorted(effects, key=lambda one: one.time)),
             "timeline": charts.timeline(self.trajectory),
             "tokens": self._examination.prompts.breakdown(),
             "traces": self._traces,
             "figures": self._examination.figures,
             "notes": self.trajectory.notes,
         }
-        self.overview = {name: self._part(name, **values) for name in ("findings", "charts", "outline")}
+        self.overview = {name: self._part(name, **values) for name in _OVERVIEW}
         self._drawn_steps, self.drawn_revision = len(steps), self.revision
 
     def summary(self) -> Markup:
         return self._part("summary")
 
     def whole(self, **more: object) -> str:
-        pages = [(mark, Markup(self.steps(number))) for number, mark in enumerate(self.page_marks)]
-        return self._part("session", summary=self.summary(), overview=self.overview, pages=pages, **more)
+        self.redraw(now=True)
+        pages = [self.steps(number) for number in range(len(self.page_marks))]
+        return self._part(
+            "session", summary=self.summary(), overview=self.overview, pages=pages, mark=self.mark, **more
+        )
 
-    def steps(self, page: int) -> str:
+    def steps(self, page: int) -> Markup:
         views = self._views.between(page * PAGE_STEPS, (page + 1) * PAGE_STEPS, self._findings_on(page))
-        return self._part("steps", views=views)
+        return self._part("steps", views=views, number=page, mark="".join(self.page_marks[page : page + 1]))
+
+    def page_with(self, name: str) -> int:
+        """Takes an anchor or `step-N`, and gives the last page for any other name."""
+        step, numbered = self._views.by_anchor.get(name), re.fullmatch("step-([1-9][0-9]{0,8})", name)
+        last = len(self.trajectory.steps)
+        return (min(last, step.number if step else int(numbered[1]) if numbered else last) - 1) // PAGE_STEPS
+
+    def whole_text(self, id: str) -> Markup | None:
+        if (step := self._views.by_anchor.get(id.partition(".")[0])) is None:
+            return None
+        (view,) = self._views.between(step.number - 1, step.number, [])
+        self._part("steps", views=[view])
+        return view.blocks.wholes[id]() if id in view.blocks.wholes else None
 
     def _part(self, name: str, **values: object) -> Markup:
-        return Markup(
-            render(
-                f"{name}.html", group=self._group, findings=self._findings, offline=self._is_offline, **values
-            )
-        )
+        common = {"group": self._group, "trajectory": self.trajectory, "link": self._views.link}
+        return Markup(render(f"{name}.html", **common, offline=self._is_offline, **values))
 
     def _findings_on(self, page: int) -> list[Finding]:
         start, end = (
@@ -131,22 +153,40 @@ def mark_of(value: object) -> str:
     return hashlib.sha256(dumps(value).encode()).hexdigest()[:12]
 
 
-def first_screen(group: Group, start: Trajectory, findings: list[Finding]) -> str:
-    """Costs the same for a session of any length. The page then asks for the rest, and for these steps again."""
-    common = {"group": group, "findings": findings, "offline": False}
-    steps = render("steps.html", **common, views=StepViews(start).between(0, _PREVIEW_STEPS, []))
-    summary, found = (
-        Markup(render(f"{name}.html", **common, is_preview=True)) for name in ("summary", "findings")
+def _weightiest_first(findings: list[Finding]) -> list[Finding]:
+    def weight(one: Finding) -> tuple[object, ...]:
+        return one.kind in _GRAVE, one.lost_cost_usd or 0, one.lost_tokens or 0, one.kind not in _ROUTINE
+
+    return sorted(findings, key=weight, reverse=True)
+
+
+def first_screen(group: Group, start: Trajectory, findings: list[Finding], **more: object) -> str:
+    """Costs nearly the same for a session of any length. The page then asks for the rest, and for these steps again."""
+    views, last = StepViews(start), group.steps or 0
+    common = {"group": group, "trajectory": start, "offline": False, "is_preview": True}
+    steps = render(
+        "steps.html", **common, link=views.link, views=views.between(0, _PREVIEW_STEPS, []), number=0
     )
+    found = render("findings.html", **common, link="#step-{}".format, findings=_weightiest_first(findings))
+    shown = min(_PREVIEW_STEPS, len(start.steps))
+    waiting = [(max(at, shown) + 1, min(at + PAGE_STEPS, last)) for at in range(0, last, PAGE_STEPS)]
+    parts = {"summary": Markup(render("summary.html", **common)), "overview": {"findings": Markup(found)}}
     return render(
-        "session.html", **common, summary=summary, overview={"findings": found}, pages=[("", Markup(steps))]
+        "session.html",
+        **common,
+        **parts,
+        **more,
+        pages=[Markup(steps)],
+        waiting=waiting,
+        page_steps=PAGE_STEPS,
     )
 
 
 def offline_page(group: Group, examination: Examination, images: Images) -> str:
     """One file, which its own policy keeps from loading anything."""
     style = (STATIC / "viewer.css").read_text("utf-8")
-    script = "\n".join((STATIC / name).read_text("utf-8") for name in ("theme.js", "replay.js"))
+    modules = ((STATIC / f"{name}.js").read_text("utf-8") for name in _OFFLINE_SCRIPTS)
+    script = _IMPORT_OR_EXPORT.sub("", "\n".join(modules)) + "arrive();"
     hashes = [base64.b64encode(hashlib.sha256(text.encode()).digest()).decode() for text in (style, script)]
     policy = (
         "default-src 'none'; style-src 'sha256-{}'; script-src 'sha256-{}'; img-src data:; base-uri 'none'"

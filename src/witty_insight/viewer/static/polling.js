@@ -1,18 +1,15 @@
-// Calls `refresh` now and then, while the page is visible. `report` is told of a failure, and of its end.
-export async function poll(refresh, report, milliseconds) {
-  for (let isFirst = true; ; isFirst = false) {
-    try {
-      if (isFirst || !document.hidden) await refresh();
-      report("");
-    } catch (error) {
-      report(`Not up to date: ${error.message}. Trying again.`);
-    }
-    await new Promise((resolve) => setTimeout(resolve, milliseconds));
-  }
-}
+// Calls `refresh` now and then, while the page is visible. It may return how long to wait at least.
+import { report } from "./status.js";
 
-export async function get(url) {
-  const response = await fetch(url);
-  if (!response.ok) throw new Error(`the server answered ${response.status}`);
-  return response;
+export async function poll(refresh, milliseconds) {
+  for (let isFirst = true; ; isFirst = false) {
+    let pause = 0;
+    try {
+      if (isFirst || !document.hidden) pause = (await refresh()) ?? 0;
+      report("polling", "");
+    } catch (error) {
+      report("polling", `Not up to date: ${error.message}.`);
+    }
+    await new Promise((resolve) => setTimeout(resolve, Math.max(milliseconds, pause)));
+  }
 }

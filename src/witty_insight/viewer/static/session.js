@@ -1,77 +1,65 @@
-// Fetches the rest of a long session, keeps a running one up to date, and loads long texts on request.
-import { get, poll } from "./polling.js";
+// Fetches the rest of a long session, starting with what the reader is looking at, and keeps a running one up to date.
+import { arrange, morph, morphChildren, parsed } from "./morph.js";
+import { arrive, isVisible, keepingPlace, loading } from "./place.js";
+import { poll } from "./polling.js";
+import { get } from "./status.js";
 
 const session = document.getElementById("session");
 const steps = document.getElementById("steps");
-const status = document.getElementById("status");
 const base = `/sessions/${session.dataset.id}`;
 
-// What each element was when it came, before the reader opened or loaded anything in it.
-const served = new WeakMap();
-for (const element of steps.querySelectorAll(".page > *")) served.set(element, element.outerHTML);
+// The elements of each page of steps. Once a page is loaded, its first element has its mark.
+const pages = [];
+for (const element of steps.children) (pages[element.dataset.page] ??= []).push(element);
+const marks = Array.from(pages, (elements) => elements?.[0].dataset.mark);
 
-let sought = document.getElementById(location.hash.slice(1)) && session.dataset.mark ? "" : location.hash;
-addEventListener("hashchange", () => {
-  sought = document.getElementById(location.hash.slice(1)) ? "" : location.hash;
-});
+const fetchPage = async (query) => [...parsed(await (await get(`${base}/steps?${query}`)).text()).children];
 
-function report(problem) {
-  status.textContent = problem;
-  status.hidden = !problem;
+function show(fetched, count = pages.length) {
+  const last = steps.lastElementChild;
+  const isAtEnd = last.matches(".waiting") && scrollY > 0 && innerHeight + scrollY >= document.body.scrollHeight - 8;
+  keepingPlace(() => {
+    pages.length = marks.length = count;
+    for (const elements of fetched.filter((some) => some.length)) {
+      const { page, mark } = elements[0].dataset;
+      marks[page] = mark;
+      pages[page] = elements.map((fresh) => morph(document.getElementById(fresh.id) ?? fresh, fresh));
+    }
+    arrange(steps, pages.flat());
+  });
+  if (isAtEnd || document.getElementById("follow").checked) scrollTo(0, document.body.scrollHeight);
 }
 
-function patch(page, html) {
-  const template = document.createElement("template");
-  template.innerHTML = html;
-  const fresh = [...template.content.children];
-  fresh.forEach((element, at) => {
-    const old = page.children[at];
-    served.set(element, element.outerHTML);
-    if (!old) return page.append(element);
-    if (served.get(old) === served.get(element)) return;
-    const hadFocus = old.contains(document.activeElement);
-    const wasOpen = [...old.querySelectorAll("details")].map((fold) => fold.open);
-    element.querySelectorAll("details").forEach((fold, number) => (fold.open = wasOpen[number]));
-    old.replaceWith(element);
-    if (hadFocus) element.querySelector(".step")?.focus({ preventScroll: true });
-  });
-  while (page.children.length > fresh.length) page.lastElementChild.remove();
+// The first screen's numbers may yet change, and a step may have been recorded since the page was loaded.
+loading.step = async (id) => {
+  if (!marks[document.getElementById(id)?.closest(".entry").dataset.page]) show([await fetchPage(`at=${id}`)]);
+};
+
+function nextToLoad(count) {
+  const waiting = [...Array(count).keys()].filter((number) => !marks[number]);
+  return waiting.find((number) => pages[number]?.some(isVisible)) ?? waiting[0];
 }
 
 async function refresh() {
+  if (!marks.at(-1)) show([await fetchPage("at=end")]);
   const response = await get(`${base}/parts?known=${session.dataset.mark}`);
   if (response.status === 204) return;
-  const { mark, parts, pages } = await response.json();
-  const isFollowing = session.dataset.mark && scrollY > 0 && innerHeight + scrollY >= document.body.scrollHeight - 8;
-  for (const [id, html] of Object.entries(parts)) document.getElementById(id).innerHTML = html;
-  for (const [number, pageMark] of pages.entries()) {
-    if (!steps.children[number]) steps.append(Object.assign(document.createElement("div"), { className: "page" }));
-    const page = steps.children[number];
-    if (page.dataset.mark === pageMark) continue;
-    patch(page, await (await get(`${base}/steps?page=${number}`)).text());
-    page.dataset.mark = pageMark;
-    if (sought && document.getElementById(sought.slice(1))) {
-      location.replace(sought);
-      sought = "";
-    }
+  const news = await response.json();
+  // Steps move from one page to the next, so those that changed are shown at one moment.
+  const changed = [];
+  for (const [number, mark] of news.pages.entries()) {
+    if ((marks[number] && marks[number] !== mark) || number >= pages.length) changed.push(await fetchPage(`page=${number}`));
   }
-  while (steps.children.length > pages.length) steps.lastElementChild.remove();
-  if (isFollowing) scrollTo(0, document.body.scrollHeight);
-  session.dataset.mark = mark;
+  keepingPlace(() => {
+    for (const [id, html] of Object.entries(news.parts)) morphChildren(document.getElementById(id), parsed(html));
+  });
+  show(changed, news.pages.length);
+  for (let number; (number = nextToLoad(news.pages.length)) !== undefined; marks[number] ||= "empty") {
+    show([await fetchPage(`page=${number}`)]);
+  }
+  session.dataset.mark = news.mark;
 }
 
-steps.addEventListener("click", async (event) => {
-  const link = event.target.closest("a.more");
-  if (!link || event.ctrlKey || event.metaKey) return;
-  event.preventDefault();
-  try {
-    const textContent = await (await get(link.href)).text();
-    const whole = Object.assign(document.createElement("pre"), { className: "verbatim whole", tabIndex: 0, textContent });
-    link.closest(".long").replaceWith(whole);
-    whole.focus({ preventScroll: true });
-  } catch (error) {
-    report(`The text could not be loaded: ${error.message}.`);
-  }
-});
-
-poll(refresh, report, 1000);
+// An address such as /sessions/last would soon mean another session.
+history.replaceState(history.state, "", base + location.search + location.hash);
+arrive().then(() => poll(refresh, 1000));

@@ -1,0 +1,19 @@
+"""Names by which links find a step. Unlike its number, a step's anchor stays when others are put before it."""
+
+from collections.abc import Sequence
+
+from witty_insight.model.message import digest
+from witty_insight.model.step import Step
+
+
+def anchors_of(steps: Sequence[Step]) -> list[str]:
+    """A step that is no call is counted back from the next call of its conversation, so that must be given too."""
+    anchors: list[str] = []
+    following: dict[str, tuple[str, int]] = {}
+    for step in reversed(steps):
+        if step.is_call:
+            following[step.conversation] = f"at-{digest(step.call.call_id) >> 15:012x}", 0
+        call, back = following.get(step.conversation, (f"at-{digest(step.conversation) >> 15:012x}", 0))
+        following[step.conversation] = call, back + 1
+        anchors.append(f"{call}-{back}" if back else call)
+    return anchors[::-1]

@@ -1,0 +1,36 @@
+"""The viewer's comparison of two runs, or of two groups of them."""
+
+from starlette.requests import Request
+from starlette.responses import Response
+
+from witty_insight.model.tags import written
+from witty_insight.query import NoneTagged, Store
+from witty_insight.query.ids import Ambiguous, NotFound
+from witty_insight.server.responses import page_reply
+
+_SUGGESTED = 1000
+
+
+def compare(request: Request, store: Store) -> Response:
+    """`id` gives A and B in that order. Of the sessions that `run` gives, the older is A."""
+    asked = request.query_params
+    latest = store.groups("session", limit=_SUGGESTED, newest_first=True)
+    tags = sorted({tag for session in latest for tag in written(session.tags or {})})
+    sides, by = [side.strip() for side in asked.getlist("id") if side.strip()], asked.get("by", "").strip()
+    page: dict[str, object] = {"latest": latest, "tags": tags[:_SUGGESTED]}
+    try:
+        if ticked := asked.getlist("run"):
+            sessions = sorted(map(store.session_of, dict.fromkeys(ticked)), key=lambda one: one.started)
+            sides = [session.id for session in sessions]
+        if len(sides) > 2:
+            page["problem"] = (
+                f"You chose {len(sides)} runs. Choose two, or give them tags and compare the groups."
+            )
+        elif len(sides) == 2 and (by or any(map(store.names_group, sides))):
+            page["groups"] = store.compare_groups(sides[0], sides[1], by or None, {})
+        elif len(sides) == 2:
+            page["runs"] = runs = [store.session_of(side) for side in sides]
+            page["comparison"] = store.compare(runs[0].id, runs[1].id)
+    except (NoneTagged, NotFound, Ambiguous) as error:
+        return page_reply(request, "compare.html", 404, **page, sides=sides, problem=str(error))
+    return page_reply(request, "compare.html", 200, **page, sides=sides)

@@ -1,0 +1,43 @@
+"""Finds the edit in a tool's arguments."""
+
+import re
+from difflib import SequenceMatcher
+from typing import NamedTuple
+
+from witty_insight.model.json_text import Json
+
+_NEW_FOR_OLD = {"old": "new", "Old": "New", "search": "replace", "find": "replace"}
+_OLD = re.compile("|".join(_NEW_FOR_OLD))
+_PATCH = re.compile(r"\*\*\* Begin Patch\n|diff --git |--- .*\n\+\+\+ ")
+# Matching takes time with the square of the length.
+_MOST_LINES_MATCHED = 1000
+
+
+class Edit(NamedTuple):
+    old_name: str
+    new_name: str
+    diff: str
+    """Every line of both texts, after its sign."""
+
+
+def edit_in(arguments: Json) -> Edit | None:
+    """Two texts whose names differ as `old_string` and `new_string` do."""
+    for name, old in arguments.items():
+        partner = _OLD.sub(lambda found: _NEW_FOR_OLD[found[0]], name, count=1)
+        if partner != name and isinstance(old, str) and isinstance(new := arguments.get(partner), str):
+            return Edit(name, partner, _diff(*(text.split("\n") if text else [] for text in (old, new))))
+    return None
+
+
+def is_patch(text: str) -> bool:
+    return bool(_PATCH.match(text))
+
+
+def _diff(old: list[str], new: list[str]) -> str:
+    matcher = SequenceMatcher(None, old[:_MOST_LINES_MATCHED], new[:_MOST_LINES_MATCHED])
+    lines, old_done, new_done = [], 0, 0
+    for old_at, new_at, size in [*matcher.get_matching_blocks()[:-1], (len(old), len(new), 0)]:
+        lines += [f"-{line}" for line in old[old_done:old_at]] + [f"+{line}" for line in new[new_done:new_at]]
+        lines += [f" {line}" for line in old[old_at : old_at + size]]
+        old_done, new_done = old_at + size, new_at + size
+    return "\n".join(lines)
