@@ -83,9 +83,9 @@ def test_the_owner_and_root_get_in_and_another_user_gets_nothing_recorded(tmp_pa
         os.chown(tmp_path / "store.db", OWNER, OWNER)
         assert [status(site.url, user=user) for user in (0, OWNER, STRANGER)] == [200, 200, 401]
         assert status(site.url, *bearer(site.token), user=STRANGER) == 200
-        paths = fetch(f"{site.url}/openapi.json")["paths"].keys() - {"/login"}
+        paths = fetch(f"{site.url}/openapi.json")["paths"].keys() - {"/login", "/logout"}
         urls = {
-            path: site.url + path.format(id="last", name="a", body="request", step=1, part=0)
+            path: site.url + path.format(id="last", name="a", body="request", step=1, part=0, text="a")
             for path in paths
         }
         assert {path for path, url in urls.items() if status(url, user=STRANGER) != 401} == {
@@ -116,13 +116,42 @@ def test_logging_in_never_leads_to_another_site(site, wanted):
 def test_a_browser_logs_in_and_comes_to_the_page_that_it_wanted(tmp_path):
     with site_in(tmp_path, "--require-token") as site, chromium() as browser:
         page = browser.new_page()
-        assert page.goto(f"{site.url}/sessions/last").status == 401
+        assert page.goto(f"{site.url}/login").status == 200
+        assert page.goto(f"{site.url}/sessions/last#step-10").status == 401
         for token, shown in (("wrong", "That is not the token."), (site.token, "It is heron.")):
             page.get_by_label("Token").fill(token)
             page.get_by_role("button", name="Log in").click()
             expect(page.get_by_text(shown).first).to_be_visible()
         assert page.evaluate("document.cookie") == ""
+        expect(page.locator("#step-10")).to_be_focused()
         assert page.goto(f"{site.url}/api/sessions").status == 200
+        page.goto(site.url)
+        page.get_by_role("button", name="Log out").click()
+        expect(page.get_by_label("Token")).to_be_visible()
+        assert page.goto(f"{site.url}/api/sessions").status == 401
+
+
+@pytest.mark.parametrize("path", ["/", "/usage", "/sessions/last"])
+def test_a_page_says_when_it_is_no_longer_up_to_date(tmp_path, path):
+    with chromium() as browser:
+        with site_in(tmp_path, "--require-token") as site:
+            page = browser.new_page(extra_http_headers={"Authorization": f"Bearer {site.token}"})
+            page.goto(site.url + path)
+            page.set_extra_http_headers({"Authorization": "Bearer old"})
+            expect(page.get_by_role("status")).to_contain_text("Not up to date: the server wants its token")
+        expect(page.get_by_role("status")).to_contain_text("Not up to date: the server does not answer")
+
+
+def test_changing_a_tag_needs_access_and_our_own_page(site):
+    url, form = f"{site.url}/sessions/last/tags", ("--data", "tag=planted=1")
+    assert status(url, *form, "--header", "Host: rebound.test") == 401
+    for header in ("Origin: https://other.test", "Origin: null", "Sec-Fetch-Site: same-site"):
+        assert status(url, *form, "--header", header, *bearer(site.token)) == 403
+        assert status(f"{site.url}/logout", "--data", "", "--header", header) == 403
+    assert [status(url, "--data", data) for data in ("tag=novalue", "tag=a=" + "b" * 9000)] == [400, 413]
+    assert fetch(f"{site.url}/api/sessions?tag=planted") == []
+    assert status(url, *form) == 303
+    assert len(fetch(f"{site.url}/api/sessions?tag=planted")) == 1
 
 
 def test_another_address_needs_the_token_and_can_have_tls(tmp_path):

@@ -1,92 +1,21 @@
-"""The viewer in a real browser. Every test also fails on a console error or a request to another place."""
+"""The viewer in a real browser."""
 
 import json
 import re
-from contextlib import contextmanager
-from pathlib import Path
-from typing import NamedTuple
+import shutil
 
 import pytest
 from msgspec.structs import replace
 
-from tests.support.browser import chromium, expect
+from tests.support.browser import expect
+from tests.support.commands import witty
 from tests.support.dialogue import SECOND, START_NS, Agent, Wire, tokens
 from tests.support.harbor import assert_valid_atif
-from tests.support.product import WITTY_INSIGHT, serving, succeed
-from tests.support.stories import doubtful_export, harbor_job, image_part
+from tests.support.product import WITTY_INSIGHT, succeed
+from tests.support.stories import doubtful_export, harbor_job
+from tests.viewer.sites import MARKUP, assert_accessible, leave, offline_file, site_of
 from witty_insight.model.exchange import Exit, Miss
 from witty_insight.pipeline.ingest import Ingest
-
-TASK = "Read the notes and report."
-ANSWER = "The codename is **heron**.\n\n| a | b |\n| - | -: |\n| 1 | 2 |\n\n```python\nprint('x')\n```"
-MARKUP = (
-    '"\'></title></svg></pre><script>planted()</script><img src=/planted onerror=planted()><b id="planted">'
-    '\n\n![x](/planted) [x](javascript:planted()) <http://127.0.0.1/planted>\n\n```x"><planted>\n```'
-)
-
-
-def story(wire):
-    main = Agent(wire, headers={"x-session-id": "story", "user-agent": "teller/1"})
-    main.model = "gpt-4.1"
-    main.user([{"type": "text", "text": "发布代号是什么？"}, image_part()]).read(
-        "gone", "Error: gone", usage=tokens(3000, 0)
-    )
-    main.reply(None, ("task", {"prompt": TASK}), usage=tokens(3100, 2900))
-    Agent(wire, "Work.").user(TASK).read("big", "line\n" * 600_000 + "THE END").reply("Found")
-    main.result("Found").fail().system = "Changed."
-    main.reply(ANSWER, usage=tokens(3200, 0)).user("Thanks").reply("Bye", usage=tokens(3300, 3100))
-    wire.exchanges[-1] = replace(wire.exchanges[-1], losses=("9 bytes were lost.",))
-
-
-class Site(NamedTuple):
-    db: Path
-    url: str
-
-
-@contextmanager
-def site_of(folder, exchanges):
-    with Ingest(folder / "store.db") as ingest:
-        ingest.add(exchanges)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("XDG_CONFIG_HOME", str(folder))
-        with serving(folder / "store.db") as url:
-            yield Site(folder / "store.db", url)
-
-
-@pytest.fixture(scope="module")
-def site(tmp_path_factory):
-    wire = Wire()
-    for number in range(55):
-        Agent(wire, headers={"user-agent": "filler/1"}).user(f"Filler {number}").reply("A")
-    long = Agent(wire, headers={"x-session-id": "long"}).user("A long run")
-    for number in range(120):
-        long.read(f"file{number}", f"content{number}")
-    story(wire)
-    with site_of(tmp_path_factory.mktemp("site"), wire.exchanges) as opened:
-        yield opened
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as launched:
-        yield launched
-
-
-@pytest.fixture
-def page(browser):
-    page = browser.new_page()
-    page.troubles = []
-    page.on("console", lambda message: message.type == "error" and page.troubles.append(message.text))
-    page.on("pageerror", lambda error: page.troubles.append(str(error)))
-    page.on("request", lambda request: not is_ours(request.url) and page.troubles.append(request.url))
-    yield page
-    troubles = list(page.troubles)
-    page.close()
-    assert troubles == []
-
-
-def is_ours(url):
-    return re.match(r"http://127\.0\.0\.1:\d+/|file:|data:", url) and not url.endswith("/planted")
 
 
 def test_a_step_shows_its_role_and_its_doubts_as_text(page, tmp_path):
@@ -100,19 +29,6 @@ def test_a_step_shows_its_role_and_its_doubts_as_text(page, tmp_path):
         page.goto(f"{site.url}/usage")
         expect(page.locator("h2:has-text('By role') + table td.lead")).to_have_text(MARKUP[:70])
         leave(page)
-
-
-def leave(page):
-    """Before the server goes, or the page's polling would be an error."""
-    page.goto("about:blank")
-
-
-def assert_accessible(page):
-    from axe_playwright_python.sync_playwright import Axe
-
-    violations = Axe().run(page).response["violations"]
-    serious = [found for found in violations if found["impact"] in ("serious", "critical")]
-    assert [(found["id"], found["nodes"][0]["html"]) for found in serious] == []
 
 
 def test_the_list_pages_and_filters(site, page):
@@ -134,9 +50,9 @@ def test_a_search_leads_to_its_step_far_into_a_long_session(site, page):
     page.get_by_role("searchbox").fill("content110")
     page.keyboard.press("Enter")
     expect(page.locator("mark")).to_have_text("content110")
-    page.locator(".hits a").click()
-    expect(page.locator(".step:target")).to_contain_text("content110")
-    expect(page.locator(".step:target")).to_be_in_viewport()
+    page.locator(".hits li a").click()
+    expect(page.locator(".step:focus")).to_contain_text("content110")
+    expect(page.locator(".step:focus")).to_be_in_viewport()
     expect(page.locator(".step")).to_have_count(122)
     expect(page.locator(".bars a")).to_have_count(120)
 
@@ -144,7 +60,7 @@ def test_a_search_leads_to_its_step_far_into_a_long_session(site, page):
 def test_the_replay(site, page):
     page.goto(f"{site.url}/sessions/story")
     expect(page.locator("#step-1 pre")).to_be_hidden()
-    expect(page.locator("#step-2 .prose")).to_have_attribute("lang", "zh")
+    expect(page.locator("#step-2 .typed")).to_have_attribute("lang", "zh")
     expect(page.locator("#step-2 img")).to_have_js_property("naturalWidth", 3)
     expect(page.locator("#step-3 .tool-use.failed")).to_contain_text(
         re.compile(r"read.*path.*gone.*Error: gone", re.DOTALL)
@@ -152,7 +68,7 @@ def test_the_replay(site, page):
     expect(page.locator(".subagent.depth-1 .step")).to_have_count(4)
     expect(page.locator("#step-9 .error")).to_contain_text("Failed with status 429: Slow down")
     expect(page.locator("#step-11 strong")).to_have_text("heron")
-    expect(page.locator("#step-11 td.number")).to_have_text("2")
+    expect(page.locator("#step-11 .cell", has_text="2")).to_be_visible()
     expect(page.locator("#step-11 .finding")).to_contain_text('"You read files." became "Changed."')
     expect(page.locator("#step-13")).to_contain_text("incomplete 9 bytes were lost.")
     expect(page.locator(".notice").first).to_contain_text("Step 13: 9 bytes were lost.")
@@ -189,21 +105,40 @@ def test_keys_step_through_and_jump_to_findings(site, page):
 def test_a_click_on_a_chart_goes_to_the_step(site, page, mark, step):
     page.goto(f"{site.url}/sessions/story")
     page.locator(mark).click()
-    expect(page.locator(".step:target")).to_have_id(f"step-{step}")
-    expect(page.locator(".step:target")).to_be_in_viewport()
+    expect(page.locator(".step:focus")).to_have_id(f"step-{step}")
+    expect(page.locator(".step:focus")).to_be_in_viewport()
 
 
-@pytest.mark.parametrize("kind", ["session", "trace", "conversation"])
-def test_downloads(site, page, kind):
-    page.goto(f"{site.url}/sessions/story")
+def downloaded(page, link, folder):
     with page.expect_download() as download:
-        page.get_by_role("link", name=f"{kind.capitalize()} as ATIF").first.click()
-    document = json.loads(download.value.path().read_text())
-    assert_valid_atif(document)
-    assert (document["extra"]["kind"], download.value.suggested_filename) == (
-        kind,
-        f"{document['session_id']}.json",
-    )
+        link.click()
+    download.value.save_as(file := folder / download.value.suggested_filename)
+    if file.suffix == ".zip":
+        shutil.unpack_archive(file, folder)
+    return file
+
+
+@pytest.mark.parametrize(
+    ("kind", "which", "suffix", "files"),
+    [("session", 0, ".zip", 2), ("trace", 1, ".json", 1), ("conversation", 0, ".zip", 3)],
+)
+def test_a_download_has_all_that_it_refers_to(site, page, tmp_path, kind, which, suffix, files):
+    page.goto(f"{site.url}/sessions/story")
+    link = page.get_by_role("link", name=f"{kind.capitalize()} as ATIF").nth(which)
+    file = downloaded(page, link, tmp_path)
+    (root,) = tmp_path.rglob(f"{file.stem}.json")
+    assert_valid_atif(document := json.loads(root.read_text()))
+    assert (document["extra"]["kind"], document["session_id"], file.suffix) == (kind, file.stem, suffix)
+    assert len([one for one in root.parent.rglob("*") if one.is_file()]) == files
+    witty("validate", root)
+
+
+def test_the_download_of_an_imported_job_is_whole(page, serve, tmp_path):
+    files = harbor_job(tmp_path / "job")
+    page.goto(f"{serve(files=[tmp_path / 'job']).url}/sessions/last")
+    downloaded(page, page.get_by_role("link", name="Session as ATIF"), tmp_path / "saved")
+    assert len([one for one in (tmp_path / "saved/trial").rglob("*") if one.is_file()]) == len(files)
+    witty("validate", tmp_path / "saved/trial")
 
 
 def test_two_chosen_sessions_are_compared_and_usage_leads_back_to_the_list(site, page):
@@ -212,7 +147,7 @@ def test_two_chosen_sessions_are_compared_and_usage_leads_back_to_the_list(site,
         box.check()
     page.get_by_role("button", name="Compare two").click()
     expect(page.locator("#divergence")).to_contain_text(
-        re.compile("Filler 54.*Filler 53.*message", re.DOTALL)
+        re.compile("Filler 53.*Filler 54.*message", re.DOTALL)
     )
     page.get_by_role("link", name="Usage").click()
     page.get_by_role("link", name="gpt-4.1").click()
@@ -222,7 +157,7 @@ def test_two_chosen_sessions_are_compared_and_usage_leads_back_to_the_list(site,
 def test_an_empty_store_says_how_to_record_and_then_sessions_appear_and_grow(tmp_path, page):
     with site_of(tmp_path, []) as site, Ingest(site.db) as ingest:
         page.goto(site.url)
-        expect(page.locator("#results")).to_contain_text("witty-insight run -- ")
+        expect(page.locator("#results")).to_contain_text(f"witty-insight demo --db {site.db}")
         assert_accessible(page)
         agent = Agent(Wire()).user("Live query").reply(None, ("read", {"path": "a"}))
         ingest.add(agent.wire.exchanges)
@@ -239,13 +174,6 @@ def test_an_empty_store_says_how_to_record_and_then_sessions_appear_and_grow(tmp
         leave(page)
 
 
-def offline_file(db, id, folder):
-    succeed(
-        [*WITTY_INSIGHT, "export", "session", id, "--format", "html", "-o", folder / "run.html", "--db", db]
-    )
-    return (folder / "run.html").as_uri()
-
-
 def test_the_offline_file_needs_nothing_else(site, page, tmp_path):
     requests = []
     page.on("request", lambda request: requests.append(request.url))
@@ -254,7 +182,7 @@ def test_the_offline_file_needs_nothing_else(site, page, tmp_path):
     expect(page.locator(".step").first).to_have_css("display", "grid")
     page.keyboard.press("n")
     expect(page.locator("#step-3")).to_be_focused()
-    assert page.locator("#step-7 details.more pre").text_content().endswith("THE END")
+    assert page.locator("#step-7 .whole pre").text_content().endswith("THE END")
     assert page.locator("a:not([href^='#'])").count() == 0
     assert [found for found in requests if not found.startswith((url, "data:"))] == []
 

@@ -85,7 +85,8 @@ def _styled(text: str) -> Iterator[Markup]:
 
 
 def _inline(text: str) -> Markup:
-    html, done = [], 0
+    html: list[str] = []
+    done = 0
     for found in _INLINE.finditer(text):
         tag, sign, inner = ("code", found[1], found[2]) if found[1] else ("strong", found[3], found[4])
         html += (

@@ -1,0 +1,197 @@
+"""The viewer's lists, sums, charts and comparisons."""
+
+import re
+import time
+
+import pytest
+from msgspec.structs import replace
+
+from tests.support.browser import expect
+from tests.support.commands import witty
+from tests.support.dialogue import SECOND, START_NS, Agent, Wire, tokens
+from tests.support.machine import Machine
+from tests.viewer.sites import CASES, assert_accessible
+from witty_insight.model.group import timestamp
+from witty_insight.pipeline.ingest import Ingest
+
+DAY = 86_400 * SECOND
+
+
+def run(query, model="gpt-4.1", start_ns=START_NS, calls=1, prompt=100):
+    agent = Agent(Wire(query, start_ns)).user(query)
+    agent.model = model
+    for number in range(calls):
+        agent.read(f"{query}{number}", f"text{number}", usage=tokens(prompt))
+    return agent.wire.exchanges
+
+
+def titles(page):
+    return page.locator("tbody .lead a")
+
+
+def test_a_row_of_usage_opens_the_sessions_that_it_counts(page, serve):
+    paused = run("paused", "gpt-4.1", START_NS - 2 * DAY, calls=2)
+    paused[1] = replace(paused[1], started_ns=START_NS + 2 * DAY, ended_ns=START_NS + 2 * DAY + SECOND)
+    site = serve([*run("large"), *run("small", "gpt-4.1-mini"), *paused])
+    day = time.strftime("%Y-%m-%d", time.localtime(START_NS // SECOND))
+    for row, sessions in (("gpt-4.1", {"large", "paused"}), (day, {"large", "small"})):
+        page.goto(f"{site.url}/usage")
+        page.get_by_role("link", name=row, exact=True).click()
+        expect(titles(page)).to_have_count(2)
+        assert set(titles(page).all_inner_texts()) == sessions
+
+
+def test_usage_covers_the_period_and_no_more_and_says_so(page, serve):
+    site = serve([*run("early", calls=10), *run("late", "own", START_NS + 2 * DAY)])
+    since, until = timestamp(START_NS + 4 * SECOND), timestamp(START_NS + 3 * DAY)
+    page.goto(f"{site.url}/usage?since={since}&until={until}")
+    expect(page.locator("#model .total [data-unit=calls]")).to_have_text("8")
+    expect(page.locator("#period")).to_contain_text("which is not included")
+    expect(page.locator("#lacking")).to_contain_text("The costs lack 1 call")
+    for chart in ("Prompt tokens for each day", "Cost for each day"):
+        expect(page.get_by_role("group", name=chart).locator("a")).to_have_count(3)
+        expect(page.get_by_role("group", name=chart).locator(".date")).to_have_text(
+            [re.compile(r"\d\d-\d\d")] * 3
+        )
+    expect(page.get_by_role("group", name="Cost").locator("title").first).to_contain_text("$0.0020")
+
+
+def test_a_table_says_how_many_rows_it_leaves_out(page, serve):
+    page.goto(f"{serve([one for n in range(53) for one in run(f'q{n}', f'model-{n}')]).url}/usage")
+    expect(page.locator("#model tfoot [data-unit=calls]")).to_have_text(["3", "53"])
+    page.get_by_role("link", name="3 more: show all").click()
+    expect(page.locator("#model tbody tr")).to_have_count(53)
+
+
+def test_an_empty_usage_page_fills_and_shows_savings(page, serve):
+    site = serve()
+    page.goto(f"{site.url}/usage")
+    expect(page.locator("#results")).to_contain_text("Nothing is recorded yet")
+    with Ingest(site.db) as ingest:
+        ingest.add(run("uncached", "claude-sonnet-4-5", calls=5, prompt=10_000))
+    for path in ("", "/sessions/last"):
+        if path:
+            page.goto(site.url + path)
+        expect(page.locator(".savings")).to_contain_text(
+            re.compile(r"Enable cache \$0\.1005.*cache_control", re.DOTALL)
+        )
+
+
+def test_the_time_chart_of_a_long_session_shows_the_tools_share(page, serve):
+    page.goto(f"{serve(run('long', calls=600)).url}/sessions/last")
+    lane = page.get_by_role("group", name="Main lane")
+    expect(lane.locator("rect.model")).to_have_count(600)
+    area = "(all) => all.reduce((sum, one) => sum + one.getBBox().width, 0)"
+    for kind in ("model", "tool"):
+        share = lane.locator(f"rect.{kind}").evaluate_all(area) / lane.bounding_box()["width"]
+        assert share == pytest.approx(0.5, abs=0.03)
+
+
+def test_the_list_sorts_and_shows_the_model(page, serve):
+    runs = [
+        *run("dear", "claude-opus-4-1", prompt=5000),
+        *run("big", "gpt-4.1-mini", prompt=9000),
+        *run("slow", calls=5),
+    ]
+    page.goto(serve(runs).url)
+    for order, first in (("highest cost", "dear"), ("most tokens", "big"), ("longest time", "slow")):
+        page.get_by_role("link", name=order).click()
+        expect(titles(page).first).to_have_text(first)
+    expect(page.locator("tbody tr").first).to_contain_text("gpt-4.1")
+
+
+def test_a_sorted_list_has_pages(site, page):
+    page.goto(f"{site.url}/?sort=tokens")
+    page.get_by_role("link", name="Next page").click()
+    expect(titles(page)).to_have_count(7)
+
+
+def test_ticks_last_across_pages_and_the_older_run_is_a(site, page):
+    page.goto(site.url)
+    page.locator("tr", has_text="Filler 54").get_by_role("checkbox").check()
+    page.get_by_role("link", name="Older").click()
+    page.locator("tr", has_text="Filler 0").get_by_role("checkbox").check()
+    page.get_by_role("button", name="Compare two").click()
+    expect(page.locator("#sides h2")).to_have_text(["A: Filler 0", "B: Filler 54"])
+    expect(page.locator("#divergence mark")).to_have_text(["0", "54"])
+    expect(page.locator("#choices option")).to_have_count(57)
+    page.get_by_role("link", name="Swap").click()
+    expect(page.locator("#sides h2").first).to_have_text("A: Filler 54")
+
+
+def test_a_comparison_shows_how_the_runs_differ(page, serve):
+    page.goto(serve(files=[CASES / "two-runs-one-retry.har"]).url)
+    for box in page.locator("tbody input").all():
+        box.check()
+    page.get_by_role("button", name="Compare two").click()
+    page.locator("#divergence a").first.click()
+    expect(page.locator("#step-4")).to_be_focused()
+
+
+def test_two_groups_are_compared(page, serve):
+    facts = []
+    for side, prompts in (("base", (100, 100)), ("new", (100, 300, 100))):
+        for task, prompt in enumerate(prompts):
+            tags = f"side={side}", f"task=t{task}"
+            facts += (replace(one, tags=tags) for one in run(f"{side}{task}", prompt=prompt))
+    page.goto(f"{serve(facts).url}/compare")
+    for field, text in zip(
+        page.locator(".filters input").all(), ("side=base", "side=new", "task"), strict=True
+    ):
+        field.fill(text)
+    page.keyboard.press("Enter")
+    expect(page.locator(".notice:visible")).to_have_text(["Got worse: t1", "Only in B: t2"])
+    expect(page.locator("#pairs .differs")).to_contain_text("110 → 310")
+    assert_accessible(page)
+    page.get_by_role("link", name="t1").click()
+    expect(page.locator("#sides h2")).to_have_text(["A: base1", "B: new1"])
+
+
+def test_effects_are_under_their_tool_call_and_summed_up_and_on_the_time_chart(page, serve):
+    machine = Machine()
+    machine.shell(a="make all")
+    make = machine.run("make", "all")
+    machine.do("created", "/work/out.o", by=make)
+    machine.do("connected", by=make, address="192.0.2.7", port=443)
+    machine.end(make, status=2, after_ms=200)
+    machine.ask()
+    page.goto(f"{serve(machine.facts()).url}/sessions/last")
+    use = page.locator("#step-3 .tool-use")
+    expect(use.locator(".effects > p")).to_have_text(["connected to 192.0.2.7:443", "created /work/out.o"])
+    expect(use.locator(".answered .label")).to_contain_text("exit 2")
+    expect(page.locator("#files li")).to_have_text("created /work/out.o")
+    expect(page.get_by_role("group", name="Commands lane").locator("title")).to_contain_text(
+        "ran make all (exit 2"
+    )
+    assert_accessible(page)
+    page.locator("#hosts a").click()
+    expect(page.locator("#step-3")).to_be_focused()
+
+
+def test_subagents_are_named_and_tools_defined_and_the_weightiest_finding_is_first(site, page):
+    page.goto(f"{site.url}/sessions/story")
+    expect(page.locator(".findings .badge")).to_have_text(
+        ["cache break", "oversized input", "tool error", "llm error"]
+    )
+    expect(page.locator(".divider.subagent h3")).to_have_text("Sub-agent: Read the notes and report.")
+    page.get_by_role("link", name="started by step 4").click()
+    expect(page.locator("#step-4")).to_be_focused()
+    page.get_by_text("1 tool definition").click()
+    page.locator("#definitions code").click()
+    expect(page.locator("#definitions pre")).to_contain_text('"name": "read"')
+
+
+def test_tags_are_edited_shown_and_filtered_by(page, serve):
+    site = serve([*run("other"), *run("tagged", start_ns=START_NS + DAY)])
+    page.goto(f"{site.url}/sessions/last")
+    for tag in ("name=<b>A title</b>", "side=新 & old", "gone=1"):
+        with page.expect_navigation():
+            page.get_by_label("A tag, as key=value").fill(tag)
+            page.keyboard.press("Enter")
+    page.get_by_role("button", name="Remove the tag gone").click()
+    expect(page.locator(".tag")).to_have_count(2)
+    assert witty("tag", "last", "--db", site.db).stdout == "name=<b>A title</b>\nside=新 & old\n"
+    witty("tag", "last", "score=1", "--db", site.db)
+    page.get_by_role("link", name="score=1").click()
+    expect(titles(page)).to_have_text("<b>A title</b>")
+    expect(page.locator("tbody .badge")).to_have_text(["score=1", "side=新 & old"])
