@@ -1,4 +1,4 @@
-"""How soon a long session shows its first screen, against a short one."""
+"""How soon a long session shows its first screen, against a short one, and how soon its last step."""
 
 import os
 import random
@@ -11,6 +11,11 @@ from witty_insight.pipeline.ingest import Ingest
 
 SIZES = (20, 2000)
 PAINTED = "performance.getEntriesByName('first-contentful-paint')[0]?.startTime"
+TO_THE_END = """addEventListener("DOMContentLoaded", function look() {
+    scrollTo(0, document.body.scrollHeight);
+    const isThere = document.getElementById("LAST")?.getBoundingClientRect().top < innerHeight;
+    requestAnimationFrame(isThere ? () => (window.reached = performance.now()) : look);
+})"""
 
 
 def fill(path):
@@ -31,16 +36,22 @@ def fill(path):
 
 
 def load(browser, url, steps):
-    """Seconds until the first screen is painted with its steps, and until the last step is there."""
+    """Seconds until the first screen is painted with its steps, and until End has brought the last step into view."""
     page = browser.new_page()
+    page.add_init_script(TO_THE_END.replace("LAST", f"step-{steps}"))
     page.goto(f"{url}/sessions/of-{steps}-steps", wait_until="commit")
+    page.wait_for_function(f"() => window.reached && {PAINTED}", timeout=120_000)
     parsed = "performance.getEntriesByType('navigation')[0].domInteractive"
-    page.wait_for_function(f"() => {PAINTED} && {parsed} && document.getElementById('step-10')")
-    first = page.evaluate(f"Math.max({PAINTED}, {parsed})")
-    page.wait_for_selector(f"#step-{steps}", state="attached", timeout=120_000)
-    whole = page.evaluate("performance.now()")
+    times = page.evaluate(f"[Math.max({PAINTED}, {parsed}), window.reached]")
     page.close()
-    return first / 1000, whole / 1000
+    return [Cost(milliseconds / 1000, 0) for milliseconds in times]
+
+
+def first_visit(browser, path):
+    """The server has shown another session, and has yet to read this one."""
+    with serving(path) as url:
+        load(browser, url, SIZES[0])
+        return load(browser, url, SIZES[1])
 
 
 def first_screen(folder, count, scaled):
@@ -49,8 +60,13 @@ def first_screen(folder, count, scaled):
         fill(path := folder / "store.db")
         with serving(path) as url:
             pairs = interleave(*(lambda steps=steps: load(browser, url, steps) for steps in SIZES), 2 * count)
-    for at, (name, target) in enumerate((("first screen", {"most": 2}), ("last step", {}))):
-        costs = [(Cost(short[at], 0), Cost(long[at], 0)) for short, long in pairs]
-        compared(
-            f"The viewer's {name} with {SIZES[1]:,} steps, against {SIZES[0]}: wall", costs, "wall", **target
-        )
+        first_visits = [first_visit(browser, path) for _ in range(count)]
+    screens = [(short[0], long[0]) for short, long in pairs]
+    compared(
+        f"The viewer's first screen with {SIZES[1]:,} steps, against {SIZES[0]}: wall",
+        screens,
+        "wall",
+        most=2,
+    )
+    for visit, costs in (("a later", [long for _, long in pairs]), ("the first", first_visits)):
+        compared(f"Its last step against its first screen, on {visit} visit: wall", costs, "wall", most=2)

@@ -7,10 +7,11 @@ import pytest
 from msgspec.structs import replace
 
 from tests.support.browser import expect
-from tests.support.commands import witty
+from tests.support.commands import answer, witty
 from tests.support.dialogue import SECOND, START_NS, Agent, Wire, tokens
 from tests.support.machine import Machine
 from tests.viewer.sites import CASES, assert_accessible
+from witty_insight.model.exchange import Replay
 from witty_insight.model.group import timestamp
 from witty_insight.pipeline.ingest import Ingest
 
@@ -126,6 +127,23 @@ def test_a_comparison_shows_how_the_runs_differ(page, serve):
     page.get_by_role("button", name="Compare two").click()
     page.locator("#divergence a").first.click()
     expect(page.locator("#step-4")).to_be_focused()
+
+
+def test_a_replay_leads_to_its_comparison_with_the_original(page, serve):
+    site = serve(original := run("first", calls=2))
+    (session,) = answer("list", "--db", site.db)
+    mark = Replay(of=session["id"], started_ns=START_NS + DAY)
+    again = [
+        replace(one, started_ns=one.started_ns + DAY, ended_ns=one.ended_ns + DAY, replay=mark)
+        for one in original
+    ]
+    with Ingest(site.db) as ingest:
+        ingest.add(again)
+    page.goto(f"{site.url}/sessions/last")
+    expect(page.locator("#step-3 .badge")).to_have_text("replayed")
+    page.get_by_role("link", name="Compare with the original").click()
+    expect(page.locator("#sides section").last).to_contain_text("a replay of A")
+    expect(page.locator("main")).to_contain_text("They took the same steps.")
 
 
 def test_two_groups_are_compared(page, serve):

@@ -45,7 +45,7 @@ class Texts(HTMLParser):
     def __init__(self, html):
         super().__init__()
         self.found, self._is_inside = [], False
-        self.feed(html)
+        self.feed(str(html))
 
     def handle_starttag(self, tag, attributes):
         self.found += [""] * (tag == "pre")

@@ -55,7 +55,9 @@ def filter_options(function: Callable[..., None]) -> Callable[..., None]:
 
     @wraps(function)
     def command(**options: Any) -> None:
-        filters = Filters(**{name: options.pop(name) for name in Filters.__struct_fields__})
+        filters = Filters(
+            **{name: options.pop(name) for name in Filters.__struct_fields__ if name in options}
+        )
         function(filters=filters, **options)
 
     for option in reversed(_OPTIONS):

@@ -80,6 +80,8 @@ addEventListener("scroll", () => {
 addEventListener("beforeunload", save);
 addEventListener("popstate", () => clearTimeout(saving));
 addEventListener("hashchange", arrive);
+// A browser gives the focus to whatever the address names, which is the frame around a step.
+document.addEventListener("focusin", ({ target }) => target.matches(".entry") && target.querySelector(".step").focus({ preventScroll: true }));
 document.addEventListener("click", (event) => {
   const target = event.target.closest("a:not(.more)")?.getAttribute("href");
   if (!target) return;
