@@ -343,13 +343,13 @@ print("answered", flush=True); sys.stdin.read()
     return [sys.executable, "-c", script, str(tmp_path / "server.pem")]
 
 
-def test_the_summary_gives_a_command_that_exports_the_session(agent, tmp_path):
+def test_the_summary_gives_a_command_that_shows_the_session(agent, tmp_path):
     require_ebpf()
     result = finished([*WITTY, "--db", tmp_path / "my store.db", "run", "--", *agent], input="")
     totals, session = result.stderr.splitlines()
     assert totals == "witty-insight: recorded 1 call, 1,200 prompt and 7 completion tokens, through eBPF"
-    export = finished([*WITTY, *shlex.split(session.partition("with: witty-insight ")[2])])
-    assert [step["message"] for step in json.loads(export.stdout)["steps"]] == ["Hello", "Hi"]
+    shown = finished([*WITTY, *shlex.split(session.partition("with: witty-insight ")[2]), "--json"])
+    assert [step["message"] for step in json.loads(shown.stdout)["steps"]] == ["Hello", "Hi"]
 
 
 def altered(agent, old, new):
@@ -367,7 +367,8 @@ def test_a_plain_call_is_exported_with_its_process_and_how_it_ended(run, agent, 
         agent, "SConnection(*server.server_address, context=", "Connection(*server.server_address) #"
     )
     result = finished([*run, *altered(agent, "sys.stdin.read()", "sys.exit(3)")], cwd=tmp_path)
-    assert (result.returncode, len(result.stderr.splitlines())) == (3, 2)
+    _, findings, _ = result.stderr.splitlines()
+    assert result.returncode == 3 and "1 finding (1 agent_crash)" in findings
     (process,) = exported(tmp_path)["extra"]["processes"]
     assert (process["cwd"], process["exit_status"]) == (str(tmp_path), 3)
 
@@ -381,7 +382,7 @@ for name in ["a.example"] * 3 + ["b.example"]:
             os.write(tls.fileno(), b"\\x17\\x03\\x03\\x01\\x00" + bytes(256))
 """
     agent = altered(agent, "sys.stdin.read()", "server.handle_error = lambda *_: None" + unprobed)
-    _, _, line = finished([*run, *agent]).stderr.splitlines()
+    _, line, _ = finished([*run, *agent]).stderr.splitlines()
     assert f"4 TLS connections of {Path(sys.executable).name} to a.example, b.example" in line
     document = exported(tmp_path)
     assert not document["extra"]["complete"] and document["notes"].count("a.example") == 1

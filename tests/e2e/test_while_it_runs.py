@@ -134,7 +134,8 @@ def test_a_call_with_no_price_is_said_while_the_command_runs(scene):
 
 
 def test_a_hook_gets_each_finding_once_on_stdin_and_is_not_waited_for(scene):
-    hook = "echo noise; echo noise >&2; cat >>found; until [ -e over ]; do sleep 0.1; done; grep SigBlk /proc/self/status >mask"
+    hook = "echo noise; echo noise >&2; cat >>found; until [ -e over ]; do sleep 0.1; done; "
+    hook += "grep SigBlk /proc/self/status >mask"
     try:
         done = scene.run(["--on-finding", hook], scene.agent(8))
     finally:
