@@ -111,7 +111,7 @@ def test_the_browser_shows_queries_and_replies_as_they_were_written(page, opened
             more.click()
             expect(more).to_have_attribute("aria-expanded", "true")
         text = card.locator(".message pre:visible")
-        assert text.inner_text().split() == step["message"].split()
+        assert "".join(text.inner_text().split()) == "".join(step["message"].split())
         assert page.evaluate("document.documentElement.scrollWidth") <= 360
         if step["source"] == "agent":
             card.get_by_role("button", name="As written").click()

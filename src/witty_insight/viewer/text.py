@@ -17,6 +17,7 @@ _LANGUAGES = re.compile(
     "bash|sh|shell|python|py|javascript|js|typescript|ts|json|yaml|toml|diff|go|rust|c|cpp|sql"
 )
 _LONGEST_CODE = 8000
+_SHORT_CELL = 32
 _LONGEST_STYLED = 200_000
 _HAN = re.compile("[\u4e00-\u9fff]")
 _KANA_OR_HANGUL = re.compile("[\u3040-\u30ff\uac00-\ud7af]")
@@ -112,11 +113,11 @@ def _code(lines: list[str], fence: Token) -> Markup:
 
 
 def _table(lines: list[str]) -> Markup:
-    def row(line: str) -> Markup:
-        cells = (
-            _span("sign", "|" * (cell[0] == "|")) + _inline(cell.removeprefix("|"))
-            for cell in _CELL.findall(line)
-        )
-        return _span("row", Markup().join(_span("cell", cell) for cell in cells))
+    rows = (_span("row", Markup().join(map(_cell, _CELL.findall(line)))) for line in lines)
+    return Markup('<span class="table" tabindex="0">{}</span>').format(Markup().join(rows))
 
-    return Markup('<span class="table" tabindex="0">{}</span>').format(Markup().join(map(row, lines)))
+
+def _cell(text: str) -> Markup:
+    """Only a long one may be broken into lines."""
+    html = _span("sign", "|" * text.startswith("|")) + _inline(text.removeprefix("|"))
+    return _span("long-cell" if len(text.strip("| -:")) > _SHORT_CELL else "cell", html)

@@ -44,7 +44,7 @@ function hitsInPage() {
   return [...document.querySelectorAll(".entry")].flatMap((entry) => {
     const text = [...entry.querySelectorAll(SEARCHED)].map((block) => block.textContent).join("\n");
     const at = text.search(patternOf(sought));
-    const snippet = text.slice(Math.max(0, at - 60), at + 60);
+    const snippet = text.slice(Math.max(0, at - 60), at + 60).replace(/\s+/g, " ");
     return at < 0 ? [] : [{ anchor: entry.id, step_id: entry.querySelector(".anchor").textContent, snippet }];
   });
 }
