@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from witty_insight.capture.ebpf.file_bytes import FileBytes
 
-X86_64 = 62
+X86_64, ARM64 = 62, 183
 
 _MAGIC = b"\x7fELF\x02\x01"
 _HEADER = struct.Struct("<16xHH20xQ12xHH")

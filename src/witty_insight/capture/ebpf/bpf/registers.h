@@ -11,6 +11,7 @@
 #define RESULT(registers) (registers)[10]
 #define STACK(registers) (registers)[19]
 #define POPPED_BY_RETURN 8
+#define ARGUMENTS_IN_REGISTERS 6
 /* Go passes the words of arguments and of results in the same registers. */
 #define GO_WORD1(registers) (registers)[10]
 #define GO_WORD2(registers) (registers)[5]
@@ -39,6 +40,7 @@ enum { FACCESSAT = 269 };
 #define RESULT(registers) (registers)[0]
 #define STACK(registers) (registers)[31]
 #define POPPED_BY_RETURN 0
+#define ARGUMENTS_IN_REGISTERS 8
 #define GO_WORD1(registers) (registers)[0]
 #define GO_WORD2(registers) (registers)[1]
 #define GO_WORD3(registers) (registers)[2]

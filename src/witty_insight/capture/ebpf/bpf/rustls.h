@@ -45,8 +45,18 @@ struct scatter_input {
     u64 header_size;
 };
 
-#define READ_STACK_ARGUMENTS(to, registers) \
-    read_user(to, sizeof(*(to)), (void *)STACK(registers) + POPPED_BY_RETURN)
+INLINE long read_later_arguments(void *to, u32 size, u64 *registers)
+{
+    u64 *words = to;
+#if ARGUMENTS_IN_REGISTERS == 8
+    *words++ = registers[6];
+    *words++ = registers[7];
+    size -= 16;
+#endif
+    return read_user(words, size, (void *)STACK(registers) + POPPED_BY_RETURN);
+}
+
+#define READ_LATER_ARGUMENTS(to, registers) read_later_arguments(to, sizeof(*(to)), registers)
 
 struct opening {
     u64 context;
@@ -172,7 +182,7 @@ int rustls_seal(u64 *registers)
     if (!process)
         return 0;
     struct aead_input input;
-    u64 type = READ_STACK_ARGUMENTS(&input, registers) ? 0 : outer_type(input.header, input.header_size);
+    u64 type = READ_LATER_ARGUMENTS(&input, registers) ? 0 : outer_type(input.header, input.header_size);
     if (type)
         take_record(process, ARG1(registers), SENT, type, input.data, input.size);
     return 0;
@@ -185,7 +195,7 @@ int rustls_seal_scatter(u64 *registers)
     if (!process)
         return 0;
     struct scatter_input input;
-    u64 type = READ_STACK_ARGUMENTS(&input, registers) ? 0 : outer_type(input.header, input.header_size);
+    u64 type = READ_LATER_ARGUMENTS(&input, registers) ? 0 : outer_type(input.header, input.header_size);
     if (type && input.more_size) /* No rustls so far seals a record in two parts. */
         count_untracked();
     else if (type)
@@ -199,7 +209,7 @@ int rustls_enter_open(u64 *registers)
     if (!current_in_scope())
         return 0;
     struct aead_input input;
-    u64 type = READ_STACK_ARGUMENTS(&input, registers) ? 0 : outer_type(input.header, input.header_size);
+    u64 type = READ_LATER_ARGUMENTS(&input, registers) ? 0 : outer_type(input.header, input.header_size);
     struct opening opening = {ARG1(registers), ARG2(registers), ARG3(registers), type};
     u64 thread = current_pid_tgid();
     if (map_update(&openings, &thread, &opening, 0))

@@ -6,16 +6,17 @@ the stack moves. So each RET instruction gets a probe.
 
 from collections.abc import Iterator
 
-from witty_insight.capture.ebpf.elf import Elf, Function, Section
-from witty_insight.capture.ebpf.locators.site import NotLocated, Site, only, require_x86
+from witty_insight.capture.ebpf.elf import ARM64, X86_64, Elf, Function, Section
+from witty_insight.capture.ebpf.locators.site import NotLocated, Site, only
 
 _METHOD = "crypto/tls.(*Conn)."
 _ENDS = {"Close": "go_close", "clientHandshake": "go_handshake", "serverHandshake": "go_handshake"}
-# From Go 1.20 and from 1.18, each with the instruction and pointer sizes of x86-64.
-_MAGICS = (b"\xf1\xff\xff\xff\0\0\x01\x08", b"\xf0\xff\xff\xff\0\0\x01\x08")
+# From Go 1.20 and from 1.18. The sizes of the shortest instruction and of a pointer follow.
+_MAGICS = (b"\xf1\xff\xff\xff\0\0", b"\xf0\xff\xff\xff\0\0")
 _TEXT_IN_MODULE = 176
-_RELATIVE = (8).to_bytes(8, "little")
-_PUSH_RBP, _RET = b"\x55", b"\xc3"
+_RELATIVE = {X86_64: 8, ARM64: 1027}
+_RETURNS = {X86_64: b"\xc3", ARM64: b"\xc0\x03\x5f\xd6"}
+_PUSH_RBP = b"\x55"
 _LONGEST_STEPS = 4096
 
 
@@ -26,10 +27,12 @@ def sites(elf: Elf) -> list[Site]:
     holders = elf.named(b".gopclntab") or elf.named(b".data.rel.ro", b".rodata")
     if not any(elf.find(f"\0{_METHOD}Write\0".encode(), holders)):
         return []
-    require_x86(elf)
+    if elf.machine not in _RETURNS:
+        raise NotLocated("this kind is read on x86-64 and arm64 only")
     table = _Table(elf, holders)
     read, write = (table.only(name) for name in ("Read", "Write"))
-    returns = [offset for offset, depth in table.steps(read) if depth == 0 and _byte(elf, offset) == _RET]
+    ret = _RETURNS[elf.machine]
+    returns = [at for at, depth in table.steps(read) if depth == 0 and elf.data[at : at + len(ret)] == ret]
     if not returns:
         raise NotLocated(f"{_METHOD}Read has no return")
     return [
@@ -42,9 +45,9 @@ def sites(elf: Elf) -> list[Site]:
 
 class _Table:
     def __init__(self, elf: Elf, holders: list[Section]) -> None:
-        self._elf = elf
+        self._elf, self._unit = elf, len(_RETURNS[elf.machine])
         self._steps_at: dict[Function, int] = {}
-        for header in (offset for magic in _MAGICS for offset in elf.find(magic, holders)):
+        for header in (offset for magic in _MAGICS for offset in elf.find(magic + bytes([self._unit, 8]), holders)):
             self._count, *parts = elf.unpack("<8xQ16x5Q", header)
             names, names_end, _, self._values, self._index = (header + part for part in parts)
             if header < names < names_end <= self._values <= self._index < len(elf.data):
@@ -82,13 +85,13 @@ class _Table:
                 return
             depth += (change >> 1) ^ -(change & 1)
             yield offset, depth
-            offset += length
+            offset += length * self._unit
 
     def past_stack_check(self, function: Function) -> int:
         """Where to probe: the entry runs twice if the stack must grow, and a `push` is cheap to emulate."""
         for offset, depth in self.steps(function):
             if depth:
-                return offset - (depth == 8 and _byte(self._elf, offset - 1) == _PUSH_RBP)
+                return offset - (depth == 8 and self._elf.data[offset - 1 : offset] == _PUSH_RBP)
         raise NotLocated("a function of crypto/tls has no frame")
 
 
@@ -98,10 +101,10 @@ def _text_address(elf: Elf, header: int, names: int) -> int:
     for module in elf.find(opening, elf.named(b".go.module", b".noptrdata", b".data")):
         return int(elf.unpack("<Q", module + _TEXT_IN_MODULE)[0])
     # Some linkers leave the pointers of a position-independent program to its relocations.
-    relocations = elf.named(b".rela")
-    for pointer in elf.find(_RELATIVE + opening[:8], relocations):
+    relocations, relative = elf.named(b".rela"), _RELATIVE[elf.machine].to_bytes(8, "little")
+    for pointer in elf.find(relative + opening[:8], relocations):
         field = (elf.unpack("<Q", pointer - 8)[0] + _TEXT_IN_MODULE) % 2**64
-        for text in elf.find(field.to_bytes(8, "little") + _RELATIVE, relocations):
+        for text in elf.find(field.to_bytes(8, "little") + relative, relocations):
             return int(elf.unpack("<Q", text + 16)[0])
     raise NotLocated("it does not say where its code starts")
 
@@ -114,7 +117,3 @@ def _varints(data: bytes) -> Iterator[int]:
         if byte < 0x80:
             yield value
             value = shift = 0
-
-
-def _byte(elf: Elf, offset: int) -> bytes:
-    return elf.data[offset : offset + 1]

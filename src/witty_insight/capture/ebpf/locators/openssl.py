@@ -3,8 +3,8 @@
 import re
 
 from witty_insight.capture.ebpf.elf import X86_64, Elf, Function
-from witty_insight.capture.ebpf.locators import x86
-from witty_insight.capture.ebpf.locators.site import Site, around, entry, only, require_x86
+from witty_insight.capture.ebpf.locators import stripped, x86
+from witty_insight.capture.ebpf.locators.site import Site, around, entry, only
 
 _TRANSFERS = {
     "SSL_read": "enter_read",
@@ -56,7 +56,6 @@ def _shared_worker(elf: Elf, plain: set[Function], extended: set[Function]) -> F
 
 def _by_error_reports(elf: Elf) -> list[Site]:
     """Each error that OpenSSL 3 raises carries `__func__`, so a function is the code that refers to its name."""
-    require_x86(elf)
     # SSL_free raises no error and cannot be found, so the reset of a new connection marks the end of the old one.
     reset = "ossl_ssl_connection_reset" if elf.mentions(b"ossl_ssl_connection_reset\0") else "SSL_clear"
     names = {
@@ -64,11 +63,10 @@ def _by_error_reports(elf: Elf) -> list[Site]:
         for name in ("ssl_read_internal", "ssl_write_internal", reset)
         for offset in elf.find(name.encode() + b"\0", elf.named(b".rodata"))
     }
-    references = x86.references(elf, names)
+    users = stripped.users(elf, names)
 
     def function(name: str) -> Function:
-        operands = (operand for address in names if names[address] == name for operand in references[address])
-        return only(name, filter(None, (x86.function_at(elf, operand) for operand in operands)))
+        return only(name, (user for address in names if names[address] == name for user in users[address]))
 
     return [
         Site("enter_close", entry(elf, function(reset))),

@@ -1,8 +1,8 @@
 """Finds rustls on aws-lc. Rust has no stable calling convention, so the probes go on the C code that encrypts."""
 
 from witty_insight.capture.ebpf.elf import Elf
-from witty_insight.capture.ebpf.locators import x86
-from witty_insight.capture.ebpf.locators.site import NotLocated, Site, around, entry, only, require_x86
+from witty_insight.capture.ebpf.locators import stripped
+from witty_insight.capture.ebpf.locators.site import NotLocated, Site, around, entry, only
 
 # Reasons from the public headers.
 _BAD_DECRYPT = 101
@@ -17,8 +17,7 @@ def sites(elf: Elf) -> list[Site]:
     ]
     if not source or not elf.mentions(b"rustls"):
         return []
-    require_x86(elf)
-    raised = x86.raised_errors(elf, source)
+    raised = stripped.raised_errors(elf, source)
     seal = only("EVP_AEAD_CTX_seal", (function for function in raised if _TOO_LARGE in raised[function]))
     open_ = only("EVP_AEAD_CTX_open", (function for function in raised if _BAD_DECRYPT in raised[function]))
     # Only AES-GCM in TLS 1.2 uses this function, so a program without that version lacks it.

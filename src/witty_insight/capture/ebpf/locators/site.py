@@ -26,11 +26,6 @@ def only(what: str, candidates: Iterable[Function]) -> Function:
     return found.pop()
 
 
-def require_x86(elf: Elf) -> None:
-    if elf.machine != X86_64:
-        raise NotLocated("this kind is read on x86-64 only")
-
-
 def entry(elf: Elf, function: Function) -> int:
     """Where to probe a function: after any `endbr64`, which the kernel would have to single-step."""
     padded = elf.machine == X86_64 and elf.data[function.offset : function.offset + 4] == _ENDBR64

@@ -2,7 +2,6 @@
 
 import bisect
 import re
-from collections import defaultdict
 from collections.abc import Collection, Iterator
 
 from witty_insight.capture.ebpf.elf import Elf, Function
@@ -10,8 +9,6 @@ from witty_insight.capture.ebpf.elf import Elf, Function
 _LONGEST_FUNCTION = 1 << 16
 _FRAME = b"\x55\x48\x89\xe5"  # push rbp; mov rbp, rsp
 _ALIGNMENT = 16
-# Version 1, with a 4-byte pointer, a 4-byte count, and 4-byte entries that count from the header.
-_UNWIND_INDEX = b"\x01\x1b\x03\x3b"
 _LEA_FROM_RIP = re.compile(rb"[\x48\x4c]\x8d[\x05\x0d\x15\x1d\x25\x2d\x35\x3d]")
 _MOVE_CONSTANT = range(0xB8, 0xC0)
 _SMALL_ARGUMENT = re.compile(rb"(?=[\xba\xbe](..)\0\0)", re.DOTALL)  # mov edx or esi, N
@@ -48,42 +45,14 @@ def references(elf: Elf, addresses: Collection[int]) -> dict[int, list[int]]:
     return found
 
 
-def raised_errors(elf: Elf, file_names: Collection[int]) -> dict[Function, set[int]]:
-    """The error codes that each function raises. BoringSSL and its forks pass each beside a source file's name."""
-    raised = defaultdict(set)
-    for operands in references(elf, file_names).values():
-        for operand in operands:
-            if function := function_at(elf, operand):
-                start = max(operand - _CALL_SETUP_BYTES, function.offset)
-                end = min(operand + _CALL_SETUP_BYTES, function.offset + function.size)
-                for reason in _SMALL_ARGUMENT.findall(elf.data[start:end]):
-                    raised[function].add(int.from_bytes(reason, "little"))
-    return raised
+def small_arguments(elf: Elf, function: Function, operand: int) -> set[int]:
+    """The constants that are passed second or third in the call for which the operand is loaded."""
+    start = max(operand - _CALL_SETUP_BYTES, function.offset)
+    end = min(operand + _CALL_SETUP_BYTES, function.offset + function.size)
+    return {int.from_bytes(value, "little") for value in _SMALL_ARGUMENT.findall(elf.data[start:end])}
 
 
-def function_at(elf: Elf, offset: int) -> Function | None:
-    return _by_unwind_table(elf, offset) or _by_frame_pointer(elf, offset)
-
-
-def _by_unwind_table(elf: Elf, offset: int) -> Function | None:
-    index = next(iter(elf.named(b".eh_frame_hdr")), None)
-    if not index or elf.data[index.offset : index.offset + 4] != _UNWIND_INDEX:
-        return None
-    (count,) = elf.unpack("<I", index.offset + 8)
-
-    def row(number: int) -> tuple[int, ...]:
-        return tuple(index.address + value for value in elf.unpack("<ii", index.offset + 12 + 8 * number))
-
-    address = elf.address_of(offset)
-    following = bisect.bisect_right(range(count), address, key=lambda number: row(number)[0])
-    if not following:
-        return None
-    start, description = row(following - 1)
-    (size,) = elf.unpack("<I", elf.offset_of(description) + 12)
-    return Function(elf.offset_of(start), size) if address < start + size else None
-
-
-def _by_frame_pointer(elf: Elf, offset: int) -> Function | None:
+def by_prologue(elf: Elf, offset: int) -> Function | None:
     """Bun has no unwind table for BoringSSL, but each function there is aligned and sets up a frame."""
     first = max(offset - _LONGEST_FUNCTION, 0)
     code, address = elf.data[first : offset + _LONGEST_FUNCTION], elf.address_of(offset)
