@@ -18,14 +18,12 @@ from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 
+from tests.live.go_programs import BUILT, CLIENT, INSTALLED, go_program
 from tests.live.stage import NODE, VENV
 from tests.support.parts import require
 from tests.support.product import succeed
 
 CLIENTS = Path(__file__).parent / "clients"
-INSTALLED = VENV / "runtimes"
-BUILT = INSTALLED / "clients"
-GO_PACKAGES = Path("/usr/share/gocode")
 
 
 @dataclass(frozen=True)
@@ -72,18 +70,7 @@ def javascript(program):
 
 
 def go():
-    require(
-        (GO_PACKAGES / "src/github.com/gorilla/websocket").is_dir(), "golang-github-gorilla-websocket-dev"
-    )
-    program = BUILT / "go-client"
-    settings = {
-        "GO111MODULE": "off",
-        "GOPATH": GO_PACKAGES,
-        "GOCACHE": BUILT / "go-cache",
-        "CGO_ENABLED": "0",
-    }
-    build = [installed("go/bin/go"), "build", "-ldflags=-s -w", "-o", program, CLIENTS / "client.go"]
-    succeed(build, env=settings, timeout=600)
+    program = go_program(CLIENT)
     return Runtime(lambda plan: [program, plan], program)
 
 

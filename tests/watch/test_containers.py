@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from tests.live.runtimes import runtime, write_plan
-from tests.support.product import WITTY_INSIGHT, eventually, exported, succeed
+from tests.support.product import WITTY_INSIGHT, exported, succeed
 from tests.support.watching import ASKER, Agent, answered, watching
 from witty_insight.capture import containers
 from witty_insight.model.exchange import Container
@@ -43,12 +43,23 @@ def test_running_and_later_containers_with_their_ids(url, db, cgroup, tmp_path):
         running.do("ask running", "child its child")
         time.sleep(3)  # Nothing holds a new process until its library is probed.
         later.do("ask later")
-        # A container's id is read from /proc, so it must not end before the recorder has seen its call.
-        eventually(lambda: len(exported(db, "session")) == 3)
     assert answered(db) == ["its child", "later", "running"]
     processes = [process for session in exported(db, "session") for process in session["extra"]["processes"]]
     assert {process["container_id"] for process in processes} == {ID}
     assert min(process["pid"] for process in processes) > 10, "pids are the host's, not the container's"
+
+
+def test_a_container_that_is_gone_before_its_call_is_read_keeps_its_id(url, db, cgroup):
+    (scope := cgroup / f"libpod-{ID}.scope").mkdir()
+    with watching(db, "--cgroup", cgroup) as watcher:
+        watcher.send_signal(signal.SIGSTOP)
+        try:
+            succeed([*joining(scope), *CONTAINER, *ASKER, url, "brief"])
+            scope.rmdir()
+        finally:
+            watcher.send_signal(signal.SIGCONT)
+    (session,) = exported(db, "session")
+    assert [process["container_id"] for process in session["extra"]["processes"]] == [ID]
 
 
 def test_another_network_namespace(url, db, cgroup):

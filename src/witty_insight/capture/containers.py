@@ -1,7 +1,6 @@
 """Which container a process is in, as far as its cgroup shows."""
 
 import re
-from collections.abc import Iterable
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
@@ -16,11 +15,9 @@ _CONTAINER_ID = re.compile(r"(?<![0-9a-f])[0-9a-f]{64}(?![0-9a-f])")
 _POD_UID = re.compile(r"pod([0-9a-f]{8}(?:[-_]?[0-9a-f]{4}){3}[-_]?[0-9a-f]{12})")
 
 
-def container_of(pids: Iterable[int]) -> Container | None:
-    """The container of the first of these pids that still exists. Pass a process, then its ancestors."""
-    for pid in pids:
-        with suppress(OSError):
-            return in_cgroups(Path(f"/proc/{pid}/cgroup").read_text(errors="replace"))
+def container_of(pid: int) -> Container | None:
+    with suppress(OSError):
+        return in_cgroups(Path(f"/proc/{pid}/cgroup").read_text(errors="replace"))
     return None
 
 

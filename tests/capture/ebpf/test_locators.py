@@ -12,7 +12,8 @@ from pathlib import Path
 import pytest
 import trustme
 
-from tests.live.runtimes import BUILT, installed
+from tests.live.go_programs import REVERSE, go_program
+from tests.live.runtimes import installed
 from tests.support.parts import require
 from tests.support.product import bare_environment
 from witty_insight.capture.ebpf.elf import Elf
@@ -42,10 +43,8 @@ def test_bun_with_connections_at_once_and_at_reused_addresses(record, port, tmp_
 
 
 @pytest.mark.parametrize("mode", ["exe", "pie"])
-def test_go_with_goroutines_whose_stacks_move(record, port, tmp_path, mode):
-    program, source = tmp_path / "reverse", Path(__file__).with_name("reverse.go")
-    build = [installed("go/bin/go"), "build", f"-buildmode={mode}", "-ldflags=-s -w", "-o", program, source]
-    subprocess.run(build, env={"GOCACHE": BUILT / "go-cache", "CGO_ENABLED": "0"}, check=True)
+def test_go_with_goroutines_whose_stacks_move(record, port, mode):
+    program = go_program(REVERSE, mode)
     assert_reversed(record, [program, f"127.0.0.1:{port}"], [b"%d," % n * 20000 for n in range(20)])
 
 

@@ -145,6 +145,8 @@ class Decoder:
         started_ns += self._booted_ns
         if kind == records.TAGS:
             self.processes.is_tagged(pid, started_ns, data)
+        elif kind == records.CGROUP:
+            self.processes.is_in_cgroup(pid, data)
         elif kind >= records.STARTED:
             self.activities.add((pid, started_ns), kind, detail, *numbers, data, at_ns)
         elif kind == records.FOLDER:

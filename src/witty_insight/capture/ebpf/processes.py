@@ -5,7 +5,7 @@ import time
 from collections import deque
 from pathlib import Path
 
-from witty_insight.capture.containers import container_of
+from witty_insight.capture.containers import in_cgroups
 from witty_insight.capture.ebpf import records
 from witty_insight.model.exchange import Exit, Process
 from witty_insight.model.tags import in_variable
@@ -21,6 +21,7 @@ class Processes:
     def __init__(self) -> None:
         self._ancestors: dict[Key, tuple[Key, ...]] = {}
         self._folders: dict[int, str] = {}
+        self._cgroups: dict[int, str] = {}
         self._tags: dict[int, dict[int, tuple[str, ...]]] = {}
         """By pid, and then by the time of the last exec, which may have changed the environment."""
         self._connected: set[Key] = set()
@@ -40,6 +41,9 @@ class Processes:
     def is_in(self, pid: int, names: bytes) -> None:
         self._folders[pid] = path_from(names)
 
+    def is_in_cgroup(self, pid: int, names: bytes) -> None:
+        self._cgroups[pid] = path_from(names)
+
     def is_tagged(self, pid: int, image: int, variable: bytes) -> None:
         if len(variable) == records.TAGS_SIZE:
             variable = variable.rpartition(b",")[0]
@@ -58,14 +62,13 @@ class Processes:
             # Half an argument could be half a credential, which redaction would not know.
             command_line = command_line.rpartition(b"\0")[0]
         words = command_line.rstrip(b"\0").decode(errors="replace")
-        ancestors = self._ancestors.get((pid, started_ns), ())
         return Process(
             pid=pid,
             started_ns=started_ns,
             command=tuple(words.split("\0")) if words else (),
             cwd=self.folder_of(pid),
-            ancestors=ancestors,
-            container=container_of([pid, *(ancestor for ancestor, _ in ancestors)]),
+            ancestors=self._ancestors.get((pid, started_ns), ()),
+            container=in_cgroups(self._cgroups.get(pid, "")),
             tags=self._tags.get(pid, {}).get(image, ()),
         )
 
@@ -82,6 +85,7 @@ class Processes:
         self._ancestors.pop((pid, started_ns), None)
         self._folders.pop(pid, None)
         self._tags.pop(pid, None)
+        self._cgroups.pop(pid, None)
         self._connected.discard((pid, started_ns))
 
     def take_exits(self) -> list[Exit]:

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shlex
 import struct
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -36,13 +37,18 @@ def check_process(pid: int) -> int:
 def find_cgroup(name: str) -> Path:
     """Finds a cgroup's folder from that folder's path, or from the path that /proc/PID/cgroup shows."""
     mounts = [line.split() for line in Path("/proc/mounts").read_text(errors="replace").splitlines()]
-    roots = [Path(mount[1]) for mount in mounts if mount[2] == "cgroup2"]
+    roots = [Path(mount[1]) for mount in mounts if mount[2] in ("cgroup2", "cgroup")]
     folders = [Path(name), *(root / name.lstrip("/") for root in roots)] if name else []
     for folder in folders:
         if os.path.exists(folder / "cgroup.controllers"):  # noqa: PTH110 - Path.exists raises if access is denied
             return folder.resolve()
-    if name and os.path.exists(Path(name, "tasks")):  # noqa: PTH110
-        raise WittyError(f"{name} is a cgroup of version 1, which eBPF cannot check: use --pid instead")
+    for folder in folders:
+        if os.path.exists(folder / "tasks"):  # noqa: PTH110
+            listing = f"find {shlex.quote(str(folder))} -name cgroup.procs -exec sed s/^/--pid=/ {{}} +"
+            raise WittyError(
+                f"{name} is a cgroup of version 1, which eBPF cannot check: "
+                f"to watch its processes and their descendants, replace --cgroup with $({listing})"
+            )
     raise WittyError(f"there is no cgroup {name}: give --cgroup a path from the 0:: line of /proc/PID/cgroup")
 
 

@@ -40,7 +40,7 @@ class Peers:
             command=tuple(map(_text, process.cmdline())),
             cwd=_text(process.cwd()),
             ancestors=tuple((ancestor.pid, started_ns(ancestor)) for ancestor in ancestors),
-            container=container_of([process.pid]),
+            container=container_of(process.pid),
             tags=in_variable(_text(process.environ().get(VARIABLE, ""))),
         )
 

@@ -1,5 +1,6 @@
 /* Connections and their offsets, whichever probe sees the bytes. */
 #pragma once
+#include "cgroup.h"
 #include "folder.h"
 #include "output.h"
 #include "skipping.h"
@@ -35,7 +36,7 @@ INLINE struct record head_of(const struct connection_key *key, const struct conn
     return head;
 }
 
-/* Opens a connection, and sends the process's folder, tags and command line with it, because a short-lived
+/* Opens a connection, and sends the process's folder, tags, cgroup and command line with it, because a short-lived
  * process has left /proc before the record is read. */
 INLINE struct connection *open_with(struct process *process, const struct connection_key *key, u64 flags)
 {
@@ -54,6 +55,7 @@ INLINE struct connection *open_with(struct process *process, const struct connec
     process->connected = 1;
     send_folder();
     send_tags();
+    send_cgroup();
     struct record head = head_of(key, connection, OPENED, process->started_ns);
     struct task_struct *task = current_task();
     struct mm_struct *memory = KERNEL_FIELD(task, mm);

@@ -134,6 +134,7 @@ struct task_struct {
     struct mm_struct *mm;
     struct fs_struct *fs;
     struct files_struct *files;
+    struct css_set *cgroups;
 } RELOCATED;
 
 #define KERNEL_FIELD(pointer, field)                           \

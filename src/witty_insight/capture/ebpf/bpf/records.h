@@ -6,7 +6,7 @@ enum kind {
     OPENED, RECEIVED, SENT, CLOSED, GONE, FOLDER, FORKED, EXITED, PEER, LEFT, MAPPED, CONNECTING, OVERDUE,
     PROBED, /* Only the loader sends this. */
     STARTED, DIALLED, CREATED, MODIFIED, DELETED, WAS_READ, MOVED_FROM, MOVED_TO, MOVED_TO_NEW, WAS_ABSENT,
-    TAGS
+    TAGS, CGROUP
 };
 
 enum flag {
@@ -67,7 +67,8 @@ struct connection {
  * parent's pid and start. For EXITED, `handle` is its wait status, `received` its CPU time and `sent` its peak
  * memory in pages.
  *
- * TAGS comes before OPENED, with the same key, and carries one variable of the environment.
+ * TAGS comes before OPENED, with the same key, and carries one variable of the environment. So does CGROUP,
+ * with the names of the process's cgroup from the innermost to the root, each ended by a NUL.
  *
  * The kinds from STARTED to WAS_ABSENT are effects, and `image` is their process's start too. STARTED carries
  * the command line. DIALLED carries an address, and `handle` is the socket's. The others carry a path as `send_path`

@@ -47,7 +47,9 @@ class _Table:
     def __init__(self, elf: Elf, holders: list[Section]) -> None:
         self._elf, self._unit = elf, len(_RETURNS[elf.machine])
         self._steps_at: dict[Function, int] = {}
-        for header in (offset for magic in _MAGICS for offset in elf.find(magic + bytes([self._unit, 8]), holders)):
+        for header in (
+            offset for magic in _MAGICS for offset in elf.find(magic + bytes([self._unit, 8]), holders)
+        ):
             self._count, *parts = elf.unpack("<8xQ16x5Q", header)
             names, names_end, _, self._values, self._index = (header + part for part in parts)
             if header < names < names_end <= self._values <= self._index < len(elf.data):
