@@ -140,5 +140,5 @@ def test_an_agents_sites_are_the_starts_of_functions(pattern, libraries):
     elf = opened(installed(f"arm64/node_modules/{pattern}"))
     assert list(libraries_in(elf)) == libraries
     for program, address in (entry for library in libraries for entry in entries(elf, library)):
-        # A handshake is reached only through a pointer.
-        assert program == "enter_handshake" or is_branched_to(elf, address), program
+        # These two are reached only through a pointer.
+        assert program in ("enter_handshake", "enter_close") or is_branched_to(elf, address), program

@@ -48,8 +48,9 @@ _ENDINGS = (
     _JUMP,
     _CALL,
 )
-PADS = (b"\x5f\x24\x03\xd5", b"\x3f\x23\x03\xd5", b"\x7f\x23\x03\xd5")
-"""What may come first in a function: `bti c`, `paciasp` and `pacibsp`."""
+_TOPS_OF_PUSHES = {kind.bits >> 24 for kind in _PUSHES}
+# What may come before the push: bti c, paciasp and pacibsp.
+_PADS = (0xD503245F, 0xD503233F, 0xD503237F)
 
 
 def callees(elf: Elf, function: Function) -> set[int]:
@@ -84,15 +85,16 @@ def by_prologue(elf: Elf, offset: int) -> Function | None:
     """Bun has no unwind table, but a function that makes calls starts by lowering sp, right after another's end."""
     first = max(offset - _LONGEST_FUNCTION, offset % 4)
 
-    def start_at(at: int) -> int | None:
-        if not any(kind.has(words[at]) for kind in _PUSHES):
-            return None
-        at -= words[at - 1].to_bytes(4, "little") in PADS
-        return first + 4 * at if any(kind.has(words[at - 1]) for kind in _ENDINGS) else None
+    def starts(places: range) -> Iterator[int]:
+        for at in places:
+            if words[at] >> 24 in _TOPS_OF_PUSHES and any(kind.has(words[at]) for kind in _PUSHES):
+                entry = at - (words[at - 1] in _PADS)
+                if any(kind.has(words[entry - 1]) for kind in _ENDINGS):
+                    yield first + 4 * entry
 
     words, here = _words(elf, first, offset - first + _LONGEST_FUNCTION), (offset - first) // 4
-    start = next(filter(None, map(start_at, range(here, 1, -1))), None)
-    end = next(filter(None, map(start_at, range(here + 1, len(words)))), first + 4 * len(words))
+    start = next(starts(range(here, 1, -1)), None)
+    end = next(starts(range(here + 1, len(words))), first + 4 * len(words))
     return None if start is None else Function(start, end - start)
 
 
