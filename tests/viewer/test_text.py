@@ -121,7 +121,12 @@ def test_the_browser_shows_queries_and_replies_as_they_were_written(page, opened
 def test_a_number_in_a_table_stays_on_one_line_on_a_phone(page, opened):
     page.set_viewport_size({"width": 360, "height": 800})
     opened("table.har")
-    assert page.locator(".cell", has_text="142").bounding_box()["height"] < 30
+    height = """(cell) => {
+        const range = new Range();
+        range.selectNodeContents(cell);
+        return range.getBoundingClientRect().height;
+    }"""
+    assert page.locator(".cell", has_text="142").evaluate(height) < 30
 
 
 def test_an_edit_is_a_diff_and_each_argument_opens_by_itself(page, opened):
