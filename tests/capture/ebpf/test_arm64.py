@@ -139,6 +139,7 @@ def is_branched_to(elf, address):
 def test_an_agents_sites_are_the_starts_of_functions(pattern, libraries):
     elf = opened(installed(f"arm64/node_modules/{pattern}"))
     assert list(libraries_in(elf)) == libraries
-    for program, address in (entry for library in libraries for entry in entries(elf, library)):
-        # These two are reached only through a pointer.
-        assert program in ("enter_handshake", "enter_close") or is_branched_to(elf, address), program
+    found = [entry for library in libraries for entry in entries(elf, library)]
+    # A key's function may have a second copy that nothing calls, and these two are reached only through a pointer.
+    called = {program for program, address in found if is_branched_to(elf, address)}
+    assert {program for program, _ in found} - called <= {"enter_handshake", "enter_close"}
