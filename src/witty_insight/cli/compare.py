@@ -3,7 +3,7 @@
 import click
 
 from witty_insight.cli.common import db_option, store_place
-from witty_insight.cli.compare_tables import figure_row, label_of, print_groups
+from witty_insight.cli.compare_tables import figure_row, print_groups
 from witty_insight.cli.output import PLUS_MEANS, json_option, print_json, print_table
 from witty_insight.cli.values import Parsed
 from witty_insight.errors import WittyError
@@ -12,6 +12,7 @@ from witty_insight.insights.gate import MEASURES, breaches
 from witty_insight.model.printable import printable, shortened
 from witty_insight.model.tags import number_in, parse_key
 from witty_insight.query import open_store
+from witty_insight.render.figures import label_of
 from witty_insight.render.terminal import counted, say
 
 _WORDS = {"only_a": "only in A", "only_b": "only in B"}

@@ -6,12 +6,8 @@ from witty_insight.cli.output import PLUS_MEANS, print_table
 from witty_insight.insights.compare import Figure
 from witty_insight.insights.gate import MEASURES, GroupComparison, PairedRuns
 from witty_insight.model.printable import printable, shortened
-from witty_insight.render.figures import dollars, duration
+from witty_insight.render.figures import in_unit_of
 from witty_insight.render.terminal import counted, say
-
-
-def label_of(name: str) -> str:
-    return name.removesuffix("_ms").removesuffix("_usd").replace("_", " ")
 
 
 def figure_row(label: str, name: str, figure: Figure) -> dict[str, str]:
@@ -65,8 +61,4 @@ def _pair_row(title: str, pair: PairedRuns) -> dict[str, str]:
 
 
 def _amount(name: str, value: float | None) -> str:
-    if value is None:
-        return "-"
-    if name.endswith("_usd"):
-        return dollars(value)
-    return duration(value) if name.endswith("_ms") else f"{value:,.3f}".rstrip("0").rstrip(".")
+    return "-" if value is None else in_unit_of(name, value)

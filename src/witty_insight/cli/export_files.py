@@ -4,12 +4,12 @@ import os
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import IO
 
 from witty_insight.atif.text import to_bytes
 from witty_insight.errors import WittyError
-from witty_insight.query.exports import Export
+from witty_insight.query.exports import Export, inner_folders
 from witty_insight.render.terminal import say
 
 
@@ -54,10 +54,7 @@ class Output:
         for export in exports:
             path = folder / f"{export.document['session_id']}.json"
             if export.is_imported:
-                levels = max(
-                    (PurePosixPath(way).parts.count("..") for way, _ in export.attachments()), default=0
-                )
-                path = Path(path.with_suffix(""), *["_"] * levels, "trajectory.json")
+                path = Path(path.with_suffix(""), *inner_folders(export.attachments()), "trajectory.json")
                 with _explained(path):
                     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             with self.opened(path) as file:
@@ -68,7 +65,7 @@ class Output:
         for way, found in export.attachments():
             if not (documents or isinstance(found, str)):
                 continue
-            data = export.file(found) if isinstance(found, str) else to_bytes(found, indent=True)
+            data = export.bytes_of(found)
             target = (path.parent / way).resolve()
             with _explained(target):
                 # The path came with an imported file, so it may not leave the folder, nor replace what is there.

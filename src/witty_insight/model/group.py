@@ -60,6 +60,12 @@ def title_of(group: Group) -> str:
     return (group.kind == "session" and (group.tags or {}).get(TITLE)) or group.query
 
 
+def length_ms(group: Group) -> float:
+    return (
+        datetime.fromisoformat(group.ended) - datetime.fromisoformat(group.started)
+    ).total_seconds() * 1000
+
+
 def timestamp(time_ns: int) -> str:
     """ISO 8601 in UTC. The width is fixed, so these sort as text."""
     return timestamp_of(_EPOCH + timedelta(milliseconds=time_ns // 10**6))

@@ -1,9 +1,10 @@
 """Documents on their way out, in the version that was asked for, with the files that they refer to."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Literal, NamedTuple, get_args
 
 from witty_insight.atif import walk
+from witty_insight.atif.text import to_bytes
 from witty_insight.atif.writing import write, write_embedded
 from witty_insight.model.group import Group
 from witty_insight.model.json_text import Json
@@ -23,6 +24,14 @@ class Export(NamedTuple):
     is_imported: bool
     attachments: Callable[[], Attachments]
     file: Callable[[str], bytes | None]
+
+    def bytes_of(self, attachment: Json | str) -> bytes | None:
+        return self.file(attachment) if isinstance(attachment, str) else to_bytes(attachment, indent=True)
+
+
+def inner_folders(attachments: Iterable[tuple[str, Json | str]]) -> list[str]:
+    """An imported document may refer upwards. Below these folders, all that it refers to stays inside."""
+    return ["_"] * max((way.split("/").count("..") for way, _ in attachments), default=0)
 
 
 def export(reader: Reader, group: Group, version: Version) -> Export:

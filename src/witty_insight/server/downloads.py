@@ -10,7 +10,7 @@ from starlette.responses import Response
 
 from witty_insight.atif.text import to_bytes
 from witty_insight.query import Store
-from witty_insight.query.exports import Export
+from witty_insight.query.exports import Export, inner_folders
 from witty_insight.server.responses import HEADERS
 
 
@@ -29,13 +29,10 @@ def download(request: Request, store: Store) -> Response:
 
 def _files(export: Export, name: str) -> dict[str, bytes]:
     attachments = list(export.attachments())
-    # An imported document may refer upwards, so it lies deep enough for that to stay inside.
-    folder = posixpath.join(
-        name, *["_"] * max((way.split("/").count("..") for way, _ in attachments), default=0)
-    )
+    folder = posixpath.join(name, *inner_folders(attachments))
     files = {f"{folder}/{name}.json": to_bytes(export.document, indent=True)}
     for way, found in attachments:
-        data = export.file(found) if isinstance(found, str) else to_bytes(found, indent=True)
+        data = export.bytes_of(found)
         path = posixpath.normpath(posixpath.join(folder, way.replace("\\", "_")))
         if data is not None and path.startswith(f"{name}/"):
             files.setdefault(path, data)

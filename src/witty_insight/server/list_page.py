@@ -2,7 +2,6 @@
 
 import shlex
 from collections.abc import Callable
-from datetime import datetime
 from itertools import groupby
 
 from starlette.exceptions import HTTPException
@@ -11,7 +10,7 @@ from starlette.responses import Response
 
 from witty_insight.insights.search import pattern_of
 from witty_insight.model.filters import Filters
-from witty_insight.model.group import Group
+from witty_insight.model.group import Group, length_ms
 from witty_insight.model.printable import printable
 from witty_insight.query import Store
 from witty_insight.server.responses import ROWS, address, filters_in, number_in, page_reply
@@ -19,9 +18,7 @@ from witty_insight.server.responses import ROWS, address, filters_in, number_in,
 ORDERS: dict[str, Callable[[Group], float]] = {
     "cost": lambda one: -1 if one.cost_usd is None else one.cost_usd,
     "tokens": lambda one: (one.prompt_tokens or 0) + (one.completion_tokens or 0),
-    "time": lambda one: (
-        datetime.fromisoformat(one.ended) - datetime.fromisoformat(one.started)
-    ).total_seconds(),
+    "time": length_ms,
 }
 
 Values = dict[str, object]

@@ -7,12 +7,12 @@ import jinja2
 import msgspec
 
 from witty_insight.model.effect import IN_TEXT
-from witty_insight.model.group import Group, title_of
+from witty_insight.model.group import Group, length_ms, title_of
 from witty_insight.model.json_text import dumps
 from witty_insight.model.printable import printable, shortened
 from witty_insight.model.step import text_of
 from witty_insight.render.effects import ending_of, highlights, line_of
-from witty_insight.render.figures import dollars, duration
+from witty_insight.render.figures import dollars, duration, in_unit_of, label_of
 from witty_insight.viewer.text import contrasted, language, verbatim
 
 STATIC = Path(__file__).with_name("static")
@@ -34,8 +34,7 @@ def _cost(amount: float | None, unpriced_calls: int = 0) -> str:
 
 def _span(group: Group) -> str:
     """An imported trajectory may have no times."""
-    span = datetime.fromisoformat(group.ended) - datetime.fromisoformat(group.started)
-    return duration(span.total_seconds() * 1000) if span else "–"
+    return duration(span) if (span := length_ms(group)) else "–"
 
 
 _templates = jinja2.Environment(
@@ -67,9 +66,10 @@ _templates.filters.update(
     verbatim=verbatim,
     contrasted=contrasted,
     language=language,
+    label_of=label_of,
     title_of=title_of,
 )
-_templates.globals.update(IN_TEXT=IN_TEXT)
+_templates.globals.update(IN_TEXT=IN_TEXT, in_unit_of=in_unit_of)
 
 
 def render(template: str, **values: object) -> str:

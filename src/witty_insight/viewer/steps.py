@@ -61,9 +61,7 @@ class StepViews:
                 self._tasks.setdefault(step.conversation, step)
 
     def link(self, number: int) -> str:
-        """The first screen has findings whose steps it lacks."""
-        steps = self._trajectory.steps
-        return f"#{self._anchors[id(steps[number - 1])]}" if 0 < number <= len(steps) else f"#step-{number}"
+        return f"#{self._anchors[id(self._trajectory.steps[number - 1])]}"
 
     def between(self, start: int, end: int, findings: Sequence[Finding]) -> list[StepView]:
         return [self._view(step, findings) for step in self._trajectory.steps[start:end]]

@@ -14,7 +14,6 @@ _STRETCH = 32 * _PAGE
 _REACH_OF_ADR = 1 << 20
 _TOP_OF_ADR = re.compile(rb"[\x10\x30\x50\x70]")
 _FOLLOWED_INSTRUCTIONS = 256
-_CALL_SETUP_BYTES = 32
 _FIRST_SAVED_REGISTER = 19
 
 
@@ -73,10 +72,8 @@ def references(elf: Elf, addresses: Collection[int]) -> dict[int, list[int]]:
     return found
 
 
-def small_arguments(elf: Elf, function: Function, operand: int) -> set[int]:
-    """The constants that are passed second or third in the call for which the operand is loaded."""
-    start = max(operand - _CALL_SETUP_BYTES, function.offset)
-    end = min(operand + _CALL_SETUP_BYTES, function.offset + function.size)
+def small_arguments(elf: Elf, start: int, end: int) -> set[int]:
+    """The constants that this stretch of code loads as a call's second or third argument."""
     moves = filter(_MOVE_CONSTANT.has, _words(elf, start, end - start))
     return {word >> 5 & 0xFFFF for word in moves if word & 31 in (1, 2)} - {0}
 

@@ -9,6 +9,7 @@ from witty_insight.capture.ebpf.elf import ARM64, X86_64, Elf, Function
 from witty_insight.capture.ebpf.locators import arm64, x86
 from witty_insight.capture.ebpf.locators.site import NotLocated
 
+_CALL_SETUP_BYTES = 32
 # Version 1, with a 4-byte pointer, a 4-byte count, and 4-byte entries that count from the header.
 _UNWIND_INDEX = b"\x01\x1b\x03\x3b"
 
@@ -20,7 +21,7 @@ class Instructions(Protocol):
 
     def references(self, elf: Elf, addresses: Collection[int]) -> dict[int, list[int]]: ...
 
-    def small_arguments(self, elf: Elf, function: Function, operand: int) -> set[int]: ...
+    def small_arguments(self, elf: Elf, start: int, end: int) -> set[int]: ...
 
     def by_prologue(self, elf: Elf, offset: int) -> Function | None: ...
 
@@ -49,7 +50,9 @@ def raised_errors(elf: Elf, file_names: Collection[int]) -> dict[Function, set[i
     for operands in machine.references(elf, file_names).values():
         for operand in operands:
             if function := function_at(elf, operand):
-                raised[function] |= machine.small_arguments(elf, function, operand)
+                start = max(operand - _CALL_SETUP_BYTES, function.offset)
+                end = min(operand + _CALL_SETUP_BYTES, function.offset + function.size)
+                raised[function] |= machine.small_arguments(elf, start, end)
     return raised
 
 

@@ -12,7 +12,6 @@ _ALIGNMENT = 16
 _LEA_FROM_RIP = re.compile(rb"[\x48\x4c]\x8d[\x05\x0d\x15\x1d\x25\x2d\x35\x3d]")
 _MOVE_CONSTANT = range(0xB8, 0xC0)
 _SMALL_ARGUMENT = re.compile(rb"(?=[\xba\xbe](..)\0\0)", re.DOTALL)  # mov edx or esi, N
-_CALL_SETUP_BYTES = 32
 _HALF = 1 << 16
 
 
@@ -45,10 +44,8 @@ def references(elf: Elf, addresses: Collection[int]) -> dict[int, list[int]]:
     return found
 
 
-def small_arguments(elf: Elf, function: Function, operand: int) -> set[int]:
-    """The constants that are passed second or third in the call for which the operand is loaded."""
-    start = max(operand - _CALL_SETUP_BYTES, function.offset)
-    end = min(operand + _CALL_SETUP_BYTES, function.offset + function.size)
+def small_arguments(elf: Elf, start: int, end: int) -> set[int]:
+    """The constants that this stretch of code loads as a call's second or third argument."""
     return {int.from_bytes(value, "little") for value in _SMALL_ARGUMENT.findall(elf.data[start:end])}
 
 
