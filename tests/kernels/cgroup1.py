@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.live.runtimes import runtime, write_plan
-from tests.support.product import WITTY_INSIGHT, bare_environment, exported, succeed
+from tests.support.product import WITTY_INSIGHT, bare_environment, exported, recording, succeed
 from tests.support.watching import Agent, answered, shouting_model, watching
 from tests.watch.test_containers import ID, joining
 from witty_insight.demo.loopback import serve_https
@@ -19,6 +19,13 @@ def endpoint():
     assert " cgroup2 " not in Path("/proc/mounts").read_text()
     with serve_https(shouting_model) as serving:
         yield serving
+
+
+def test_run_records_a_command_and_its_children(endpoint, tmp_path):
+    db = tmp_path / "store.db"
+    with Agent(endpoint.url, recording(db, [])) as agent:
+        agent.do("ask itself", "child its child")
+    assert answered(db) == ["its child", "itself"]
 
 
 def test_the_remedy_for_a_cgroup_records_it_with_its_containers_id(endpoint, tmp_path):
