@@ -2,16 +2,17 @@
 
 import json
 import shutil
+import subprocess
 import sys
 import tempfile
 import time
 from contextlib import contextmanager
-from itertools import cycle
 from pathlib import Path
 
 import psutil
+import trustme
 
-from bench.pairs import Cost, check, compared, interleave, measure
+from bench.pairs import Cost, adopt_orphans, check, compared, interleave, measure
 from tests.live.cli_model import CliModel
 from tests.live.clis import CLIS, PACKAGES
 from tests.support.network import in_private_network
@@ -27,7 +28,6 @@ from tests.support.product import (
 )
 from tests.support.provider import Answer, providing
 from tests.support.scripted_model import Reply, ToolCall, anthropic_events, openai_events
-from witty_insight.demo.loopback import Response, serve_https
 
 MITMPROXY = Path(sys.prefix, "mitmproxy")
 COUNT_FLOWS = """import sys; from mitmproxy.io import FlowReader
@@ -39,18 +39,30 @@ def new_store(folder):
 
 
 @contextmanager
+def fast_server(folder, streams):
+    """Gives its URL and its authority. A slow server would hide the cost of recording."""
+    authority, files = trustme.CA(), [folder / name for name in ("streams.json", "server.pem")]
+    authority.cert_pem.write_to_path(folder / "authority.pem")
+    authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(files[1])
+    files[0].write_text(json.dumps([[event.decode() for event in events] for events in streams]))
+    # It must not be our child, since `measure` waits for them all.
+    adopt_orphans(False)
+    command = ["setsid", "--fork", "node", Path(__file__).with_name("streaming_server.js"), *files]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as starter:
+        starter.wait()
+        yield f"https://127.0.0.1:{int(starter.stdout.readline())}", folder / "authority.pem"
+
+
+@contextmanager
 def sdk_client(folder, count):
     """Gives the texts that are served, the authority, and a function that times the client under a command."""
     # An event carries five characters. No two events of a stream are alike, nor any two streams.
     texts = ["".join(f"{(n + e) % 10_000:04} " for e in range(300)) for n in range(count)]
-    prepared = cycle([openai_events(Reply(text, completion_tokens=300), "scripted") for text in texts])
+    prepared = [openai_events(Reply(text, completion_tokens=300), "scripted") for text in texts]
     client = [sys.executable, Path(__file__).with_name("streaming_client.py"), str(count)]
-    with serve_https(lambda _: Response([("Content-Type", "text/event-stream")], next(prepared))) as endpoint:
+    with fast_server(folder, prepared) as (url, authority):
         environment = bare_environment(
-            folder,
-            SSL_CERT_FILE=endpoint.authority_file,
-            OPENAI_BASE_URL=f"{endpoint.url}/v1",
-            OPENAI_API_KEY=PLANTED_KEY,
+            folder, SSL_CERT_FILE=authority, OPENAI_BASE_URL=f"{url}/v1", OPENAI_API_KEY=PLANTED_KEY
         )
 
         def read(under=(), **variables):
@@ -58,7 +70,7 @@ def sdk_client(folder, count):
             check(int(cost.stdout) == sum(map(len, texts)), "the client did not get every event")
             return cost
 
-        yield texts, endpoint.authority_file, read
+        yield texts, authority, read
 
 
 def streams(folder, count, scaled):
@@ -75,8 +87,8 @@ def streams(folder, count, scaled):
             return cost
 
         pairs = interleave(read, recorded, count)
-    compared(f"OpenAI SDK, {len(texts)} streams of 300 events, under `run`: wall", pairs, "wall", most=1.1)
-    compared("The same: CPU of client and recorder", pairs, "cpu", most=1.3)
+    compared(f"OpenAI SDK, {len(texts)} streams of 300 events, under `run`: wall", pairs, "wall", most=1.15)
+    compared("The same: CPU of client and recorder", pairs, "cpu", most=1.25)
 
 
 def mitmproxy(folder, count, scaled):
@@ -165,7 +177,7 @@ def agent(folder, count, scaled):
 
     pairs = in_private_network(lambda: interleave(work, recorded, count))
     compared(
-        f"Claude Code, {calls} calls of about 100 events at 100 a second: wall", pairs, "wall", most=1.01
+        f"Claude Code, {calls} calls of about 100 events at 100 a second: wall", pairs, "wall", most=1.005
     )
 
 

@@ -3,10 +3,12 @@
 import json
 import re
 import select
+import sqlite3
+import statistics
 import subprocess
 import sys
 import time
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from urllib.error import HTTPError
 
@@ -20,6 +22,7 @@ from tests.support.watching import Agent, shouting_model, watching
 from witty_insight.demo.loopback import Response, serve_https
 
 UNPACED = 1e9
+OVERLOAD = 700
 
 
 class Flood(subprocess.Popen):
@@ -165,42 +168,36 @@ def idle(folder, count, scaled):
     )
 
 
+def _committed(db):
+    with closing(sqlite3.connect(db)) as store:
+        return store.execute("SELECT coalesce(max(row), 0) FROM exchanges").fetchone()[0]
+
+
 def saturation(folder, count, scaled):
-    seconds = scaled(15)
+    """Buffers hide an overload for a while, so this counts what is committed while the client is still calling."""
+    seconds, rates, losses = scaled(15), [], []
+    calls = OVERLOAD * seconds
     with model_with(300) as model:
 
-        def offered(rate, calls):
+        def overloaded():
             with (
-                Flood(model, calls, rate) as client,
+                Flood(model, calls, OVERLOAD) as client,
                 watching(db := new_store(folder), "--pid", client.pid) as watcher,
             ):
                 client.go()
                 took = client.seconds()
+                rates.append(_committed(db) / took)
             lost = re.search(r"lost ([\d,]+) byte", watcher.said)
             check(lost or stored(db) == (calls, calls), "calls, and it was not said")
-            return took, lost and lost[1]
-
-        held, rate = 0, 100
-        while True:
-            took, lost = offered(rate, rate * seconds)
-            if lost or took > 1.1 * seconds:
-                break
-            held, rate = rate, rate + 100
-        row(f"Streams of 300 events a second, held for {seconds} s without loss", "", f"{held:,}", "", "")
-        rate = 2 * max(held, 100)
-        losses = []
-
-        def overloaded():
-            took, lost = offered(rate, rate * seconds)
-            losses.append(lost)
+            losses.append(int(lost[1].replace(",", "")) if lost else 0)
             return Cost(took, 0)
 
         def alone():
-            with Flood(model, rate * seconds, rate) as client:
+            with Flood(model, calls, OVERLOAD) as client:
                 client.go()
                 return Cost(client.seconds(), 0)
 
         pairs = interleave(alone, overloaded, min(count, 3))
-    compared(
-        f"The client at {rate:,} a second, with {losses[-1] or 'no'} bytes reported lost: wall", pairs, "wall"
-    )
+    title = f"Streams of 300 events, offered at {OVERLOAD} a second for {seconds} s: committed a second"
+    row(title, "", spread(rates), "", verdict(statistics.median(rates), least=600))
+    compared(f"The client meanwhile, with at most {max(losses):,} bytes reported lost: wall", pairs, "wall")

@@ -25,13 +25,17 @@ def _children_cpu():
     return usage.ru_utime + usage.ru_stime
 
 
+def adopt_orphans(adopts):
+    ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, int(adopts), 0, 0, 0)
+
+
 def measure(command, environment, *, alone=True, **options):
     """Wall time until the command ends and its output is closed, and the CPU time of all that it started.
 
     Unless it is `alone`, we have other children, and what outlives it is not waited for.
     """
     # A process that outlives the command is then ours to wait for, and its CPU time is counted.
-    ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, int(alone), 0, 0, 0)
+    adopt_orphans(alone)
     cpu, start = _children_cpu(), time.perf_counter()
     stdout = succeed(command, timeout=7200, env=environment, **options).stdout
     wall = time.perf_counter() - start
