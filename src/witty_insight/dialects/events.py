@@ -145,7 +145,13 @@ def _read_lines(body: bytes) -> Events:
 
     # Unlike str.splitlines, this breaks only at CR and LF, so U+2028 stays inside its event.
     for line in body.splitlines():
-        if not line:
+        if line.startswith(b"data: {") and not (unparsed or is_error):
+            # Nearly every event is such a line, so it takes the shortest way.
+            try:
+                events.items.append(loads(line[6:]))
+            except ValueError:
+                unparsed.append(line[6:])
+        elif not line:
             if unparsed:
                 end_event()
             is_error = False

@@ -23,6 +23,17 @@ from witty_insight.model.message import (
 NAME = "openai-chat"
 PATH = re.compile(r"/chat/completions$")
 
+_ENVELOPE = {
+    "id",
+    "object",
+    "created",
+    "model",
+    "choices",
+    "service_tier",
+    "system_fingerprint",
+    "obfuscation",
+}
+
 
 def is_request(fields: Json) -> bool:
     return common.has_messages(fields)
@@ -197,6 +208,9 @@ def read_reply(events: Events, fields: Json) -> Reply:
     error = None
     for event in events.items:
         service_tier = as_str(event.get("service_tier")) or service_tier
+        if id and model and 0 in choices and (delta := _mere_delta(event)):
+            choices[0].add(delta)
+            continue
         if "citations" in event or "search_results" in event:
             sources = _sources_beside_choices(event) or sources
         if event.get("type") not in (None, "ping") and event.keys().isdisjoint(("choices", "usage", "error")):
@@ -241,6 +255,16 @@ def read_reply(events: Events, fields: Json) -> Reply:
         finished=events.done or bool(first.finish_reason),
         problems=(common.USAGE_CUT_OFF,) if awaits_usage and first.finish_reason and not events.done else (),
     )
+
+
+def _mere_delta(event: Json) -> Json | None:
+    """The first choice's delta, if the event says nothing else. Nearly all events of a stream are such."""
+    entries = event.get("choices")
+    if type(entries) is not list or len(entries) != 1 or type(entry := entries[0]) is not dict:
+        return None
+    if any(map(event.get, event.keys() - _ENVELOPE)) or any(map(entry.get, entry.keys() - {"delta"})):
+        return None
+    return delta if type(delta := entry.get("delta")) is dict and event.get("object") != "error" else None
 
 
 def _filtered_categories(choice: Json) -> str:

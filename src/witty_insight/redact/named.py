@@ -67,8 +67,7 @@ _NO_SECRET = re.compile(
 )
 
 
-def named_spans(text: bytes) -> Iterator[Span]:
-    at = 0
+def named_spans(text: bytes, at: int) -> Iterator[Span]:
     while match := compiled(NAMED).search(text, at):
         word, at = match.span(1)
         start = match.end(2)
@@ -81,9 +80,8 @@ def named_spans(text: bytes) -> Iterator[Span]:
             yield start, (at := end)
 
 
-def placed_spans(text: bytes) -> Iterator[Span]:
+def placed_spans(text: bytes, at: int) -> Iterator[Span]:
     """Finds secrets after `Bearer`, in cookies, and in the password options of programs such as curl."""
-    at = 0
     while match := compiled(PLACED).search(text, at):
         at = match.start(match.lastindex)
         if match.lastindex == _COOKIES:

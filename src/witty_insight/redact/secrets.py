@@ -59,8 +59,11 @@ class Finder:
 
     def spans(self, text: bytes) -> list[Span]:
         """Where the secrets in a text are, in order, and merged where they overlap."""
-        is_suspect = compiled(_SUSPECT).search(text)
-        found = [*shaped_spans(text), *named_spans(text), *placed_spans(text)] if is_suspect else []
+        found: list[Span] = []
+        if suspect := compiled(_SUSPECT).search(text):
+            # Earlier lines hold nothing. In a stream the first suspect is often the count of tokens at its end.
+            at = max(0, text.rfind(b"\n", 0, suspect.start()))
+            found = [*shaped_spans(text, at), *named_spans(text, at), *placed_spans(text, at)]
         for pattern in self.patterns:
             found += (match.span(min(1, pattern.groups)) for match in pattern.finditer(text))
         for literal in self.literals:

@@ -50,8 +50,7 @@ _KEY_PART = re.compile(rb"[A-Za-z0-9+/]{16}|[A-Za-z0-9+/]=")
 _LONGEST_KEY = 20_000
 
 
-def shaped_spans(text: bytes) -> Iterator[Span]:
-    at = 0
+def shaped_spans(text: bytes, at: int) -> Iterator[Span]:
     while match := compiled(_SHAPES).search(text, at):
         kind = match.lastindex
         start, at = match.span(kind)

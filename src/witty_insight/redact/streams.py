@@ -15,6 +15,7 @@ from witty_insight.redact.secrets import Finder, placeholder, replaced
 _FIELD = re.compile(rb'"(\w++)": ?"' + CONTENT)
 _INDEX = re.compile(rb'ndex": ?(\d{1,9})')
 _PLACE = re.compile(rb'(?:ndex|"type|"thought)": ?(\d+|"[\w.]+"|true)')
+_ENVELOPE = re.compile(rb'\ndata: ?\{(?:"\w++": ?(?:"[^"\\\n]*+"|\w++), ?)++')
 _LINE = re.compile(rb"[^\r\n]+")
 _BETWEEN_BRACES = re.compile(rb'(?:[^{}"]++|"' + CONTENT + rb'"?)++')
 _ONE_OBJECT = re.compile(rb"\s*\{(?:\s*[\r\n]|[^\n]*+\s*+\Z)")
@@ -42,14 +43,23 @@ def hide_across_events(body: bytes, finder: Finder) -> bytes:
 
 def _may_split_a_secret(body: bytes, finder: Finder) -> bool:
     """A quick test on the joined strings of each name. If several texts are streamed in turn, it just says yes."""
-    indexes = list(map(int, _INDEX.findall(body)))
-    if indexes != sorted(indexes):
+    indexes = _INDEX.findall(body)
+    if len(set(indexes)) > 1 and indexes != sorted(indexes, key=int):
         return True
     fields = defaultdict(list)
-    for name, content in _FIELD.findall(body):
+    for name, content in _FIELD.findall(_without_envelope(body)):
         fields[name].append(content)
     varying = (contents for contents in fields.values() if contents.count(contents[0]) < len(contents))
     return finder.may_find(text_of(b" ".join(map(b"".join, varying))))
+
+
+def _without_envelope(body: bytes) -> bytes:
+    """Drops the fields with which events begin, if their names occur nowhere else, since those never vary."""
+    if not (found := _ENVELOPE.search(body, len(body) // 2)):
+        return body
+    rest = (b"\n" + body).replace(found[0], b"\n")
+    needed = [b'%b",' % field[0] for field in _FIELD.finditer(found[0]) if b'"%b"' % field[1] in rest]
+    return (b"\n" + body).replace(found[0], b"\n" + b"".join(needed)) if needed else rest
 
 
 def _channels(body: bytes) -> list[list[Span]]:

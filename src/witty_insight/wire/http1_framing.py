@@ -264,16 +264,20 @@ class Framer:
             self._end(self._due)
 
     def _chunk_size(self, data: bytes, position: int) -> int:
-        """Reads a chunk's size, together with the line end that closes the chunk before it."""
-        limit = position + self._head_limit
-        if line := _CHUNK_SIZE.match(data, position, limit):
-            self._remaining = int(line[1], 16)
-            if self._remaining:
-                self._state = self._counted
-            else:
-                self._end(self._trailers)
-            return line.end()
-        if len(data) >= limit or not _UNFINISHED_CHUNK_SIZE.fullmatch(data, position):
+        """Reads the chunks that are whole, and the next one's size with the line end before it."""
+        whole, size = [], 0
+        while line := _CHUNK_SIZE.match(data, position, position + self._head_limit):
+            size, position = int(line[1], 16), line.end()
+            if not size or position + size > len(data):
+                break
+            whole.append(data[position : (position := position + size)])
+        if whole:
+            self._listener.body(b"".join(whole), self._now_ns)
+        if line and size:
+            self._remaining, self._state = size, self._counted
+        elif line:
+            self._end(self._trailers)
+        elif len(data) >= position + self._head_limit or not _UNFINISHED_CHUNK_SIZE.fullmatch(data, position):
             self._fail("has chunks that cannot be read")
         return position
 

@@ -4,7 +4,6 @@ import contextlib
 import select
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from pathlib import Path
 
 from witty_insight.capture.ebpf import records
@@ -19,15 +18,14 @@ _RELEASE_SECONDS = 60
 _STDIN = 0
 
 
-@dataclass
 class _Question:
     """The kernel's request to look at a process, which has mapped files that were not inspected yet."""
 
-    due: float
-    asked_ns: int = 0
-    files: set[bytes] = field(default_factory=set)
-    sockets: list[int] = field(default_factory=list)
-    """The sockets that the process has connected since, whose handshakes may be waiting."""
+    def __init__(self, due: float) -> None:
+        self.due, self.asked_ns = due, 0
+        self.files: set[bytes] = set()
+        self.sockets: list[int] = []
+        """The sockets that the process has connected since, whose handshakes may be waiting."""
 
 
 class Inspector:
@@ -77,8 +75,7 @@ class Inspector:
 
     def _take_questions(self, grace_seconds: float) -> None:
         due = time.monotonic() + grace_seconds
-        for kind, record in self._ring.drain():
-            identity, *_, asked_ns, _, _, _ = records.RECORD.unpack_from(record)
+        for (identity, *_, asked_ns, kind, _, _), payload in self._ring.drain():
             _, fd, pid, _ = records.IDENTITY.unpack(identity)
             question = self._questions.setdefault(pid, _Question(due))
             question.asked_ns = max(question.asked_ns, asked_ns)
@@ -88,7 +85,7 @@ class Inspector:
             elif kind == records.OVERDUE:
                 self._probes.warn("a TLS handshake could not wait for its probes, so calls may be missing")
             else:
-                question.files.add(bytes(record[records.RECORD.size :]))
+                question.files.add(payload)
 
     def _answer(self, pid: int, question: _Question) -> None:
         before = self._probes.files_probed

@@ -17,6 +17,7 @@ from collections.abc import Iterator
 
 from witty_insight.capture.ebpf import records, requirements
 from witty_insight.capture.ebpf.backlog import Backlog
+from witty_insight.capture.ebpf.batching import batches
 from witty_insight.capture.ebpf.clock import since_boot_ns
 from witty_insight.capture.ebpf.delay import delay_handshakes
 from witty_insight.capture.ebpf.inspector import Inspector
@@ -29,7 +30,6 @@ from witty_insight.errors import WittyError
 from witty_insight.process_name import set_process_name
 
 _TICK_SECONDS = 0.1
-_BATCH_BYTES = 1 << 20
 _LONGEST_NAME = 63
 # The kernel takes as long to verify these programs as all the others.
 _SELDOM_NEEDED = ("go_", "rustls_")
@@ -125,18 +125,14 @@ class Loader:
         """Moves up to `room` bytes of records from the ring to the backlog. Returns whether there were any."""
         while self._untold:
             self._backlog.add(*self._untold.popleft())
-        batch, kind = bytearray(), None
-        for kind, record in self._ring.drain(room):
-            batch += b"".join(self._close_image(record)) if kind == records.GONE else record
-            if len(batch) >= _BATCH_BYTES:
-                self._backlog.add(Frame.RECORDS, batch)
-                batch = bytearray()
-        if batch:
+        has_any = False
+        for batch in batches(self._ring.drain(room), lambda gone: b"".join(self._close_image(gone))):
             self._backlog.add(Frame.RECORDS, batch)
-        return kind is not None
+            has_any = True
+        return has_any
 
-    def _close_image(self, gone: memoryview) -> Iterator[bytes]:
-        identity, *_, at_ns, _, _, _ = records.RECORD.unpack(gone)
+    def _close_image(self, gone: records.Head) -> Iterator[bytes]:
+        identity, *_, at_ns, _, _, _ = gone
         image, _, pid, _ = records.IDENTITY.unpack(identity)
         for key, value in self._connections.items():
             if records.CONNECTION_KEY.unpack(key)[::2] == (image, pid):

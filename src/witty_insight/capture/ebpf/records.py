@@ -17,6 +17,8 @@ STILL_OPEN = 8
 RECORD = Struct("=32sQQQQQHHI")
 """`IDENTITY`, the offsets (received, sent), how much of each was skipped, the time, the kind, the flags, and
 the size of what follows."""
+Head = tuple[bytes, int, int, int, int, int, int, int, int]
+"""The fields of a `RECORD`."""
 IDENTITY = Struct("=QQQQ")
 """Identifies a connection: its process's address space, its handle, the pid, and when it was opened."""
 CONNECTION_KEY = Struct("=QQQ")

@@ -6,40 +6,35 @@ import struct
 import sys
 from collections.abc import Iterator
 
-from witty_insight.capture.ebpf.records import RECORD
+from witty_insight.capture.ebpf.records import RECORD, Head
 
-_SLOT = struct.Struct("=I4x")
+_PAGE, _SLOT_SIZE = mmap.PAGESIZE, 8
+_SLOT_AND_HEAD = struct.Struct(f"=I4x{RECORD.format[1:]}")
+_PAYLOAD_AT = _SLOT_AND_HEAD.size
 _BUSY = 1 << 31
 _DISCARDED = 1 << 30
-_KIND_AND_SIZE = struct.Struct(f"={RECORD.size - 8}xH2xI")
 
 
 class Ring:
     def __init__(self, fd: int, size: int) -> None:
         self._size = size
-        page = mmap.PAGESIZE
         # The kernel maps the data twice in a row, so that a record which wraps reads as one piece.
-        self._data = mmap.mmap(fd, page + 2 * size, prot=mmap.PROT_READ, offset=page)
+        self._data = mmap.mmap(fd, _PAGE + 2 * size, prot=mmap.PROT_READ, offset=_PAGE)
         # Typed views, because each position must be read and written in one access.
-        self._consumed = memoryview(mmap.mmap(fd, page)).cast("Q")
+        self._consumed = memoryview(mmap.mmap(fd, _PAGE)).cast("Q")
         self._produced = memoryview(self._data).cast("Q")
 
-    def drain(self, room: int = sys.maxsize) -> Iterator[tuple[int, memoryview]]:
-        """Yields the kind and bytes of each waiting record, without its padding, until `room` is used up.
-
-        The kernel may overwrite a record once the next is asked for.
-        """
-        data, position = memoryview(self._data), self._consumed[0]
+    def drain(self, room: int = sys.maxsize) -> Iterator[tuple[Head, bytes]]:
+        """Yields the head and the payload of each waiting record, until `room` is used up."""
+        data, consumed, size, read = self._data, self._consumed, self._size, _SLOT_AND_HEAD.unpack_from
+        position = consumed[0]
         end = min(self._produced[0], position + room)
         while position < end:
-            at = mmap.PAGESIZE + position % self._size
-            (slot,) = _SLOT.unpack_from(data, at)
-            if slot & _BUSY:
+            at = _PAGE + position % size
+            fields = read(data, at)
+            if (slot := fields[0]) & _BUSY:
                 os.sched_yield()  # A probe is filling it in, and may be waiting for this CPU.
                 continue
-            at += _SLOT.size
             if not slot & _DISCARDED:
-                kind, size = _KIND_AND_SIZE.unpack_from(data, at)
-                yield kind, data[at : at + RECORD.size + size]
-            position += _SLOT.size + ((slot & ~_DISCARDED) + 7 & ~7)
-            self._consumed[0] = position
+                yield fields[1:], data[at + _PAYLOAD_AT : at + _PAYLOAD_AT + fields[-1]]
+            consumed[0] = position = position + _SLOT_SIZE + ((slot & ~_DISCARDED) + 7 & ~7)

@@ -9,6 +9,7 @@ import re
 import warnings
 from collections.abc import Iterable, Iterator
 from enum import IntEnum
+from functools import lru_cache
 from itertools import chain, takewhile
 from typing import Any, NamedTuple
 
@@ -217,6 +218,7 @@ def _stated(lines: Iterable[str]) -> Outcome | None:
     return max(filter(None, map(_of_line, lines)), key=lambda one: one.evidence, default=None)
 
 
+@lru_cache(maxsize=1)  # The line of a short result is both its head and its tail.
 def _of_line(line: str) -> Outcome | None:
     line = _QUOTED.sub("…", line)
     # Output that ends without a newline runs into the agent's closing remark.
@@ -227,7 +229,7 @@ def _of_line(line: str) -> Outcome | None:
     line = line[:_LONGEST_LINE]
     flags = [
         _flag(_name(field[1]), field[2])
-        for field in _FIELD.finditer(line.partition("[{")[0])
+        for field in (_FIELD.finditer(line.partition("[{")[0]) if re.search("[:=>]", line) else ())
         if not _CITES.search(line[: field.start()])
     ]
     if True in flags or words.STATED_FAILURE.match(line):
