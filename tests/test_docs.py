@@ -73,6 +73,17 @@ def test_the_readme_lists_every_page():
     assert set(PAGES) - listed == {ROOT / "README.md"}
 
 
+def test_the_chinese_readme_shows_the_same_commands():
+    english, chinese = (
+        re.findall(
+            r"(?m)^((?:witty-insight |scripts/|pip )[^#\n]*?) *(?:#.*)?$", (ROOT / name).read_text("utf-8")
+        )
+        for name in ("README.md", "README.zh-CN.md")
+    )
+    assert "witty-insight show last" in english
+    assert chinese == english
+
+
 def test_the_pages_that_the_source_names_exist():
     source = "\n".join(file.read_text("utf-8") for file in PACKAGE.rglob("*.py"))
     assert [name for name in re.findall(r"docs/[\w-]+\.md", source) if not (ROOT / name).exists()] == []
