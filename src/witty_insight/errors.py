@@ -49,3 +49,7 @@ def fault(error: BaseException) -> str:
         frames = "".join(traceback.format_tb(error.__traceback__))
         print(f"Traceback (most recent call last):\n{frames}{type(error).__name__}", file=sys.stderr)
     return type(error).__name__
+
+
+class Superseded(WittyError):
+    """Another release has derived the store since this process opened it."""

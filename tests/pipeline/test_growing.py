@@ -10,7 +10,7 @@ from tests.support.dialogue import SECOND, START_NS, Agent, Wire, tokens
 from tests.support.growing import Onlooker, assert_growing_equals_whole, record
 from witty_insight.insights.tokens import Prompts
 from witty_insight.model.exchange import Exit, Miss
-from witty_insight.model.finding import KINDS
+from witty_insight.model.finding_kinds import KINDS
 from witty_insight.pipeline.ingest import Ingest
 from witty_insight.query import open_store
 from witty_insight.store.database import Database

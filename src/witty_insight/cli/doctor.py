@@ -69,12 +69,12 @@ def _check(name: str, test: Callable[[], str]) -> Check:
 
 
 def _load() -> str:
+    from witty_insight.capture.ebpf.channel import Channel
     from witty_insight.capture.ebpf.source import EbpfSource
 
-    source = EbpfSource()
-    source.start([])
-    source.stop()
-    how = "sudo" if source.uses_sudo or privilege.sudo_user() else "capabilities" if os.geteuid() else "root"
+    (channel := Channel()).open([])
+    EbpfSource(channel).stop()
+    how = "sudo" if channel.uses_sudo or privilege.sudo_user() else "capabilities" if os.geteuid() else "root"
     return f"{how}; the kernel accepts the BPF program"
 
 

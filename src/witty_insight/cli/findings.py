@@ -9,7 +9,8 @@ from witty_insight.cli.filters import filter_options, say_none
 from witty_insight.cli.output import json_option, local_time, print_json
 from witty_insight.cli.values import Word
 from witty_insight.model.filters import Filters
-from witty_insight.model.finding import KINDS, Finding
+from witty_insight.model.finding import Finding
+from witty_insight.model.finding_kinds import KINDS
 from witty_insight.model.printable import printable
 from witty_insight.query import Unchecked, open_store
 from witty_insight.render.figures import dollars

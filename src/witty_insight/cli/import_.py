@@ -10,7 +10,8 @@ import click
 from witty_insight.cli.common import db_option, store_path, tag_option
 from witty_insight.interchange.files import Progress
 from witty_insight.interchange.importing import Importer
-from witty_insight.pipeline.ingest import Ingest, Summary
+from witty_insight.pipeline.ingest import Ingest
+from witty_insight.pipeline.summary import Summary
 from witty_insight.render.terminal import counted, say
 
 _WORTH_A_BAR_BYTES = 32 << 20

@@ -1,22 +1,24 @@
 """`run`: record one command."""
 
 from importlib import import_module
+from typing import TYPE_CHECKING
 
 import click
-from msgspec.structs import replace
 
 from witty_insight import privilege
 from witty_insight.capture.credential_files import CredentialFiles
-from witty_insight.capture.source import Source
 from witty_insight.cli.common import db_option, effects_option, on_finding_option, tag_option
 from witty_insight.cli.values import Parsed, Word
 from witty_insight.errors import WittyError
-from witty_insight.model.finding import KINDS
+from witty_insight.model.finding_kinds import KINDS
 from witty_insight.model.tags import number_in, written
 from witty_insight.process_name import set_process_name
 from witty_insight.recording.child import Child
 from witty_insight.recording.limits import Limits
 from witty_insight.render.terminal import say
+
+if TYPE_CHECKING:
+    from witty_insight.capture.source import Source
 
 _SUPERVISION = "witty_insight.cli.run_supervision"
 
@@ -72,6 +74,8 @@ def command(
     means, source, child = _prepare(
         capture, CredentialFiles() if effects and capture != "proxy" else None, words
     )
+    from msgspec.structs import replace
+
     import_module(_SUPERVISION).record_and_end(
         means,
         source,
@@ -85,7 +89,7 @@ def command(
 
 def _prepare(
     capture: str, credentials: CredentialFiles | None, words: tuple[str, ...]
-) -> tuple[str, Source, Child]:
+) -> tuple[str, "Source", Child]:
     """Afterwards, this process has no privilege."""
     if capture != "proxy":
         try:
@@ -103,14 +107,18 @@ def _prepare(
     return "the proxy", proxy, child
 
 
-def with_ebpf(credentials: CredentialFiles | None, words: tuple[str, ...]) -> tuple[Source, Child]:
-    from witty_insight.capture.ebpf.command import CommandSource
+def with_ebpf(credentials: CredentialFiles | None, words: tuple[str, ...]) -> tuple["Source", Child]:
+    from witty_insight.capture.ebpf.channel import Channel
+    from witty_insight.capture.ebpf.command_files import loader_arguments
 
-    source = CommandSource(credentials)
-    source.while_loading = lambda: import_module(_SUPERVISION)
-    child = Child(words)
+    channel, child = Channel(credentials), Child(words)
+    channel.open(loader_arguments(child.pid, words[0]))
+    # The loader needs a fifth of a second, which is time for the rest of our imports.
+    from witty_insight.capture.ebpf.source import EbpfSource
+
+    import_module(_SUPERVISION)
     try:
-        source.attach(child.pid, words[0])
+        source = EbpfSource(channel)
     except WittyError:
         child.discard()
         raise

@@ -15,7 +15,6 @@ from witty_insight.cli.common import chosen_place, store_what_waits
 from witty_insight.errors import WittyError, fault
 from witty_insight.model.exchange import Exchange
 from witty_insight.paths import own_store
-from witty_insight.pricing.prices import Prices
 from witty_insight.recording.child import Child, end_like
 from witty_insight.recording.limits import STOPPED, Limits
 from witty_insight.recording.lookout import Lookout
@@ -44,6 +43,8 @@ def record_and_end(
     path, missed = own_store(chosen_place(db)), WireMisses()
     ending: Future[int] = Future()
     if limits.usd is not None:
+        from witty_insight.pricing.prices import Prices
+
         Prices()  # A price file that is not valid is refused before anything is spent.
 
     def stop() -> None:

@@ -9,6 +9,7 @@ import click
 
 from witty_insight import privilege
 from witty_insight.capture.credential_files import CredentialFiles
+from witty_insight.capture.ebpf.channel import Channel
 from witty_insight.capture.ebpf.scope import check_process, find_cgroup
 from witty_insight.capture.ebpf.source import EbpfSource
 from witty_insight.cli.common import db_option, effects_option, on_finding_option, store_path
@@ -66,9 +67,10 @@ def command(
         raise click.UsageError("say what to record: --pid N, --cgroup PATH or --all")
     set_process_name("witty-insight watch")
     privilege.check_install_is_readable()
-    source = EbpfSource(CredentialFiles() if effects else None)
+    channel = Channel(CredentialFiles() if effects else None)
     scope = [f"--pid={check_process(pid)}" for pid in pids] + [f"--cgroup={find_cgroup(c)}" for c in cgroups]
-    source.start(scope + ["--all"] * everyone)
+    channel.open(scope + ["--all"] * everyone)
+    source = EbpfSource(channel)
     privilege.give_up()
     path = store_path(db)
     server = serving([f"--db={path}", *listening.words()]) if serve else nullcontext()

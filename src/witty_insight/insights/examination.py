@@ -17,7 +17,8 @@ from witty_insight.insights.tokens import Part, Prompts
 from witty_insight.insights.usage import Tallies
 from witty_insight.lineage.profile import Profile
 from witty_insight.model.counts import Counts, Indexed, Listed
-from witty_insight.model.finding import ERROR_KINDS, Finding, in_order
+from witty_insight.model.finding import Finding, in_order
+from witty_insight.model.finding_kinds import ERROR_KINDS
 from witty_insight.model.group import Group
 from witty_insight.model.step import COST_DIGITS, Step, ToolUse
 from witty_insight.model.trajectory import Change, OutOfOrder, Trajectory

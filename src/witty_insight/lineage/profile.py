@@ -148,6 +148,10 @@ def current_profiles() -> Profiles:
     )
 
 
+def has_user_profiles() -> bool:
+    return bool(_files(user_profile_folder()))
+
+
 @lru_cache(maxsize=1)
 def _loaded(folder: Path, _edits: object) -> Profiles:
     return Profiles(folder)

@@ -1,27 +1,11 @@
 """Something in a run that is worth a look."""
 
 from collections.abc import Mapping
-from typing import Literal, get_args
 
 from msgspec import Struct
 
+from witty_insight.model.finding_kinds import FindingKind
 from witty_insight.model.step import Step
-
-FindingKind = Literal[
-    "tool_error",
-    "loop",
-    "oversized_input",
-    "cache_break",
-    "llm_error",
-    "retry_storm",
-    "truncated",
-    "context_overflow",
-    "agent_crash",
-    "credential_access",
-    "write_outside_workspace",
-]
-KINDS: tuple[FindingKind, ...] = get_args(FindingKind)
-ERROR_KINDS = frozenset({"tool_error", "llm_error", "context_overflow", "agent_crash"})
 
 
 class Finding(Struct, frozen=True, kw_only=True, omit_defaults=True):

@@ -4,7 +4,7 @@ import time
 from typing import NamedTuple
 
 from witty_insight import dialects
-from witty_insight.errors import WittyError
+from witty_insight.errors import Superseded, WittyError
 from witty_insight.lineage.fingerprint import fingerprint, prompt_texts
 from witty_insight.lineage.profile import Profile, Profiles, current_profiles
 from witty_insight.model.call import Call
@@ -36,12 +36,13 @@ class _Reading(NamedTuple):
 
 
 class Deriver:
-    def __init__(self, database: Database, facts: Facts) -> None:
+    def __init__(self, database: Database, facts: Facts, profiles: Profiles | None = None) -> None:
+        """`profiles` are used if the current ones are not valid."""
         self._database = database
         self._facts = facts
         self._derived = Derived(database)
         self._stamped = False
-        self._profiles: Profiles | None = None
+        self._profiles = profiles
         self._complaint = ""
         self.stepper = Stepper(database, facts, self.profiles)
         self._linker = Linker(database, self._read_prompt)
@@ -162,7 +163,3 @@ class Deriver:
         self._linker.place({reading.row: reading.call for reading in readings}, first=first)
         for reading in readings:
             self._derived.add_images(reading.row, reading.images)
-
-
-class Superseded(WittyError):
-    """Another release has derived the store since this process opened it."""

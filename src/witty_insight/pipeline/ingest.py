@@ -1,4 +1,7 @@
-"""Exchanges and documents in; facts and derived rows out."""
+"""Exchanges and documents in; facts and derived rows out.
+
+The code that derives is imported where it is used, so that a recorded command need not wait for it.
+"""
 
 import sqlite3
 import sys
@@ -6,37 +9,35 @@ from array import array
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, MutableSequence, Sequence
 from contextlib import suppress
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from msgspec.structs import replace
 
 from witty_insight import dialects
-from witty_insight.errors import StoreError, WittyError, fault
-from witty_insight.lineage.split_calls import whole_calls
-from witty_insight.model.call import total
+from witty_insight.errors import StoreError, Superseded, WittyError, fault
+from witty_insight.lineage.profile import Profiles, current_profiles, has_user_profiles
 from witty_insight.model.exchange import Annotation, Exchange, Exit, Fact, subject_of
 from witty_insight.model.exchange_id import exchange_id
 from witty_insight.model.finding import Finding
 from witty_insight.model.json_text import Json
 from witty_insight.model.pieces import SplitBody
-from witty_insight.pipeline.bundles import Bundles
 from witty_insight.pipeline.code_stamp import code_stamp
-from witty_insight.pipeline.deriving import Deriver, Superseded
-from witty_insight.pipeline.indexing import Indexer
-from witty_insight.pipeline.news import News
-from witty_insight.pipeline.sessions import SessionReader
-from witty_insight.pipeline.tagging import taggings
-from witty_insight.pricing.prices import Prices
 from witty_insight.redact import Redactor
 from witty_insight.store.database import Database
-from witty_insight.store.derived import Derived
 from witty_insight.store.documents import Documents
 from witty_insight.store.facts import Facts, SplitExchange
 from witty_insight.store.processes import Processes
 from witty_insight.store.revisions import Revisions
 from witty_insight.store.split import Splitter
+
+if TYPE_CHECKING:
+    from witty_insight.pipeline.deriving import Deriver
+    from witty_insight.pipeline.indexing import Indexer
+    from witty_insight.pipeline.news import News
+    from witty_insight.pipeline.summary import Summary
 
 _EXITS_HELD = 1024
 _ROWS_REMEMBERED = 1000
@@ -62,24 +63,6 @@ def is_call(exchange: Exchange, request: SplitBody | None = None) -> bool:
         return True
 
 
-class Summary(NamedTuple):
-    """Of the calls that one Ingest added."""
-
-    calls: int
-    failed_calls: int
-    incomplete_calls: int
-    prompt_tokens: int | None
-    completion_tokens: int | None
-    uncounted_calls: int
-    """Those that did not fail, and whose tokens the totals lack."""
-    session_ids: list[str]
-    documents: int
-    known: int
-    """Exchanges and documents that the store already had."""
-    other_exchanges: int
-    """Those that were not model calls, and were not stored."""
-
-
 class Ingest:
     """For one thread at a time. Leaving it as a context manager derives what is pending."""
 
@@ -103,7 +86,6 @@ class Ingest:
         self._database = Database(path, create=True, busy_seconds=busy_seconds)
         self._real_path = path.resolve()
         self._facts = Facts(self._database, lambda: Splitter(redactor.json, redactor.body))
-        self._deriver = Deriver(self._database, self._facts)
         self._rows: MutableSequence[int] = array("q") if summarise else deque(maxlen=_ROWS_REMEMBERED)
         self._documents: list[str] = []
         self._indexer: Indexer | None = None
@@ -111,7 +93,7 @@ class Ingest:
         self._callers = callers or Callers()
         try:
             # A store that cannot be written, or a broken profile, is refused before anything is recorded.
-            self._deriver.profiles()
+            self._first_profiles = current_profiles() if has_user_profiles() else None
             self._database.check_writable()
             self._files = self._files_now()
             if busy_seconds is None:
@@ -119,6 +101,12 @@ class Ingest:
         except BaseException:
             self._database.close()
             raise
+
+    @cached_property
+    def _deriver(self) -> "Deriver":
+        from witty_insight.pipeline.deriving import Deriver
+
+        return Deriver(self._database, self._facts, self._first_profiles or Profiles())
 
     def __enter__(self) -> Self:
         return self
@@ -240,6 +228,8 @@ class Ingest:
 
     def correct(self, exchanges: Iterable[Exchange]) -> int:
         """Gives stored calls the bodies of these, which have their ids. Returns how many had others."""
+        from witty_insight.store.derived import Derived
+
         try:
             with self._database.writing():
                 self._facts.forget_if_swept()
@@ -265,6 +255,8 @@ class Ingest:
 
     def tag(self, sessions: Iterable[str], changes: Sequence[str]) -> None:
         """Each change is KEY=VALUE, or a key alone to remove that tag. The sessions must have been derived."""
+        from witty_insight.pipeline.tagging import taggings
+
         redacted = list(map(self._redactor.note, changes))
         with self._database.reading():
             facts = [fact for id in sessions for fact in taggings(self._database, id, redacted)]
@@ -272,6 +264,9 @@ class Ingest:
 
     def sessions_holding(self, ids: Iterable[str]) -> set[str]:
         """Takes the ids of calls and documents, and passes over those that the store lacks."""
+        from witty_insight.pipeline.bundles import Bundles
+        from witty_insight.store.derived import Derived
+
         self._deriver.catch_up()
         with self._database.reading():
             derived, bundles = Derived(self._database), Bundles(self._database)
@@ -322,7 +317,7 @@ class Ingest:
                 indexer.index_some()
         return False
 
-    def tell(self, news: News, most: int) -> list[Finding] | None:
+    def tell(self, news: "News", most: int) -> list[Finding] | None:
         """Gives `news` what was added, and returns the new findings. None means that more must be derived first."""
         if self._deriver.derive_some(most):
             return None
@@ -338,8 +333,12 @@ class Ingest:
         self._told = self.added
         return found
 
-    def _current_indexer(self) -> Indexer | None:
+    def _current_indexer(self) -> "Indexer | None":
         """None while the price file is not valid. That must not end a recording, and every reader reports it."""
+        from witty_insight.pipeline.indexing import Indexer
+        from witty_insight.pipeline.sessions import SessionReader
+        from witty_insight.pricing.prices import Prices
+
         try:
             prices = Prices()
         except WittyError:
@@ -362,38 +361,9 @@ class Ingest:
         self._deriver.start_over()
         self._deriver.catch_up()
 
-    def summary(self) -> Summary:
+    def summary(self) -> "Summary":
+        from witty_insight.pipeline.summary import summary_of
+
         self._deriver.catch_up()
-        derived = Derived(self._database)
-        calls = failed = incomplete = uncounted = 0
-        prompt = completion = None
-        sessions: dict[str, int] = {}
-        with self._database.reading():
-            members = {member.call.id: member for member in filter(None, map(derived.member, self._rows))}
-            for call in whole_calls(member.call for member in members.values()):
-                place = members[call.id].placement
-                if place is None or place.is_copy:
-                    continue
-                calls, failed, incomplete = (
-                    calls + 1,
-                    failed + place.failed,
-                    incomplete + (call.partial or call.cut_short),
-                )
-                sessions[place.session] = min(call.started_ns, sessions.get(place.session, call.started_ns))
-                if not place.failed:
-                    prompt = total(prompt, call.usage.prompt_tokens)
-                    completion = total(completion, call.usage.completion_tokens)
-                    uncounted += None in (call.usage.prompt_tokens, call.usage.completion_tokens)
-            imported = [Bundles(self._database).session_of(id) for id in self._documents]
-        return Summary(
-            calls=calls,
-            failed_calls=failed,
-            incomplete_calls=incomplete,
-            prompt_tokens=prompt,
-            completion_tokens=completion,
-            uncounted_calls=uncounted,
-            session_ids=list(dict.fromkeys([*sorted(sessions, key=sessions.__getitem__), *imported])),
-            documents=len(self._documents),
-            known=self._known,
-            other_exchanges=self._other,
-        )
+        summary = summary_of(self._database, self._rows, self._documents)
+        return summary._replace(known=self._known, other_exchanges=self._other)

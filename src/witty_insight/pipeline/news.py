@@ -2,17 +2,19 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from witty_insight.model.filters import Filters
 from witty_insight.model.finding import Finding, identity_of
 from witty_insight.model.group import Group, timestamp
 from witty_insight.model.step import COST_DIGITS, total_cost
-from witty_insight.pipeline.sessions import SessionReader
 from witty_insight.store.database import Database
 from witty_insight.store.derived import Derived
-from witty_insight.store.index import Index
 from witty_insight.store.revisions import Revisions
+
+if TYPE_CHECKING:
+    from witty_insight.pipeline.sessions import SessionReader
+    from witty_insight.store.index import Index
 
 # An exit or an effect can bring a finding with no new call, so sessions are watched for a while.
 _SESSIONS_WATCHED = 500
@@ -47,7 +49,7 @@ class News:
         self._told: dict[int, None] = {}
 
     def read(
-        self, database: Database, reader: SessionReader, index: Index, rows: Iterable[int]
+        self, database: Database, reader: "SessionReader", index: "Index", rows: Iterable[int]
     ) -> list[Finding]:
         """Takes the calls that are new, and returns the findings that are. It runs while reading."""
         derived, found = Derived(database), list[Finding]()
@@ -69,7 +71,7 @@ class News:
             del self._watched[id]
         return found
 
-    def _own_spend(self, group: Group, watched: _Watched, reader: SessionReader) -> Spend:
+    def _own_spend(self, group: Group, watched: _Watched, reader: "SessionReader") -> Spend:
         if watched.before is None:
             calls = reader.follow(group).trajectory.calls if group.started < self._began else []
             earlier = [step for step in calls if step.timestamp < self._began]

@@ -6,18 +6,24 @@ import math
 import time
 from collections.abc import Callable
 from contextlib import closing, suppress
+from functools import cache
+from importlib import import_module
 
 from witty_insight.capture.source import Source
 from witty_insight.dialects import may_be_call
 from witty_insight.model.exchange import Annotation, Exchange, Miss
+from witty_insight.model.stream import Chunk, Event
+from witty_insight.pipeline.code_stamp import code_stamp
 from witty_insight.recording.effects import EffectKeeper
 from witty_insight.recording.storing import Storing
 from witty_insight.render.terminal import say
 from witty_insight.wire.traffic import Traffic
 
 _DERIVE_SECONDS = 0.5
-# Nothing is drained during a derive. So it is short, and the next waits several times as long as it took.
+# While bytes arrive, each derive is followed by a pause of several times its length, to leave the agent the cores.
 _DERIVE_SPACING = 4
+# If events have waited this long, all time goes to storing them, since only they can be lost.
+_LATE_NS = 10**9
 _RELEASE_SECONDS = 60
 _IDLE_SECONDS = 0.5
 _SILENCE_SECONDS, _HURRIED_SILENCE_SECONDS = 30, 2
@@ -61,7 +67,7 @@ class Recorder:
     def record(self) -> None:
         """Returns once the source has stopped, and all is stored that can be."""
         derive_at = release_at = math.inf
-        pause = _DERIVE_SECONDS
+        pause, is_behind = _DERIVE_SECONDS, False
         heard_at = time.monotonic()
         with closing(self._source.batches(_IDLE_SECONDS)) as batches:
             for events, annotations in batches:
@@ -71,7 +77,10 @@ class Recorder:
                 if has_news:
                     derive_at = min(derive_at, time.monotonic() + pause)
                     release_at = time.monotonic() + _RELEASE_SECONDS
-                if (began := time.monotonic()) >= derive_at:
+                began = time.monotonic()
+                if not self.is_stopping:
+                    _import_deriving()
+                if (began >= derive_at or (is_behind and not events)) and not _are_late(events):
                     is_behind = self._storing.derive_some()
                     pause = max(_DERIVE_SECONDS, _DERIVE_SPACING * (time.monotonic() - began))
                     derive_at = time.monotonic() + pause if is_behind else math.inf
@@ -105,3 +114,16 @@ class Recorder:
         annotations = self._effects.sift(calls, annotations, now_ns)
         self._storing.add(annotations)
         return bool(exchanges or unparsed or annotations)
+
+
+def _are_late(events: list[Event]) -> bool:
+    last = next((event for event in reversed(events) if isinstance(event, Chunk)), None)
+    return last is not None and time.time_ns() - last.at_ns > _LATE_NS
+
+
+@cache
+def _import_deriving() -> None:
+    """The command has started by now. Any later, it might have changed our install, and its end would wait."""
+    for name in ("deriving", "indexing", "summary", "tagging"):
+        import_module(f"witty_insight.pipeline.{name}")
+    code_stamp()

@@ -5,15 +5,19 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from witty_insight.errors import StoreError, StoreLocked, WittyError
 from witty_insight.model.exchange import Exchange, Fact, Miss, Process, subject_of
 from witty_insight.model.finding import Finding
 from witty_insight.paths import aside_folders
-from witty_insight.pipeline.ingest import Callers, Ingest, Summary, is_call
+from witty_insight.pipeline.ingest import Callers, Ingest, is_call
 from witty_insight.pipeline.news import News
 from witty_insight.recording.aside import Aside
 from witty_insight.render.terminal import counted, say
+
+if TYPE_CHECKING:
+    from witty_insight.pipeline.summary import Summary
 
 LOCK_SECONDS = 30
 """How long a recorder that is ending waits for a lock."""
@@ -130,7 +134,7 @@ class Storing:
         if self._untold and self._write(list(self._untold.values()), Ingest.add, needs_room=False):
             self._untold.clear()
 
-    def summary(self) -> Summary | None:
+    def summary(self) -> "Summary | None":
         """None if the store has none of the calls, or has not placed them in sessions yet."""
         if self._store and self._is_derived:
             try:

@@ -2,10 +2,10 @@
 
 import shlex
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from witty_insight.capture.source import Source
 from witty_insight.model.exchange import Miss
-from witty_insight.pipeline.ingest import Summary
 from witty_insight.pipeline.news import Spend
 from witty_insight.recording.lookout import Lookout
 from witty_insight.recording.storing import Storing
@@ -13,6 +13,9 @@ from witty_insight.redact import redact_note
 from witty_insight.render.figures import dollars
 from witty_insight.render.terminal import counted
 from witty_insight.wire.traffic import Traffic
+
+if TYPE_CHECKING:
+    from witty_insight.pipeline.summary import Summary
 
 _SESSIONS_NAMED = 3
 _MISSES_NAMED = 3
@@ -42,7 +45,7 @@ class WireMisses:
 
 
 def call_lines(
-    summary: Summary | None, storing: Storing, means: str, source: Source, db: str | None, spend: Spend
+    summary: "Summary | None", storing: Storing, means: str, source: Source, db: str | None, spend: Spend
 ) -> Iterator[str]:
     flag = _db_flag(db)
     if summary and summary.calls:
@@ -61,7 +64,7 @@ def loss_lines(source: Source, traffic: Traffic, missed: WireMisses) -> Iterator
     yield from source.remarks()
 
 
-def lookout_lines(lookout: Lookout, summary: Summary | None, db: str | None) -> Iterator[str]:
+def lookout_lines(lookout: Lookout, summary: "Summary | None", db: str | None) -> Iterator[str]:
     """The last lines: what went wrong, and where to look."""
     yield from lookout.remarks
     if lookout.reached:
@@ -88,7 +91,7 @@ def _cost(spend: Spend) -> str:
     return f", {dollars(spend.usd)}{lacking}" if spend.usd else ""
 
 
-def _totals(summary: Summary) -> str:
+def _totals(summary: "Summary") -> str:
     troubles = {"failed": summary.failed_calls, "incomplete": summary.incomplete_calls}
     tokens = {"prompt": summary.prompt_tokens, "completion": summary.completion_tokens}
     remarks = ", ".join(f"{count:,} {name}" for name, count in troubles.items() if count)

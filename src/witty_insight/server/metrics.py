@@ -9,7 +9,7 @@ from prometheus_client.registry import Collector
 
 from witty_insight.insights.usage import added
 from witty_insight.model.counts import Counts, Totals
-from witty_insight.model.finding import KINDS
+from witty_insight.model.finding_kinds import KINDS
 
 # Agents and models name themselves, so only the first pairs get series of their own.
 NAMED_PAIRS = 50

@@ -6,14 +6,12 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from witty_insight.capture.ebpf.command import CommandSource
+from witty_insight.cli.run import with_ebpf
 from witty_insight.model.exchange import Exit, Miss
-from witty_insight.recording.child import Child, end_like
+from witty_insight.recording.child import end_like
 
 output, *command = sys.argv[1:]
-source = CommandSource()
-child = Child(command)
-source.attach(child.pid, command[0])
+source, child = with_ebpf(None, command)
 child.start()
 with ThreadPoolExecutor(1) as supervisor:
     ending = supervisor.submit(child.supervise, source.includes)

@@ -1,84 +1,57 @@
-"""The recorder's side of a capture by eBPF: it starts the loader, and turns its frames into events."""
+"""The recorder's side of a capture by eBPF: it turns the loader's frames into events."""
 
-import contextlib
-import fcntl
 import os
-import select
-import socket
 import time
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Generator
 
-from witty_insight.capture.credential_files import CredentialFiles
 from witty_insight.capture.ebpf import launch
+from witty_insight.capture.ebpf.channel import Channel
 from witty_insight.capture.ebpf.clock import since_boot_ns
 from witty_insight.capture.ebpf.decode import Decoder
-from witty_insight.capture.ebpf.records import FRAME, TOTALS, Frame
+from witty_insight.capture.ebpf.records import TOTALS, Frame
 from witty_insight.capture.source import Batch
 from witty_insight.errors import WittyError
 from witty_insight.model.exchange import Miss
 from witty_insight.model.stream import Event
 
 _START_SECONDS = 600
-_PIPE_BYTES = 1 << 20
 _WARNINGS_KEPT = 100
 
 
 class EbpfSource:
-    """A `Source` that reads from the loader. Creating or starting it raises WittyError if eBPF cannot be used."""
+    """A `Source` that reads from the loader. Creating it raises WittyError if eBPF cannot be used."""
 
-    def __init__(self, credentials: CredentialFiles | None = None) -> None:
-        """It records effects if it is told which files hold credentials."""
-        self._command = launch.loader_command()
-        if credentials:
-            self._command += [
-                "--effects",
-                *(f"--credential={start.hex()}" for start in credentials.name_starts),
-            ]
-        self.has_effects = credentials is not None
-        self.while_loading: Callable[[], object] = lambda: None
-        """Called while the loader starts, to make use of the quarter of a second that it needs."""
+    def __init__(self, channel: Channel) -> None:
+        """Takes an open channel, and returns once the loader's probes are attached."""
+        self._channel = channel
+        self.has_effects = channel.credentials is not None
         self.warnings: list[str] = []
         """One sentence for each thing that may have been missed."""
         self._misses: list[Miss] = []
         self._lost_effects = self._untracked = self._left_running = 0
         self._stopped_in_order = False
         self._booted_ns = time.time_ns() - since_boot_ns()
-        self._decoder = Decoder(self._booted_ns, credentials)
-
-    @property
-    def uses_sudo(self) -> bool:
-        return self._command[0].endswith("sudo")
-
-    def start(self, arguments: Sequence[str]) -> None:
-        """Starts the loader with these arguments, and returns once its probes are attached."""
-        self._requests, loader_end = socket.socketpair()
-        self._frames, frames_end = os.pipe()
-        with contextlib.suppress(OSError):  # A smaller pipe is only slower.
-            fcntl.fcntl(self._frames, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
-        with loader_end:
-            launch.start_loader([*self._command, *arguments], loader_end.fileno(), frames_end)
-        os.close(frames_end)
-        self.while_loading()
-        while self._has_frame(_START_SECONDS) and (frame := self._next_frame()):
-            if frame[0] == Frame.READY:
+        self._decoder = Decoder(self._booted_ns, channel.credentials)
+        while channel.has_frame(_START_SECONDS) and (kind := self._next_frame()[0]) is not None:
+            if kind == Frame.READY:
                 return
-        if self.uses_sudo:
+        if channel.uses_sudo:
             raise launch.no_privilege()
         raise WittyError("the process that loads eBPF did not start: reinstall witty-insight, and try again")
 
     def batches(self, idle_seconds: float) -> Generator[Batch, None, None]:
         try:
             while True:
-                if not self._has_frame(idle_seconds):
+                if not self._channel.has_frame(idle_seconds):
                     yield self._batch(self._decoder.advance(self._booted_ns + since_boot_ns()))
                     continue
-                kind, payload = self._next_frame() or (None, b"")
+                kind, payload = self._next_frame()
                 if kind == Frame.RECORDS:
                     yield self._batch(self._decoder.decode(payload))
                 elif kind in (Frame.DONE, None):
                     break
         finally:
-            os.close(self._frames)
+            self._channel.close()
         self._decoder.unprobed.settle(None)
         self._decoder.activities.settle(None)
         if kind is None or not self._stopped_in_order:
@@ -87,8 +60,7 @@ class EbpfSource:
 
     def stop(self, status: int | None = None) -> None:
         self._stopped_in_order = True
-        with contextlib.suppress(OSError):
-            self._requests.shutdown(socket.SHUT_WR)
+        self._channel.ask_to_finish()
 
     def includes(self, pid: int) -> bool:
         return self._decoder.processes.includes(pid)
@@ -120,18 +92,9 @@ class EbpfSource:
             self.warnings = [*self.warnings[1 - _WARNINGS_KEPT :], warning]
             self._misses.append(Miss(at_ns=time.time_ns(), note=f"While recording, {warning}."))
 
-    def _has_frame(self, seconds: float) -> bool:
-        waiting = select.poll()
-        waiting.register(self._frames, select.POLLIN)
-        return bool(waiting.poll(seconds * 1000))
-
-    def _next_frame(self) -> tuple[int, bytes] | None:
-        """Reads one frame and notes any warning in it. Returns None if the loader has gone."""
-        try:
-            kind, size = FRAME.unpack(self._read(FRAME.size))
-            payload = self._read(size)
-        except EOFError:
-            return None
+    def _next_frame(self) -> tuple[int | None, bytes]:
+        """Reads one frame and notes any warning in it."""
+        kind, payload = self._channel.next_frame()
         if kind == Frame.FAILED:
             raise WittyError(os.fsdecode(payload))
         if kind == Frame.WARNING:
@@ -145,12 +108,3 @@ class EbpfSource:
                 self._warn(f"{lost}: they came too fast, or their paths were too long")
             self._lost_effects, self._untracked = effects, untracked
         return kind, payload
-
-    def _read(self, size: int) -> bytes:
-        parts = []
-        while size:
-            parts.append(os.read(self._frames, size))
-            if not parts[-1]:
-                raise EOFError
-            size -= len(parts[-1])
-        return b"".join(parts)

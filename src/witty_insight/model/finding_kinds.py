@@ -1,0 +1,19 @@
+"""The kinds of finding. They are apart because `run` needs them before it can afford any other import."""
+
+from typing import Literal, get_args
+
+FindingKind = Literal[
+    "tool_error",
+    "loop",
+    "oversized_input",
+    "cache_break",
+    "llm_error",
+    "retry_storm",
+    "truncated",
+    "context_overflow",
+    "agent_crash",
+    "credential_access",
+    "write_outside_workspace",
+]
+KINDS: tuple[FindingKind, ...] = get_args(FindingKind)
+ERROR_KINDS = frozenset({"tool_error", "llm_error", "context_overflow", "agent_crash"})
