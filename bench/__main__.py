@@ -3,6 +3,7 @@
 import argparse
 import os
 import tempfile
+from functools import partial
 from pathlib import Path
 
 from bench import capture, effects, fleet, hosts, next_call, replay, scale, storage, viewer
@@ -11,6 +12,8 @@ from bench.pairs import row
 COMPARISONS = {
     "streams": capture.streams,
     "mitmproxy": capture.mitmproxy,
+    "lines": partial(capture.streams, form="lines"),
+    "mitmproxy-lines": partial(capture.mitmproxy, form="lines"),
     "agent": capture.agent,
     "start": capture.start,
     "programs": capture.programs,

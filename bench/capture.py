@@ -54,12 +54,12 @@ def fast_server(folder, streams):
 
 
 @contextmanager
-def sdk_client(folder, count):
+def sdk_client(folder, count, form):
     """Gives the texts that are served, the authority, and a function that times the client under a command."""
     # An event carries five characters. No two events of a stream are alike, nor any two streams.
     texts = ["".join(f"{(n + e) % 10_000:04} " for e in range(300)) for n in range(count)]
     prepared = [openai_events(Reply(text, completion_tokens=300), "scripted") for text in texts]
-    client = [sys.executable, Path(__file__).with_name("streaming_client.py"), str(count)]
+    client = [sys.executable, Path(__file__).with_name("streaming_client.py"), str(count), form]
     with fast_server(folder, prepared) as (url, authority):
         environment = bare_environment(
             folder, SSL_CERT_FILE=authority, OPENAI_BASE_URL=f"{url}/v1", OPENAI_API_KEY=PLANTED_KEY
@@ -73,8 +73,8 @@ def sdk_client(folder, count):
         yield texts, authority, read
 
 
-def streams(folder, count, scaled):
-    with sdk_client(folder, scaled(200)) as (texts, _, read):
+def streams(folder, count, scaled, form="objects"):
+    with sdk_client(folder, scaled(200), form) as (texts, _, read):
 
         def recorded():
             cost = read(recording(db := new_store(folder), []))
@@ -87,16 +87,21 @@ def streams(folder, count, scaled):
             return cost
 
         pairs = interleave(read, recorded, count)
-    compared(f"OpenAI SDK, {len(texts)} streams of 300 events, under `run`: wall", pairs, "wall", most=1.15)
+    compared(
+        f"OpenAI SDK, {len(texts)} streams of 300 events as {form}, under `run`: wall",
+        pairs,
+        "wall",
+        most=1.15,
+    )
     compared("The same: CPU of client and recorder", pairs, "cpu", most=1.25)
 
 
-def mitmproxy(folder, count, scaled):
+def mitmproxy(folder, count, scaled, form="objects"):
     if not (MITMPROXY / "bin/mitmdump").exists():
         uv = Path(sys.prefix, "bin/uv")
         succeed([uv, "venv", "--clear", "--python", sys.executable, MITMPROXY])
         succeed([uv, "pip", "install", "--python", MITMPROXY, "mitmproxy==11.0.2"], timeout=900)
-    with sdk_client(folder, scaled(200)) as (texts, authority, read):
+    with sdk_client(folder, scaled(200), form) as (texts, authority, read):
 
         def proxied():
             port, flows = free_port(), new_store(folder)
@@ -120,7 +125,7 @@ def mitmproxy(folder, count, scaled):
             return Cost(cost.wall, cost.cpu + used)
 
         pairs = interleave(read, proxied, count)
-    compared("The same through mitmproxy, already started, saving its flows: wall", pairs, "wall")
+    compared(f"Those {form} through mitmproxy, already started, saving its flows: wall", pairs, "wall")
     compared("The same: CPU of client and mitmproxy", pairs, "cpu")
 
 

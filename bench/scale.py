@@ -2,6 +2,8 @@
 
 import json
 import random
+from contextlib import closing
+from functools import partial
 from itertools import count as numbers
 
 from bench.pairs import check, compared, interleave, measure, row, timed
@@ -35,14 +37,15 @@ def calls_in(db):
 
 def filled(folder, sizes):
     stores = {size // CALLS_A_SESSION + 1: folder / f"{size}.db" for size in (size - 1 for size in sizes)}
-    indexing = []
+    committing, answering = [], []
     for sessions, db in stores.items():
-        with Ingest(db, summarise=False) as ingest:
-            for number in range(sessions):
-                ingest.add(run(number))
-        indexing.append(f"{ask(db, 'list').wall:.3g} s")
+        with closing(Ingest(db, summarise=False)) as ingest:
+            costs = [timed(partial(ingest.add, run(number))) for number in range(sessions)]
+        committing.append(f"{sum(cost.wall for cost in costs):.3g} s")
+        answering.append(f"{ask(db, 'list').wall:.3g} s")
         check(calls_in(db) == sessions * CALLS_A_SESSION, "calls")
-    row(f"The first question, which indexes {sizes[0]:,} and {sizes[1]:,} calls: wall", *indexing, "", "")
+    row(f"Committing {sizes[0]:,} and {sizes[1]:,} calls: wall", *committing, "", "")
+    row("The first question, which derives them all: wall", *answering, "", "")
     return stores
 
 

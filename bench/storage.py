@@ -3,6 +3,7 @@
 import json
 import sys
 import time
+from dataclasses import dataclass
 
 from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
 from opentelemetry.sdk.resources import Resource
@@ -23,6 +24,12 @@ PARSE = """import json, sys
 for entry in json.load(open(sys.argv[1]))["log"]["entries"]: json.loads(entry["request"]["postData"]["text"])"""
 
 
+@dataclass(frozen=True)
+class Stored(Cost):
+    committing: float = 0
+    """The wall time until the last call was safe in the store."""
+
+
 def export(db, calls):
     cost = measure([*WITTY_INSIGHT, "export", "session", "last", "--db", db], bare_environment(db.parent))
     document = json.loads(cost.stdout)
@@ -37,7 +44,9 @@ def export(db, calls):
 def store(db, exchanges):
     """Commits each call as a recorder does, and derives them."""
     with Ingest(db) as ingest:
-        return timed(lambda: [*(ingest.add([exchange]) for exchange in exchanges), ingest.derive()])
+        committing = timed(lambda: [ingest.add([exchange]) for exchange in exchanges])
+        deriving = timed(ingest.derive)
+    return Stored(committing.wall + deriving.wall, committing.cpu + deriving.cpu, committing=committing.wall)
 
 
 def session(folder, count, scaled):
@@ -118,12 +127,12 @@ def against_phoenix(folder, count, scaled):
 
             return interleave(ours, theirs, count)
 
+    pairs = in_private_network(perform)
     compared(
-        "Phoenix storing those calls, against our storing them: wall",
-        in_private_network(perform),
-        "wall",
-        least=30,
+        "Phoenix storing those calls, against ours until they can be read: wall", pairs, "wall", least=30
     )
+    committed = [(Cost(own.committing, 0), theirs) for own, theirs in pairs]
+    compared("The same, against ours until they are committed: wall", committed, "wall")
 
 
 def growth(folder, count, scaled):
