@@ -24,15 +24,10 @@ NAME = "openai-chat"
 PATH = re.compile(r"/chat/completions$")
 
 _ENVELOPE = {
-    "id",
-    "object",
-    "created",
-    "model",
-    "choices",
-    "service_tier",
-    "system_fingerprint",
-    "obfuscation",
+    *("id", "object", "created", "model", "choices", "usage"),
+    *("service_tier", "system_fingerprint", "obfuscation"),
 }
+_PLAIN_CHOICE = {"index", "delta", "finish_reason", "logprobs"}
 
 
 def is_request(fields: Json) -> bool:
@@ -260,11 +255,17 @@ def read_reply(events: Events, fields: Json) -> Reply:
 def _mere_delta(event: Json) -> Json | None:
     """The first choice's delta, if the event says nothing else. Nearly all events of a stream are such."""
     entries = event.get("choices")
-    if type(entries) is not list or len(entries) != 1 or type(entry := entries[0]) is not dict:
+    if not (_ENVELOPE.issuperset(event) and isinstance(entries, list) and len(entries) == 1):
         return None
-    if any(map(event.get, event.keys() - _ENVELOPE)) or any(map(entry.get, entry.keys() - {"delta"})):
+    if not (isinstance(entry := entries[0], dict) and _PLAIN_CHOICE.issuperset(entry)):
         return None
-    return delta if type(delta := entry.get("delta")) is dict and event.get("object") != "error" else None
+    says_more = (
+        event.get("usage")
+        or entry.get("index")
+        or entry.get("finish_reason")
+        or event.get("object") == "error"
+    )
+    return None if says_more or not isinstance(delta := entry.get("delta"), dict) else delta
 
 
 def _filtered_categories(choice: Json) -> str:

@@ -18,6 +18,7 @@ _UNSPACED = (
     "\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af\uf900-\ufaff\U00020000-\U0003ffff"
 )
 _WORD = re.compile(f"[{_UNSPACED}]|[^\\W_{_UNSPACED}]+")
+_HAS_HUMP = re.compile(r"[a-z][A-Z]")
 _HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])")
 
 
@@ -62,7 +63,7 @@ def _lines(value: Any, name: str = "") -> Iterator[str]:
 def index_words(text: str) -> set[str]:
     """With the tails of camelCase words, so that `config` finds `loadConfig`."""
     words = set(_WORD.findall(text))
-    mixed = [word for word in words if len(word) <= _LONGEST_WORD and not word.islower()]
+    mixed = [word for word in filter(_HAS_HUMP.search, words) if len(word) <= _LONGEST_WORD]
     words.update(word[hump.start() :] for word in mixed for hump in _HUMP.finditer(word))
     return {word.casefold()[:_LONGEST_WORD] for word in words}
 
