@@ -1,7 +1,6 @@
 """The options that narrow a question, and what to say when nothing answers it."""
 
 from collections.abc import Callable
-from datetime import datetime
 from functools import wraps
 from typing import Any
 
@@ -14,20 +13,11 @@ from witty_insight.query import Store, Unchecked
 from witty_insight.query.ids import HOW_TO_RECORD
 from witty_insight.render.terminal import say
 
-
-def time_option(context: click.Context, parameter: click.Parameter, text: str | None) -> datetime | None:
-    try:
-        return None if text is None else parse_time(text)
-    except ValueError as error:
-        raise click.BadParameter(str(error)) from None
-
-
+TIME = Parsed(parse_time)
 _NAME = Parsed(str.strip)
 _OPTIONS = (
-    click.option(
-        "--since", metavar="TIME", callback=time_option, help="From a date, a time, or an age such as 7d."
-    ),
-    click.option("--until", metavar="TIME", callback=time_option, help="Up to this date, time or age."),
+    click.option("--since", metavar="TIME", type=TIME, help="From a date, a time, or an age such as 7d."),
+    click.option("--until", metavar="TIME", type=TIME, help="Up to this date, time or age."),
     click.option(
         "--agent", metavar="NAME", default="", type=_NAME, help="Only agents whose name contains NAME."
     ),

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import click
 
 from witty_insight.cli.common import db_option, store_path
-from witty_insight.cli.filters import time_option
-from witty_insight.cli.retention import size_option
+from witty_insight.cli.filters import TIME
+from witty_insight.cli.retention import SIZE
 from witty_insight.errors import DiskFull, StoreError, WittyError
 from witty_insight.model.group import timestamp_of
 from witty_insight.pipeline.reader import LocalReader
@@ -35,12 +35,8 @@ class _Choice(NamedTuple):
 
 
 @click.command("prune")
-@click.option(
-    "--older-than", metavar="TIME", callback=time_option, help="Idle for an age such as 30d, or since a date."
-)
-@click.option(
-    "--max-size", metavar="SIZE", callback=size_option, help="The longest idle, until the store fits SIZE."
-)
+@click.option("--older-than", metavar="TIME", type=TIME, help="Idle for an age such as 30d, or since a date.")
+@click.option("--max-size", metavar="SIZE", type=SIZE, help="The longest idle, until the store fits SIZE.")
 @click.option("--session", "named", metavar="ID", multiple=True, help="This session.")
 @click.option("--dry-run", is_flag=True, help="List them, but delete nothing.")
 @click.option("--force", is_flag=True, help="Delete even what `ship` has not sent yet.")

@@ -13,7 +13,7 @@ from witty_insight.capture.ebpf.channel import Channel
 from witty_insight.capture.ebpf.scope import check_process, find_cgroup
 from witty_insight.capture.ebpf.source import EbpfSource
 from witty_insight.cli.common import db_option, effects_option, on_finding_option, store_path
-from witty_insight.cli.retention import age_option, size_option
+from witty_insight.cli.retention import AGE, SIZE
 from witty_insight.cli.serve_options import Listening, serve_options
 from witty_insight.model.exchange import Miss
 from witty_insight.process_name import set_process_name
@@ -38,12 +38,8 @@ _REMAKE_SECONDS = 600
 @click.option("--all", "everyone", is_flag=True, help="Record every process.")
 @click.option("--serve", is_flag=True, help="Serve the viewer and the HTTP API too.")
 @serve_options
-@click.option(
-    "--keep-for", metavar="AGE", callback=age_option, help="Delete sessions idle for this long, such as 30d."
-)
-@click.option(
-    "--max-size", metavar="SIZE", callback=size_option, help="Keep the store under this size, such as 2G."
-)
+@click.option("--keep-for", metavar="AGE", type=AGE, help="Delete sessions idle for this long, such as 30d.")
+@click.option("--max-size", metavar="SIZE", type=SIZE, help="Keep the store under this size, such as 2G.")
 @effects_option
 @on_finding_option
 @db_option
