@@ -26,6 +26,7 @@ from tests.support.dialogue import Wire
 from tests.support.ebpf import require_ebpf
 from tests.support.parts import require
 from tests.support.product import eventually
+from witty_insight.model.stream import Chunk
 from witty_insight.recording import recorder as recorder_module
 
 WITTY = [sys.executable, "-m", "witty_insight"]
@@ -388,15 +389,23 @@ for name in ["a.example"] * 3 + ["b.example"]:
     assert not document["extra"]["complete"] and document["notes"].count("a.example") == 1
 
 
-def test_a_backlog_is_derived_in_spaced_slices_and_memory_is_released_when_idle(monkeypatch):
+@pytest.mark.parametrize(
+    ("busy_seconds", "lag_seconds", "expected"),
+    [(0, 0, [1, 3, 5, 7]), (30, 0, [1, 11, 21, 30]), (20, 5, [20, 22, 24, 26])],
+    ids=["at once when idle", "with pauses while bytes arrive", "not while bytes are waiting"],
+)
+def test_a_backlog_is_derived_in_slices_and_memory_is_released_later(
+    monkeypatch, busy_seconds, lag_seconds, expected
+):
     clock = Mock(now=0.0)
     monkeypatch.setattr(recorder_module.time, "monotonic", lambda: clock.now)
     slices = []
 
     def batches(_):
-        for number in range(1000):
+        for number in range(1200):
             clock.now += 0.1
-            yield ["event"] * (number == 0), []
+            chunk = Chunk(1, False, b"data", time.time_ns() - lag_seconds * 10**9)
+            yield [chunk] * (number == 0 or clock.now < busy_seconds), []
 
     def derive_some():
         slices.append(clock.now)
@@ -407,7 +416,7 @@ def test_a_backlog_is_derived_in_spaced_slices_and_memory_is_released_when_idle(
     recorder = recorder_module.Recorder(Mock(batches=batches), storing, Mock(), Mock())
     recorder.traffic = Mock(feed=lambda _: [Wire().send({}, {})], take_misses=list, close=lambda *_, **__: [])
     recorder.record()
-    assert [round(at - slices[0]) for at in slices] == [0, 10, 20, 30]
+    assert [round(at) for at in slices] == expected
     assert storing.release_memory.call_count == 1
 
 

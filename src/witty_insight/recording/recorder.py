@@ -80,7 +80,8 @@ class Recorder:
                 began = time.monotonic()
                 if not self.is_stopping:
                     _import_deriving()
-                if (began >= derive_at or (is_behind and not events)) and not _are_late(events):
+                is_idle = not (events or annotations)
+                if (began >= derive_at or (is_behind and is_idle)) and not _are_late(events):
                     is_behind = self._storing.derive_some()
                     pause = max(_DERIVE_SECONDS, _DERIVE_SPACING * (time.monotonic() - began))
                     derive_at = time.monotonic() + pause if is_behind else math.inf
