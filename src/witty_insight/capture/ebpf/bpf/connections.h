@@ -97,25 +97,27 @@ INLINE u64 first_part(u64 size)
     return (size - 1) % PIECE + 1;
 }
 
-/* Sends all but the first part. The loop has one path that goes on: the verifier of 5.10 walks each one. */
-SEPARATE int send_whole_pieces(u64 image, u64 handle, u64 pid_and_direction, u64 from, u64 size)
+/* Sends the piece that starts `done` bytes into a transfer. It is separate so that it is verified only once. */
+SEPARATE int send_whole_piece(u64 image, u64 handle, u64 pid_and_direction, u64 from, u64 done)
 {
     struct connection_key key = {.image = image, .handle = handle, .pid = (u32)pid_and_direction};
     struct connection *connection = map_lookup(&connections, &key);
     if (!connection)
         return 0;
     struct record head = head_of(&key, connection, pid_and_direction >> 32, boot_ns());
-    int is_sent = head.kind == SENT;
-    u64 start = is_sent ? head.connection.sent : head.connection.received;
-    for (u64 done = first_part(size), pieces = 0; done < size && pieces < MOST_PIECES; pieces++) {
-        if (is_sent)
-            head.connection.sent = start + done;
-        else
-            head.connection.received = start + done;
-        if (!send_piece(&head, from + done, PIECE, PIECE))
+    if (head.kind == SENT)
+        head.connection.sent += done;
+    else
+        head.connection.received += done;
+    return send_piece(&head, from + done, PIECE, PIECE);
+}
+
+/* Sends all but the first part. The loop has one path that goes on: the verifier of 5.10 walks each one. */
+SEPARATE int send_whole_pieces(u64 image, u64 handle, u64 pid_and_direction, u64 from, u64 size)
+{
+    for (u64 done = first_part(size), pieces = 0; done < size && pieces < MOST_PIECES; pieces++, done += PIECE)
+        if (!send_whole_piece(image, handle, pid_and_direction, from, done))
             break;
-        done += PIECE;
-    }
     return 0;
 }
 
