@@ -159,8 +159,8 @@ import threading, time
 listener = socket.create_server(("127.0.0.1", 0)); c = socket.create_connection(listener.getsockname())
 peer, _ = listener.accept()
 writer = threading.Thread(target=c.sendall, args=[CALL + bytes(16 << 20)]); writer.start()
-peer.recv(99); peer.send(ANSWER); c.recv(99)
-while writer.is_alive(): peer.recv(1 << 20); writer.join(0.001)"""
+peer.recv(len(CALL), socket.MSG_WAITALL); peer.send(ANSWER); c.recv(99)
+peer.recv(16 << 20, socket.MSG_WAITALL); writer.join()"""
     streams = record(plain(script))
     client = 1 + next(n for n, stream in enumerate(streams) if stream.received == ANSWER)
     chunks = [event for event in record.events if isinstance(event, Chunk) and event.connection == client]
