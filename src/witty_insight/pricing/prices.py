@@ -75,6 +75,8 @@ class Prices:
         self._users_file, self._users_entries = _read_users_file()
         self._our_file = Path(__file__).with_name("dashscope_prices.toml").read_bytes()
         self._entry = lru_cache(maxsize=4096)(self._find_entry)
+        # A call is priced for its session, its conversation and its trace, and the arithmetic is slow.
+        self.charge = lru_cache(maxsize=1024)(self._charge)
 
     @cached_property
     def stamp(self) -> str:
@@ -82,7 +84,7 @@ class Prices:
         sources = (_RULES_VERSION, price_list.edition(), self._our_file, self._users_file)
         return hashlib.sha256(repr(sources).encode()).hexdigest()[:16]
 
-    def charge(
+    def _charge(
         self, names: tuple[str, ...], host: str, usage: Usage, billing: Billing, at: datetime
     ) -> Charge | None:
         """Takes the model's names, the most exact first. None if the price or the counts are unknown."""
