@@ -14,14 +14,17 @@ import pytest
 
 from tests.kernels.debian import CHECKOUT, documented, typed_by
 from tests.support.product import eventually, exported, succeed
-from tests.support.watching import ASKER, Agent, answered, shouting_model
+from tests.support.watching import ASKER, Agent, answered, shouting_model, watching
 from witty_insight.demo.loopback import serve_https
 
 STORE = Path("/var/lib/witty-insight/store.db")
 VIEWER = "http://127.0.0.1:7396"
-IMAGE = "witty-insight:0.1.0"
+IMAGE = "localhost/witty-insight:0.1.0"
+ENGINES = ("podman", "docker")
 ASKER_COPY = "/opt/asker.py"
 PATIENCE = 300
+# `watch` holds back no handshake while it probes an image's libssl.
+PROBING_SECONDS = 20
 REBOOTED = Path("/etc/systemd/system/witty-insight.service").exists()
 
 
@@ -104,16 +107,35 @@ class TestAtTheFirstBoot:
         bob_asks(url, "after the restart")
         assert answered(STORE) == ["after the restart", "before the restart", "first"]
 
-    def test_the_unit_records_containers_with_their_ids(self, url, tmp_path):
+    @pytest.mark.parametrize("engine", ENGINES)
+    def test_the_unit_records_containers_with_their_ids(self, engine, url, tmp_path):
         image = CHECKOUT / ".venv/kernels/bookworm-amd64/image"
-        succeed(["podman", "load", "--input", image], timeout=900)
-        check_containers(url, tmp_path, STORE, "from the host")
+        succeed([engine, "load", "--input", image], timeout=900)
+        check_containers(engine, url, tmp_path, STORE, "from the host")
 
-    def test_a_privileged_container_records_those_beside_it(self, url, tmp_path):
+    @pytest.mark.parametrize("engine", ENGINES)
+    def test_a_privileged_container_records_those_beside_it(self, engine, url, tmp_path):
         succeed(["systemctl", "stop", "witty-insight"])
         assert unit("Result") == "success"
-        with watching_from_a_container(tmp_path):
-            check_containers(url, tmp_path, tmp_path / "store.db", "from beside")
+        with watching_from_a_container(engine, tmp_path):
+            check_containers(engine, url, tmp_path, tmp_path / "store.db", "from beside")
+
+    def test_a_slice_holds_the_docker_containers_to_watch_and_the_daemons_cgroup_does_not(
+        self, url, tmp_path
+    ):
+        succeed(["systemctl", "start", "agents.slice"])
+        scope = ["--cgroup", "/agents.slice", "--cgroup", "/system.slice/docker.service"]
+        with (
+            watching(tmp_path / "store.db", *scope, witty=["/opt/witty-insight/bin/witty-insight"]),
+            Agent(
+                url, in_a_container("docker", tmp_path / "in", "--cgroup-parent", "agents.slice")
+            ) as inside,
+            Agent(url, in_a_container("docker", tmp_path / "out")) as outside,
+        ):
+            time.sleep(PROBING_SECONDS)
+            inside.do("ask in the slice")
+            outside.do("ask outside it")
+        assert answered(tmp_path / "store.db") == ["in the slice"]
 
     def test_a_call_is_made_just_before_the_reboot(self, url):
         succeed(["systemctl", "start", "witty-insight"])
@@ -133,19 +155,20 @@ class TestAfterTheReboot:
         assert "before the reboot" in succeed(["curl", "-sSf", VIEWER]).stdout
 
 
-def in_a_container(id_file):
-    """Goes before ASKER. The container has podman's default seccomp profile, and its own Python and libssl."""
+def in_a_container(engine, id_file, *more):
+    """Goes before ASKER. The container has the engine's default seccomp profile, and its own Python and libssl."""
     options = f"--rm --interactive --network host --cidfile {id_file} --volume {ASKER_COPY}:{ASKER[-1]}:ro"
     confined = 'grep -q "Seccomp:.2" /proc/self/status && exec python "$@"'
-    return ["podman", "run", *options.split(), "--entrypoint", "sh", IMAGE, "-c", confined]
+    return [engine, "run", *options.split(), *more, "--entrypoint", "sh", IMAGE, "-c", confined]
 
 
-def check_containers(url, folder, db, place):
-    with Agent(url, in_a_container(folder / "lasting")) as lasting:
-        time.sleep(20)  # `watch` holds back no handshake while it probes the image's libssl.
+def check_containers(engine, url, folder, db, place):
+    place += f" under {engine}"
+    with Agent(url, in_a_container(engine, folder / "lasting")) as lasting:
+        time.sleep(PROBING_SECONDS)
         lasting.do(f"ask lasting {place}")
         ids = {"lasting": (folder / "lasting").read_text()}
-    brief = [*in_a_container(folder / "brief"), *ASKER, url, f"brief {place}"]
+    brief = [*in_a_container(engine, folder / "brief"), *ASKER, url, f"brief {place}"]
     succeed(brief)
     ids["brief"] = (folder / "brief").read_text()
     for name, container_id in ids.items():
@@ -154,9 +177,9 @@ def check_containers(url, folder, db, place):
 
 
 @contextmanager
-def watching_from_a_container(folder):
+def watching_from_a_container(engine, folder):
     options = f"--rm --privileged --pid host --network none --volume {folder}:/var/lib/witty-insight"
-    command = ["podman", "run", *options.split(), IMAGE, "watch", "--all"]
+    command = [engine, "run", *options.split(), IMAGE, "watch", "--all"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as watcher:
         try:
             said = ""
