@@ -2,10 +2,12 @@
 
 import signal
 import subprocess
+from pathlib import Path
 
 import pytest
 
-from tests.support.product import WITTY_INSIGHT, exported, fetch, free_port
+from tests.support.parts import require_programs
+from tests.support.product import WITTY_INSIGHT, exported, fetch, free_port, succeed
 from tests.support.stories import recorded_run
 from tests.support.watching import Agent, answered, watching
 from witty_insight.pipeline.ingest import Ingest
@@ -26,6 +28,17 @@ def test_descendants_that_were_running_already(url, db):
     with Agent(url, under=["sh", "-c", '"$@"; true', "sh"]) as shell, watching(db, "--pid", shell.pid):
         shell.do("ask behind a launcher")
     assert answered(db) == ["behind a launcher"]
+
+
+def test_two_threads_that_are_first_seen_at_once_are_no_loss(db, tmp_path):
+    require_programs("cc")
+    program = tmp_path / "two_threads"
+    succeed(["cc", "-pthread", Path(__file__).with_name("two_threads.c"), "-o", program])
+    with subprocess.Popen([program], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as parent:
+        assert parent.stdout.readline() == "started\n"
+        with watching(db, "--pid", parent.pid) as watcher:
+            assert parent.communicate()[0] == "." * 200
+    assert "no room" not in watcher.said
 
 
 def test_a_cgroup_holds_a_process_only_while_it_is_there(url, db, cgroup):

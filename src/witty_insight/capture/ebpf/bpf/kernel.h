@@ -27,8 +27,9 @@ enum { IF_ABSENT = 1, ALREADY_THERE = -17, IN_PROGRESS = -115 };
 enum { RING_UNREAD = 0 };
 
 static void *(*const map_lookup)(void *map, const void *key) = (void *)1;
-static long (*const map_update)(void *map, const void *key, const void *value, u64 flags) = (void *)2;
-static long (*const map_delete)(void *map, const void *key) = (void *)3;
+/* Older kernels, 6.1 among them, return the errors of these two in 32 bits, without extending the sign. */
+static int (*const map_update)(void *map, const void *key, const void *value, u64 flags) = (void *)2;
+static int (*const map_delete)(void *map, const void *key) = (void *)3;
 static u64 (*const current_pid_tgid)(void) = (void *)14;
 static long (*const read_packet)(const void *packet, u32 offset, void *to, u32 size) = (void *)26;
 static struct task_struct *(*const current_task)(void) = (void *)35;

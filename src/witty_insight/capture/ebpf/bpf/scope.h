@@ -73,7 +73,7 @@ INLINE u32 enrol(struct task_struct *task, u32 level, u32 by_cgroup, u64 how)
         .level = level,
         .by_cgroup = by_cgroup,
     };
-    long error = map_update(&scope, &tgid, &process, how);
+    int error = map_update(&scope, &tgid, &process, how);
     if (error && error != ALREADY_THERE)
         count_untracked();
     return process.pid;
