@@ -14,9 +14,10 @@ import pytest
 
 from tests.kernels.debian import CHECKOUT, documented, typed_by
 from tests.support.product import eventually, exported, succeed
-from tests.support.watching import ASKER, Agent, answered, shouting_model, watching
+from tests.support.watching import ASKER, Agent, answered, said_until_ready, shouting_model, watching
 from witty_insight.demo.loopback import serve_https
 
+INSTALLED = "/opt/witty-insight/bin/witty-insight"
 STORE = Path("/var/lib/witty-insight/store.db")
 VIEWER = "http://127.0.0.1:7396"
 IMAGE = "localhost/witty-insight:0.1.0"
@@ -74,12 +75,12 @@ class TestAtTheFirstBoot:
     def test_the_install(self):
         (install,) = documented("Installing for the whole machine")
         typed_by("alice", install)
-        typed_by("alice", "sudo /opt/witty-insight/bin/witty-insight doctor python3")
+        typed_by("alice", f"sudo {INSTALLED} doctor python3")
 
     def test_the_sudo_rule_is_enough_for_ebpf(self, url):
         (rule,) = documented("A sudo rule for the loader")
         typed_by("alice", rule.replace("alice", "bob"))
-        run = "/opt/witty-insight/bin/witty-insight run --capture ebpf --db ~/store.db --"
+        run = f"{INSTALLED} run --capture ebpf --db ~/store.db --"
         typed_by("bob", f"{run} python3 {ASKER_COPY} {url} 'by the rule'")
         assert answered(Path("/home/bob/store.db")) == ["by the rule"]
 
@@ -126,7 +127,7 @@ class TestAtTheFirstBoot:
         succeed(["systemctl", "start", "agents.slice"])
         scope = ["--cgroup", "/agents.slice", "--cgroup", "/system.slice/docker.service"]
         with (
-            watching(tmp_path / "store.db", *scope, witty=["/opt/witty-insight/bin/witty-insight"]),
+            watching(tmp_path / "store.db", *scope, witty=[INSTALLED]),
             Agent(
                 url, in_a_container("docker", tmp_path / "in", "--cgroup-parent", "agents.slice")
             ) as inside,
@@ -182,10 +183,7 @@ def watching_from_a_container(engine, folder):
     command = [engine, "run", *options.split(), IMAGE, "watch", "--all"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as watcher:
         try:
-            said = ""
-            while (line := watcher.stderr.readline()) != "ready\n":
-                said += line
-                assert line, said
+            said_until_ready(watcher)
             yield
         finally:
             watcher.send_signal(signal.SIGTERM)

@@ -42,16 +42,21 @@ class Agent(subprocess.Popen):
             assert self.stdout.readline() == "done\n"
 
 
+def said_until_ready(watcher):
+    said = ""
+    while (line := watcher.stderr.readline()) != "ready\n":
+        said += line
+        assert line, said
+    return said
+
+
 @contextmanager
 def watching(db, *options, stop=signal.SIGINT, witty=WITTY_INSIGHT):
     """Afterwards, `said` has all its stderr."""
     command = [*witty, "watch", "--db", db, *options]
     with subprocess.Popen(list(map(str, command)), stderr=subprocess.PIPE, text=True) as watcher:
         try:
-            watcher.said = ""
-            while (line := watcher.stderr.readline()) != "ready\n":
-                watcher.said += line
-                assert line, watcher.said
+            watcher.said = said_until_ready(watcher)
             yield watcher
             watcher.send_signal(stop)
             watcher.said += watcher.stderr.read()
