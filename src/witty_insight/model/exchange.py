@@ -12,6 +12,8 @@ ALL_TIME = (-(2**62), 2**62)
 Headers = tuple[tuple[str, str], ...]
 """In wire order, with names in lower case."""
 
+Side = Literal["client", "server"]
+
 HOLE = b"\n\n: bytes lost\n\n"
 """Stands for what the capture lost of a streamed body. To a reader of server-sent events it is a comment."""
 
@@ -77,6 +79,9 @@ class Exchange(Struct, frozen=True, kw_only=True, omit_defaults=True):
     response_body: bytes = b""
     losses: tuple[str, ...] = ()
     """What the capture lost or cut, a sentence each. An exchange with any is partial."""
+    closed_by: Side | None = None
+    """Who ended the connection, HTTP/2 stream or WebSocket before the response had ended. It is None if the
+    response ended normally, or if that is not known."""
     process: Process | None = None
     relays: bool = False
     """Its process was then itself serving a request that may be a model call, as a gateway does."""

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from witty_insight.model.exchange import Process
+from witty_insight.model.exchange import Process, Side
 
 
 class Opened(Struct, frozen=True, gc=False):
@@ -33,9 +33,16 @@ class Gap(Struct, frozen=True, gc=False):
     """True if the bytes were left out on purpose, since their exchange is no model call. They are then no loss."""
 
 
+class HungUp(Struct, frozen=True, gc=False):
+    """One side began to end the connection, and only the first to do so counts. Bytes may still follow."""
+
+    connection: int
+    side: Side
+
+
 class Closed(Struct, frozen=True, gc=False):
     connection: int
     at_ns: int
 
 
-Event = Opened | Chunk | Gap | Closed
+Event = Opened | Chunk | Gap | HungUp | Closed

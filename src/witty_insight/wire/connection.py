@@ -2,7 +2,7 @@
 
 import re
 
-from witty_insight.model.exchange import header
+from witty_insight.model.exchange import Side, header
 from witty_insight.model.stream import Chunk, Gap, Opened
 from witty_insight.wire.context import Context, Parser
 from witty_insight.wire.http1 import Http1, Switch
@@ -32,6 +32,7 @@ class Connection:
         self._opening: list[Chunk] | None = []
         """The first chunks, which are held until a parser is chosen. After that it is None."""
         self._parser: Parser | None = None
+        self.first_to_hang_up: Side | None = None
 
     def feed(self, chunk: Chunk) -> None:
         if self._parser:
@@ -46,9 +47,9 @@ class Connection:
         if self._parser:
             self._parser.skip(gap)
 
-    def close(self, at_ns: int, fault: str | None = None) -> None:
+    def close(self, at_ns: int, fault: str | None, closed_by: Side | None) -> None:
         if self._parser:
-            self._parser.close(at_ns, fault)
+            self._parser.close(at_ns, fault, closed_by)
 
     def _choose(self) -> None:
         if self._opening is None:
@@ -138,5 +139,5 @@ class _Undecided:
         self._parser.skip(gap)
         self._reported = self._reported or len(self._context.misses) > misses
 
-    def close(self, at_ns: int, fault: str | None = None) -> None:
-        self._parser.close(at_ns, fault)
+    def close(self, at_ns: int, fault: str | None, closed_by: Side | None) -> None:
+        self._parser.close(at_ns, fault, closed_by)

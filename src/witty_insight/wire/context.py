@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable
 from typing import Protocol
 
-from witty_insight.model.exchange import Exchange, Miss, Process
+from witty_insight.model.exchange import Exchange, Miss, Process, Side
 from witty_insight.model.stream import Chunk, Gap, Opened
 from witty_insight.wire.limits import Limits
 
@@ -21,8 +21,8 @@ class Parser(Protocol):
 
     def skip(self, gap: Gap) -> None: ...
 
-    def close(self, at_ns: int, fault: str | None = None) -> None:
-        """`fault` is given when the capture, not a peer, ends the connection."""
+    def close(self, at_ns: int, fault: str | None, closed_by: Side | None) -> None:
+        """`fault` is given when the capture, not a peer, ends the connection. `closed_by` hung up first."""
 
 
 class Context:

@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Callable
 
-from witty_insight.model.exchange import Headers, header
+from witty_insight.model.exchange import Headers, Side, header
 from witty_insight.model.stream import Chunk, Gap, Opened
 from witty_insight.wire.context import Context, Parser
 from witty_insight.wire.headers import header_tokens
@@ -80,23 +80,28 @@ class Http1:
         else:
             self._skip_received(gap)
 
-    def close(self, at_ns: int, fault: str | None = None) -> None:
+    def close(self, at_ns: int, fault: str | None, closed_by: Side | None) -> None:
         if self.successor:
-            self.successor.close(at_ns, fault)
+            self.successor.close(at_ns, fault, closed_by)
         if fault and self.requests.in_head:
             self.miss(at_ns)
-        self.give_up(0, at_ns, fault or self.adrift)
+        if self.unanswered and (self.adrift or self.responses.rejoining):
+            self.unanswered[0].end_may_be_lost = True
+        if closed_by == "server" and self.responses.ends_with_connection:
+            # That is how such a body ends.
+            self.give_up(max(len(self.unanswered) - 1, 0), at_ns, fault)
+        self.give_up(0, at_ns, fault or self.adrift, closed_by)
 
     def miss(self, at_ns: int) -> None:
         self.context.miss_request(self.opened, at_ns, self.hostname)
 
-    def give_up(self, keep: int, at_ns: int, fault: str | None) -> None:
+    def give_up(self, keep: int, at_ns: int, fault: str | None, closed_by: Side | None = None) -> None:
         """Finishes all but the newest `keep` exchanges as they stand."""
         while len(self.unanswered) > keep:
             pending = self.unanswered.popleft()
             if fault:
                 pending.response.cut(fault)
-            pending.finish(at_ns)
+            pending.finish(at_ns, closed_by)
 
     def _skip_sent(self, gap: Gap) -> None:
         hides_head = self.requests.in_head or self.requests.overshoot(gap.size) >= _SHORTEST_REQUEST

@@ -125,6 +125,10 @@ class Framer:
     def rejoining(self) -> bool:
         return self._state == self._rejoin
 
+    @property
+    def ends_with_connection(self) -> bool:
+        return self._state == self._until_close
+
     def feed(self, data: bytes, at_ns: int) -> None:
         self._now_ns = at_ns
         data = self._held + data
@@ -145,7 +149,7 @@ class Framer:
         self._now_ns = at_ns
         if self.in_body:
             self._listener.gap(size)
-        if self._state == self._until_close:
+        if self.ends_with_connection:
             return True
         if self._state == self._counted and size <= self._remaining:
             self._count(size)

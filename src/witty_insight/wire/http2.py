@@ -1,6 +1,6 @@
 """Pairs the requests of HTTP/2 with their responses, by stream."""
 
-from witty_insight.model.exchange import Headers, header
+from witty_insight.model.exchange import Headers, Side, header
 from witty_insight.model.stream import Chunk, Gap, Opened
 from witty_insight.wire.context import Context
 from witty_insight.wire.http2_frames import Frames
@@ -40,9 +40,9 @@ class _Peer:
 
     def end(self, sent: bool, stream: int, at_ns: int) -> None: ...
 
-    def reset(self, stream: int, at_ns: int) -> None: ...
+    def reset(self, sent: bool, stream: int, at_ns: int) -> None: ...
 
-    def go_away(self, sent: bool, last_stream: int, at_ns: int) -> None: ...
+    def go_away(self, sent: bool, last_stream: int, is_error: bool, at_ns: int) -> None: ...
 
     def lose(self, sent: bool, stream: int | None, size: int, at_ns: int) -> None: ...
 
@@ -69,17 +69,19 @@ class Http2(_Peer):
         """True if frames of the client went by unseen since its newest request."""
         self._heads_unseen = midway
         """True if the server may send headers that no stream waits for: trailers, or answers to lost requests."""
+        self._aborted_by: Side | None = None
+        """Who gave up the connection with an error. The other side may then be the first to close it."""
         if upgraded:
             upgraded.protocol = "http/2"
             upgraded.status, upgraded.response.headers = None, ()
             self._pending[1], self._newest = upgraded, 1
             self._unanswered[1] = False
 
-    def close(self, at_ns: int, fault: str | None = None) -> None:
+    def close(self, at_ns: int, fault: str | None, closed_by: Side | None) -> None:
         if self._unsure:
             self._context.miss_request(self._opened, at_ns, self._hostname)
         for stream in list(self._pending):
-            self._finish(stream, at_ns, fault)
+            self._finish(stream, at_ns, fault, self._aborted_by or closed_by)
 
     def head(self, sent: bool, stream: int, block: bytes, promise: bool, at_ns: int) -> None:
         if sent and stream > self._newest:
@@ -124,16 +126,18 @@ class Http2(_Peer):
                 pending.request.cut("had not been seen to its end when the response ended")
             self._finish(stream, at_ns)
 
-    def reset(self, stream: int, at_ns: int) -> None:
+    def reset(self, sent: bool, stream: int, at_ns: int) -> None:
         if self._pending_on(stream, at_ns):
             # The answer may be on its way all the same.
             self._heads_unseen = self._heads_unseen or stream in self._unanswered
-            self._finish(stream, at_ns)
+            self._finish(stream, at_ns, closed_by="client" if sent else "server")
 
-    def go_away(self, sent: bool, last_stream: int, at_ns: int) -> None:
+    def go_away(self, sent: bool, last_stream: int, is_error: bool, at_ns: int) -> None:
+        if is_error and not self._aborted_by:
+            self._aborted_by = "client" if sent else "server"
         if not sent:
             for stream in [stream for stream in self._pending if stream > last_stream]:
-                self._finish(stream, at_ns)
+                self._finish(stream, at_ns, closed_by="server")
 
     def lose(self, sent: bool, stream: int | None, size: int, at_ns: int) -> None:
         if stream is None and sent:
@@ -143,6 +147,7 @@ class Http2(_Peer):
         for number, pending in self._pending.items():
             if stream not in (None, number):
                 continue
+            pending.end_may_be_lost |= stream is None and not sent
             if sent:
                 if number in self._sending:
                     pending.request.gap(size)
@@ -192,14 +197,16 @@ class Http2(_Peer):
         self._blocks[True].forget()
         self._newest, self._heads_unseen = stream, True
 
-    def _finish(self, stream: int, at_ns: int, fault: str | None = None) -> None:
+    def _finish(
+        self, stream: int, at_ns: int, fault: str | None = None, closed_by: Side | None = None
+    ) -> None:
         pending = self._pending.pop(stream)
         if self._unanswered.pop(stream, False):
             pending.response.lose_headers()
         if fault:
             pending.response.cut(fault)
         self._sending.discard(stream)
-        pending.finish(at_ns)
+        pending.finish(at_ns, closed_by)
 
 
 class Http2ServerSide(_Peer):
@@ -209,13 +216,13 @@ class Http2ServerSide(_Peer):
         super().__init__(context, opened, client=False)
         self._asked: set[int] = set()
 
-    def close(self, at_ns: int, fault: str | None = None) -> None:
+    def close(self, at_ns: int, fault: str | None, closed_by: Side | None) -> None:
         for stream in list(self._asked):
-            self.reset(stream, at_ns)
+            self.reset(True, stream, at_ns)
 
     def head(self, sent: bool, stream: int, block: bytes, promise: bool, at_ns: int) -> None:
         if sent:
-            self.reset(stream, at_ns)
+            self.reset(True, stream, at_ns)
             return
         headers, _ = self._blocks[False].read(block)
         is_new = stream not in self._asked and len(self._asked) < self._context.limits.streams
@@ -223,14 +230,14 @@ class Http2ServerSide(_Peer):
             self._asked.add(stream)
             self._context.count_serving(self._opened.process, 1)
 
-    def reset(self, stream: int, at_ns: int) -> None:
+    def reset(self, sent: bool, stream: int, at_ns: int) -> None:
         if stream in self._asked:
             self._asked.remove(stream)
             self._context.count_serving(self._opened.process, -1)
 
     def lose(self, sent: bool, stream: int | None, size: int, at_ns: int) -> None:
         if stream is None and sent:
-            self.close(at_ns)
+            self.close(at_ns, None, None)
         elif stream is None:
             self._blocks[False].forget()
 

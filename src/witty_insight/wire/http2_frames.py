@@ -41,9 +41,9 @@ class Listener(Protocol):
 
     def end(self, sent: bool, stream: int, at_ns: int) -> None: ...
 
-    def reset(self, stream: int, at_ns: int) -> None: ...
+    def reset(self, sent: bool, stream: int, at_ns: int) -> None: ...
 
-    def go_away(self, sent: bool, last_stream: int, at_ns: int) -> None: ...
+    def go_away(self, sent: bool, last_stream: int, is_error: bool, at_ns: int) -> None: ...
 
     def lose(self, sent: bool, stream: int | None, size: int, at_ns: int) -> None:
         """Bytes of one stream's body were lost. If `stream` is None, frames of any kind may have been lost."""
@@ -144,9 +144,10 @@ class Frames:
         if kind in (HEADERS, PUSH_PROMISE, CONTINUATION):
             self._add_to_block(kind, flags, stream, payload, at_ns)
         elif kind == RST_STREAM:
-            self._listener.reset(stream, at_ns)
+            self._listener.reset(self._sent, stream, at_ns)
         elif kind == GOAWAY:
-            self._listener.go_away(self._sent, int.from_bytes(payload[:4]) & _STREAM_BITS, at_ns)
+            last_stream = int.from_bytes(payload[:4]) & _STREAM_BITS
+            self._listener.go_away(self._sent, last_stream, any(payload[4:8]), at_ns)
         return _HEAD.size + len(payload)
 
     def _add_to_block(self, kind: int, flags: int, stream: int, payload: bytes, at_ns: int) -> None:

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from witty_insight.model.exchange import Exchange, Headers, Process
+from witty_insight.model.exchange import Exchange, Headers, Process, Side
 from witty_insight.wire.body import Body
 from witty_insight.wire.context import Context
 
@@ -35,6 +35,8 @@ class PendingExchange:
         self.request_headers = headers
         self.status: int | None = None
         self.losses: list[str] = []
+        self.end_may_be_lost = False
+        """True if the response may have ended among bytes that the capture lost."""
         self.request = Body(context, "request", self.losses, self.wanted)
         self.request.headers = headers
         self.response = Body(context, "response", self.losses, self.wanted)
@@ -48,11 +50,11 @@ class PendingExchange:
         self._last_byte_ns = at_ns
         self.response.add(data)
 
-    def finish(self, at_ns: int) -> None:
+    def finish(self, at_ns: int, closed_by: Side | None = None) -> None:
         if self.wanted:
-            self._context.finished.append(self.take(at_ns))
+            self._context.finished.append(self.take(at_ns, None if self.end_may_be_lost else closed_by))
 
-    def take(self, at_ns: int) -> Exchange:
+    def take(self, at_ns: int, closed_by: Side | None = None) -> Exchange:
         """Makes the exchange. It ends at its response's last byte, however long the connection stayed open."""
         request_body, response_body = self.request.take(), self.response.take()
         return Exchange(
@@ -68,6 +70,7 @@ class PendingExchange:
             response_headers=self.response.headers,
             response_body=response_body,
             losses=tuple(dict.fromkeys(self.losses)),
+            closed_by=closed_by,
             process=self._process,
             relays=self._relays,
         )

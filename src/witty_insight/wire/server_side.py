@@ -1,5 +1,6 @@
 """The server's side of an HTTP/1 connection, read only to know when its process acts as a gateway."""
 
+from witty_insight.model.exchange import Side
 from witty_insight.model.stream import Chunk, Gap, Opened
 from witty_insight.wire.context import Context
 from witty_insight.wire.http1_framing import REQUEST_LINE, STATUS_LINE
@@ -41,7 +42,7 @@ class Http1ServerSide:
         if gap.sent and not self._switched:
             self._answer()
 
-    def close(self, at_ns: int, fault: str | None = None) -> None:
+    def close(self, at_ns: int, fault: str | None, closed_by: Side | None) -> None:
         self._answer()
 
     def _answer(self) -> None:

@@ -4,7 +4,7 @@ from collections import OrderedDict
 
 from witty_insight import errors
 from witty_insight.model.exchange import Exchange, Miss
-from witty_insight.model.stream import Chunk, Closed, Event, Gap, Opened
+from witty_insight.model.stream import Chunk, Closed, Event, Gap, HungUp, Opened
 from witty_insight.wire.connection import Connection
 from witty_insight.wire.context import Context, Wanted
 from witty_insight.wire.limits import Limits
@@ -44,6 +44,9 @@ class Traffic:
                 self._connection(event).skip(event)
             case Opened():
                 self._open(event)
+            case HungUp():
+                if connection := self._connections.get(event.connection):
+                    connection.first_to_hang_up = connection.first_to_hang_up or event.side
             case Closed():
                 if connection := self._connections.pop(event.connection, None):
                     self._close(connection, event.at_ns)
@@ -82,7 +85,7 @@ class Traffic:
 
     def _close(self, connection: Connection, at_ns: int, fault: str | None = None) -> None:
         try:
-            connection.close(at_ns, fault)
+            connection.close(at_ns, fault, connection.first_to_hang_up)
         except Exception as error:
             self._miss(connection, error)
 

@@ -1,6 +1,6 @@
 """Reads the calls on a WebSocket, from the end of its handshake."""
 
-from witty_insight.model.exchange import Exchange, header
+from witty_insight.model.exchange import Exchange, Side, header
 from witty_insight.model.stream import Chunk, Gap, Opened
 from witty_insight.wire.context import Context
 from witty_insight.wire.websocket_calls import socket_calls
@@ -16,6 +16,8 @@ class WebSocket:
         self._messages = {
             sent: Messages(masked=sent, limit=context.limits.body_bytes) for sent in (True, False)
         }
+        self._closed_by: Side | None = None
+        """Who sent the first close frame. The other side may then be the first to close the connection."""
 
     def feed(self, chunk: Chunk) -> None:
         for message in self._messages[chunk.sent].feed(chunk.data):
@@ -26,15 +28,17 @@ class WebSocket:
                 self._context.finished += self._calls.add(
                     message, sent=chunk.sent, at_ns=chunk.at_ns, relays=relays
                 )
+        if self._messages[chunk.sent].has_closed and not self._closed_by:
+            self._closed_by = "client" if chunk.sent else "server"
 
     def skip(self, gap: Gap) -> None:
         if self._messages[gap.sent].skip(gap.size):
             self._lose(gap.sent, gap.at_ns)
 
-    def close(self, at_ns: int, fault: str | None = None) -> None:
+    def close(self, at_ns: int, fault: str | None, closed_by: Side | None) -> None:
         if fault and self._messages[True].in_message:
             self._lose(True, at_ns)
-        self._context.finished += self._calls.close(fault)
+        self._context.finished += self._calls.close(fault, self._closed_by or closed_by)
 
     def _lose(self, sent: bool, at_ns: int) -> None:
         if not sent:

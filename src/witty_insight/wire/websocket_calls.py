@@ -5,7 +5,7 @@ from collections import deque
 
 from msgspec.structs import replace
 
-from witty_insight.model.exchange import Exchange
+from witty_insight.model.exchange import Exchange, Side
 from witty_insight.model.json_text import Json, as_dict, as_str
 from witty_insight.wire.limits import Limits
 from witty_insight.wire.pending_exchange import PAIRING_IN_DOUBT
@@ -79,8 +79,8 @@ class SocketCalls:
         for lane in self._lanes.values():
             lane.lose_events()
 
-    def close(self, fault: str | None = None) -> list[Exchange]:
-        return [exchange for lane in self._lanes.values() for exchange in lane.close(fault)]
+    def close(self, fault: str | None = None, closed_by: Side | None = None) -> list[Exchange]:
+        return [exchange for lane in self._lanes.values() for exchange in lane.close(fault, closed_by)]
 
     def _take_steers(self, steered: str) -> list[Pending]:
         taken = [steer for steer in self._steers if steer[0].get("previous_response_id") == steered]
@@ -150,10 +150,10 @@ class _Lane:
             # The last of a queue may yet be answered, unless it is alone or only a stand-in.
             pending.damaged = pending.damaged or not place or not pending.request
 
-    def close(self, fault: str | None = None) -> list[Exchange]:
+    def close(self, fault: str | None = None, closed_by: Side | None = None) -> list[Exchange]:
         for pending in self._pending if fault else ():
             pending.note(f"The response {fault}.")
-        return [exchange for _ in range(len(self._pending)) for exchange in self._end()]
+        return [exchange for _ in range(len(self._pending)) for exchange in self._end(closed_by)]
 
     def end_overtaken(self) -> list[Exchange]:
         """Ends the first waiting exchange, if the start of another response shows that it is over."""
@@ -181,6 +181,6 @@ class _Lane:
         self._pending[0].add_event(message, at_ns, self._limits)
         return self._end() if is_last else []
 
-    def _end(self) -> list[Exchange]:
+    def _end(self, closed_by: Side | None = None) -> list[Exchange]:
         pending = self._pending.popleft()
-        return [pending.exchange(self._handshake)] if pending.request or pending.events else []
+        return [pending.exchange(self._handshake, closed_by)] if pending.request or pending.events else []

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 _FINAL, _COMPRESSED, _RESERVED, _CONTROL, _OPCODE, _MASKED = 0x80, 0x40, 0x30, 0x08, 0x0F, 0x80
+_CLOSE = 8
 _OPCODES = (0, 1, 2, 8, 9, 10)
 _LENGTH_BYTES = {126: 2, 127: 8}
 _WINDOW = 1 << zlib.MAX_WBITS
@@ -70,6 +71,8 @@ class Messages:
         """The message so far. It is None between messages, and for the rest of one that cannot be kept."""
         self._compressed = False
         self._window = b""
+        self.has_closed = False
+        """True once a close frame has come."""
 
     @property
     def in_message(self) -> bool:
@@ -126,6 +129,7 @@ class Messages:
     def _begin_frame(self, head: _Head) -> Iterator[None]:
         self._head, self._remaining = head, head.length
         if head.bits & _CONTROL:
+            self.has_closed |= head.bits & _OPCODE == _CLOSE
             return
         if head.bits & _OPCODE:
             if self._message is not None:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from witty_insight.model.exchange import Exchange
+from witty_insight.model.exchange import Exchange, Side
 from witty_insight.model.json_text import Json, as_dict, dumps, loads
 from witty_insight.wire.limits import Limits
 
@@ -39,7 +39,7 @@ class Pending:
         self.first_ns = self.first_ns or at_ns
         self.last_ns = at_ns
 
-    def exchange(self, handshake: Exchange) -> Exchange:
+    def exchange(self, handshake: Exchange, closed_by: Side | None = None) -> Exchange:
         return replace(
             handshake,
             started_ns=self.started_ns,
@@ -48,6 +48,8 @@ class Pending:
             request_body=self.request,
             response_body=bytes(self.events),
             losses=(*handshake.losses, *self.losses),
+            # Among lost events may be the one that ended the response.
+            closed_by=None if EVENTS_LOST in self.losses else closed_by,
             relays=self.relays,
         )
 

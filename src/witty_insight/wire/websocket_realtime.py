@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from witty_insight.model.exchange import Exchange
+from witty_insight.model.exchange import Exchange, Side
 from witty_insight.model.json_text import Json, as_dict, as_str
 from witty_insight.wire.limits import Limits
 from witty_insight.wire.websocket_pending import EVENTS_LOST, Pending, bundled, parsed
@@ -76,12 +76,14 @@ class RealtimeCalls:
         for response in self._running.values():
             response.note(EVENTS_LOST)
 
-    def close(self, fault: str | None = None) -> list[Exchange]:
+    def close(self, fault: str | None = None, closed_by: Side | None = None) -> list[Exchange]:
         unfinished = [*self._running.values(), *self._asked]
+        refused = [asked for asked in self._asked if asked.events]
         self._running, self._asked = {}, []
         for response in unfinished if fault else ():
             response.note(f"The response {fault}.")
-        return [self._end(response) for response in unfinished]
+        # A request that got only an error has had its answer.
+        return [self._end(one, None if one in refused else closed_by) for one in unfinished]
 
     def _add_input(self, kind: str, event: Json, message: bytes) -> None:
         if kind.endswith("transcription.completed"):
@@ -140,6 +142,6 @@ class RealtimeCalls:
             ended.append(self._end(self._asked.pop(0)))
         return ended
 
-    def _end(self, response: _Response) -> Exchange:
+    def _end(self, response: _Response, closed_by: Side | None = None) -> Exchange:
         response.request = bundled(response.inputs, follows=response.follows)
-        return response.exchange(self._handshake)
+        return response.exchange(self._handshake, closed_by)

@@ -4,7 +4,7 @@ import re
 
 from msgspec.structs import replace
 
-from witty_insight.model.exchange import Exchange
+from witty_insight.model.exchange import Exchange, Side
 from witty_insight.wire.limits import Limits
 from witty_insight.wire.websocket_pending import EVENTS_LOST, Pending, bundled, parsed
 
@@ -40,10 +40,10 @@ class LiveTurns:
     def lose_events(self) -> None:
         self._turn.note(EVENTS_LOST)
 
-    def close(self, fault: str | None = None) -> list[Exchange]:
+    def close(self, fault: str | None = None, closed_by: Side | None = None) -> list[Exchange]:
         turn, self._turn = self._turn, Pending(b"", 0)
         turn.request, self._sent = bundled([bytes(self._sent[1:])]), bytearray()
         if fault:
             turn.note(f"The response {fault}.")
         has_reply = b'"serverContent"' in turn.events or b'"toolCall"' in turn.events
-        return [turn.exchange(self._handshake)] if has_reply else []
+        return [turn.exchange(self._handshake, closed_by)] if has_reply else []

@@ -42,7 +42,7 @@ class Visit:
 
     async def _while_receiving(self, work: Coroutine[None, None, Request | None]) -> Request | None:
         sending = asyncio.create_task(work)
-        receiving = asyncio.create_task(pump(self._server, self._client, lambda data: self._see(False, data)))
+        receiving = asyncio.create_task(pump(self._server, self._client, self._see, sent=False))
         try:
             await asyncio.wait([sending, receiving], return_when=asyncio.FIRST_COMPLETED)
             if receiving.done():
@@ -63,6 +63,7 @@ class Visit:
         end = request.end_in(b"")
         while end is None:
             if not (data := await self._client.read()):
+                self._see(True, b"")
                 return False
             if (end := request.end_in(data)) is not None:
                 self._client.unread(data[end:])
@@ -71,6 +72,7 @@ class Visit:
             try:
                 await self._server.writer.drain()
             except OSError:
+                self._see(False, b"")
                 return False  # Whatever the server has sent must still be passed on.
         return True
 
@@ -78,7 +80,11 @@ class Visit:
         try:
             return Request(await self._client.read_head()) if await self._send_body(request) else None
         except EOFError:
+            self._see(True, b"")
             return None
+        except OSError:
+            self._see(True, b"")
+            raise
 
 
 def _origin(request: Request) -> tuple[bool, str, Address]:

@@ -24,6 +24,8 @@ from witty_insight.capture.proxy.upstream import Routes
 from witty_insight.process_name import set_process_name
 
 _POLL_SECONDS = 0.5
+# The command's end also ends its connections, and the loop needs a few turns to see that.
+_HANG_UP_SECONDS = 0.005
 
 
 async def _serve(
@@ -49,6 +51,7 @@ async def _serve(
     loop.add_reader(recorder.fileno(), told_to_stop.set)
     await told_to_stop.wait()
     loop.remove_reader(recorder.fileno())
+    await asyncio.sleep(_HANG_UP_SECONDS)
     tap.end()
     # One look can miss a daemon that forks and exits meanwhile.
     empty_looks = 0

@@ -17,7 +17,8 @@ _HTTP_METHOD = re.compile(rb"(?:GET|POST|PUT|PATCH|DELETE|HEAD|OPTIONS) ")
 _LOOKS_FOR_A_RECORD = 1000
 
 Watcher = Callable[[bool, bytes], None]
-"""Is called for all bytes that pass: first with whether the client sent them, then with the bytes."""
+"""Is called for all bytes that pass: first with whether the client sent them, then with the bytes. No bytes
+mean that this side has hung up."""
 
 
 class Stream:
@@ -79,28 +80,31 @@ def reset_on_close(peer: socket.socket) -> None:
     peer.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
 
 
-async def pump(source: Stream, sink: Stream, see: Callable[[bytes], None]) -> bool:
+async def pump(source: Stream, sink: Stream, see: Watcher, *, sent: bool) -> bool:
     """Copies bytes until the source ends, and ends the sink likewise. Returns whether the other direction goes on."""
     while True:
         try:
             data = await source.read()
         except OSError:
+            see(sent, b"")
             sink.break_off()
             return False
         try:
             if not data:
+                see(sent, b"")
                 return sink.finish() and source.writer.can_write_eof()
             sink.write(data)
-            see(data)
+            see(sent, data)
             await sink.writer.drain()
         except OSError:
+            see(not sent, b"")
             return True  # The other direction will pass on what the sink still sent, and its end.
 
 
 async def carry(client: Stream, server: Stream, see: Watcher = lambda sent, data: None) -> None:
     directions = [
-        asyncio.create_task(pump(client, server, lambda data: see(True, data))),
-        asyncio.create_task(pump(server, client, lambda data: see(False, data))),
+        asyncio.create_task(pump(client, server, see, sent=True)),
+        asyncio.create_task(pump(server, client, see, sent=False)),
     ]
     try:
         for ending in asyncio.as_completed(directions):

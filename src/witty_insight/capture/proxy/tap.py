@@ -9,7 +9,7 @@ from functools import partial
 from multiprocessing.connection import Connection
 
 from witty_insight.model.exchange import Miss, Process
-from witty_insight.model.stream import Chunk, Closed, Event, Gap, Opened
+from witty_insight.model.stream import Chunk, Closed, Event, Gap, HungUp, Opened
 
 BACKLOG_BYTES = 64 << 20
 _BATCH_SECONDS = 0.05
@@ -50,7 +50,9 @@ class Tap:
         return number
 
     def chunk(self, connection: int, sent: bool, data: bytes) -> None:
-        if self._backlog < BACKLOG_BYTES:
+        if not data:
+            self._add(HungUp(connection, "client" if sent else "server"))
+        elif self._backlog < BACKLOG_BYTES:
             self._add(Chunk(connection, sent, data, time.time_ns()), len(data))
         elif not self.is_over:
             with self._lock:
