@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import stat
 from contextlib import suppress
 from pathlib import Path
@@ -32,6 +33,24 @@ def default_store() -> Path:
         / "witty-insight"
         / "store.db"
     )
+
+
+def read_patterns(file: Path, *, is_required: bool = False) -> list[tuple[str, str]]:
+    """The lines of a user's list without their comments, each after words that say where it stands."""
+    try:
+        lines = file.read_text("utf-8-sig").splitlines() if is_required or file.exists() else []
+    except (OSError, UnicodeDecodeError) as error:
+        cause = error.strerror if isinstance(error, OSError) else "it is not text in UTF-8"
+        raise WittyError(f"cannot read the patterns in {file}: {cause}") from None
+    patterns = []
+    for number, line in enumerate(lines, 1):
+        where, pattern = f"{file}, line {number},", re.split(r"^#|\s#+(?:\s|$)", line.strip())[0].strip()
+        if re.search(r"\s#+[^\W\d]", pattern):
+            raise WittyError(
+                f"{where} has a # that may start a comment; put a space after it, or write it as [#]"
+            )
+        patterns += [(where, pattern)] if pattern else []
+    return patterns
 
 
 def _aside_candidates() -> list[Path]:

@@ -405,7 +405,7 @@ def test_a_backlog_is_derived_in_slices_and_memory_is_released_later(
         for number in range(1200):
             clock.now += 0.1
             chunk = Chunk(1, False, b"data", time.time_ns() - lag_seconds * 10**9)
-            yield [chunk] * (number == 0 or clock.now < busy_seconds), []
+            yield [chunk] * (number == 0 or clock.now < busy_seconds), [], ()
 
     def derive_some():
         slices.append(clock.now)

@@ -76,7 +76,7 @@ def test_a_new_kind_is_redacted_kept_aside_exported_and_pruned_with_no_code_of_i
         for call in wire.exchanges
     ]
     db, other = tmp_path / "store.db", tmp_path / "other.db"
-    with Ingest(tmp_path / "aside.db", environment={"API_KEY": SECRET}) as aside, Ingest(db) as store:
+    with Ingest(tmp_path / "aside.db", redactor=Redactor({"API_KEY": SECRET})) as aside, Ingest(db) as store:
         aside.add([*wire.exchanges, *remarks])
         for facts in aside.read_back():
             store.restore(facts)

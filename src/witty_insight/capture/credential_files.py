@@ -3,16 +3,28 @@
 import fnmatch
 import os
 import re
+from collections.abc import Sequence
+from functools import cached_property
 from pathlib import Path
 
 from witty_insight import privilege
 from witty_insight.errors import WittyError
-from witty_insight.paths import settings_folder
+from witty_insight.paths import read_patterns, settings_folder
 
 _LIST_NAME = "credential-files.txt"
 _MOST_PATTERNS = 500
 _USUAL = (
-    *(".env", ".env.*", ".netrc", ".git-credentials", ".npmrc", ".pypirc", ".pgpass", ".vault-token"),
+    *(
+        ".env",
+        ".env.*",
+        ".envrc",
+        ".netrc",
+        ".git-credentials",
+        ".npmrc",
+        ".pypirc",
+        ".pgpass",
+        ".vault-token",
+    ),
     *(".ssh/id_*", ".aws/credentials", ".kube/config", ".docker/config.json", ".cargo/credentials*"),
     *("gcloud/*credentials*", ".azure/*oken*", "gh/hosts.yml", "private-keys-v1.d/*", "serviceaccount/token"),
     *(
@@ -35,8 +47,19 @@ class CredentialFiles:
         """The kernel passes on only the reads of files whose name, or whose folder's after a slash, begins so."""
 
     def hold(self, path: str) -> bool:
-        patterns = self._own if _PUBLIC.search(path) else (*self._own, *_USUAL)
-        return any(fnmatch.fnmatchcase(path, one if one[0] == "/" else f"*/{one}") for one in patterns)
+        return bool(self._patterns[bool(_PUBLIC.search(path))].search(path))
+
+    @cached_property
+    def _patterns(self) -> tuple[re.Pattern[str], re.Pattern[str]]:
+        """For most files, and for those whose name says that they are public."""
+        return _matching((*self._own, *_USUAL)), _matching(self._own)
+
+
+def _matching(patterns: Sequence[str]) -> re.Pattern[str]:
+    ends = (
+        r"\A" + fnmatch.translate(one) if one[0] == "/" else fnmatch.translate(f"/{one}") for one in patterns
+    )
+    return re.compile("|".join(ends) or "(?!)")
 
 
 def _name_start(pattern: str) -> bytes:
@@ -48,19 +71,13 @@ def _name_start(pattern: str) -> bytes:
 
 
 def _read(file: Path) -> list[str]:
-    try:
-        lines = file.read_text("utf-8-sig").splitlines() if file.exists() else []
-    except (OSError, UnicodeDecodeError) as error:
-        cause = error.strerror if isinstance(error, OSError) else "it is not text in UTF-8"
-        raise WittyError(f"cannot read {file}: {cause}") from None
     patterns = []
-    for number, line in enumerate(map(str.strip, lines), 1):
-        if line and line[0] != "#":
-            patterns.append(line.removeprefix("~/").removeprefix("./") + "*" * line.endswith("/"))
-            if not _name_start(patterns[-1]):
-                raise WittyError(
-                    f"{file}, line {number}, must name a folder or the start of a file's name, as `keys/*.pem` does"
-                )
+    for where, line in read_patterns(file):
+        patterns.append(line.removeprefix("~/").removeprefix("./") + "*" * line.endswith("/"))
+        if not _name_start(patterns[-1]):
+            raise WittyError(
+                f"{where} must name a folder or the start of a file's name, as `keys/*.pem` does"
+            )
     if len(patterns) > _MOST_PATTERNS:
         raise WittyError(f"{file} has more than {_MOST_PATTERNS} patterns; name their folders instead")
     return patterns

@@ -1,6 +1,6 @@
 """What a recorder needs of a live capture, whichever kind it is."""
 
-from collections.abc import Generator
+from collections.abc import Generator, Sequence
 from typing import NamedTuple, Protocol
 
 from witty_insight.model.exchange import Annotation
@@ -10,6 +10,8 @@ from witty_insight.model.stream import Event
 class Batch(NamedTuple):
     events: list[Event]
     annotations: list[Annotation]
+    environments: Sequence[bytes] = ()
+    """Of the programs that started, with a NUL after each variable. They show secrets, and are never stored."""
 
 
 class Source(Protocol):

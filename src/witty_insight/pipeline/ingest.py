@@ -7,7 +7,7 @@ import sqlite3
 import sys
 from array import array
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping, MutableSequence, Sequence
+from collections.abc import Iterable, Iterator, MutableSequence, Sequence
 from contextlib import suppress
 from functools import cached_property
 from itertools import islice
@@ -71,18 +71,17 @@ class Ingest:
         path: Path,
         *,
         summarise: bool = True,
-        environment: Mapping[str, str] | None = None,
+        redactor: Redactor | None = None,
         busy_seconds: float | None = None,
         callers: Callers | None = None,
     ) -> None:
         """Without `summarise`, memory does not grow with the calls, and `summary` knows only the latest.
 
-        The secrets in `environment` are redacted wherever they appear.
         `busy_seconds` is for a caller that cannot wait: it bounds the wait for a lock, and nothing is derived unasked.
         """
         self.added = 0
         self.has_written = False
-        self._redactor = redactor = Redactor(environment)
+        self._redactor = redactor = redactor or Redactor()
         self._database = Database(path, create=True, busy_seconds=busy_seconds)
         self._real_path = path.resolve()
         self._facts = Facts(self._database, lambda: Splitter(redactor.json, redactor.body))
@@ -246,7 +245,11 @@ class Ingest:
         """None if it is no model call. A fault of ours must cost no other exchange, and let no secret through."""
         try:
             redacted = self._redactor.exchange(exchange)
-            request = self._facts.split(redacted.request_body)
+            gained, request = self._redactor.known.gained, self._facts.split(redacted.request_body)
+            if (
+                self._redactor.known.gained > gained
+            ):  # The reply may repeat a password that the request showed.
+                redacted = self._redactor.exchange(redacted)
         except Exception as error:
             loss = f"Its bodies could not be redacted ({fault(error)}), so they were not stored."
             bare = replace(exchange, request_body=b"", response_body=b"", losses=(*exchange.losses, loss))

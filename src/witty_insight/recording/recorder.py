@@ -15,6 +15,7 @@ from witty_insight.model.exchange import Annotation, Exchange, Miss
 from witty_insight.model.stream import Chunk, Event
 from witty_insight.pipeline.code_stamp import code_stamp
 from witty_insight.recording.effects import EffectKeeper
+from witty_insight.recording.secret_sources import SecretSources
 from witty_insight.recording.storing import Storing
 from witty_insight.render.terminal import say
 from witty_insight.wire.traffic import Traffic
@@ -47,6 +48,7 @@ class Recorder:
         self._on_unparsed = on_unparsed
         self._on_uncaptured = on_uncaptured
         self._effects = EffectKeeper(is_one_command=is_one_command)
+        self._secrets = SecretSources(storing.redactor.known.add)
         self.traffic = Traffic(may_be_call)
         self.mark: Callable[[Exchange], Exchange] = lambda exchange: exchange
         """Is applied to each exchange before it is stored."""
@@ -70,8 +72,9 @@ class Recorder:
         pause, is_behind = _DERIVE_SECONDS, False
         heard_at = time.monotonic()
         with closing(self._source.batches(_IDLE_SECONDS)) as batches:
-            for events, annotations in batches:
+            for events, annotations, environments in batches:
                 exchanges = [exchange for event in events for exchange in self.traffic.feed(event)]
+                self._secrets.notice(exchanges, annotations, environments)
                 has_news = self._add(exchanges, annotations, time.time_ns()) | self._storing.catch_up()
                 self.look(has_news)
                 if has_news:
@@ -95,7 +98,8 @@ class Recorder:
                     self._storing.add([Miss(at_ns=time.time_ns(), note=_UNFINISHED)])
                     break
         # Whatever is still open belongs to a process that goes on.
-        self._add(self.traffic.close(time.time_ns(), cut=True), [], None)
+        self._secrets.notice(last := self.traffic.close(time.time_ns(), cut=True), [], ())
+        self._add(last, [], None)
         self._storing.finish(lambda: self.is_hurried)
 
     def _release_memory(self) -> None:

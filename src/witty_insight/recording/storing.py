@@ -14,6 +14,7 @@ from witty_insight.paths import aside_folders
 from witty_insight.pipeline.ingest import Callers, Ingest, is_call
 from witty_insight.pipeline.news import News
 from witty_insight.recording.aside import Aside
+from witty_insight.redact import Redactor
 from witty_insight.render.terminal import counted, say
 
 if TYPE_CHECKING:
@@ -54,7 +55,7 @@ class Storing:
         """
         self._path = path.absolute()
         self._summarise = summarise
-        self._environment = environment
+        self.redactor = Redactor(environment)
         self._remake_seconds = remake_seconds
         self._callers = Callers()
         self._began_ns = time.time_ns()
@@ -167,7 +168,7 @@ class Storing:
         return Ingest(
             path,
             summarise=self._summarise or path != self._path,  # What waits aside must all be read back.
-            environment=self._environment,
+            redactor=self.redactor,
             busy_seconds=_BUSY_SECONDS,
             callers=self._callers,
         )

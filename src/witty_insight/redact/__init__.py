@@ -10,16 +10,18 @@ from msgspec.structs import replace
 
 from witty_insight.model.exchange import Annotation, Exchange, Headers, Process
 from witty_insight.redact import heads
-from witty_insight.redact.environment import secrets_in
 from witty_insight.redact.json_strings import hide_in_body, hide_in_json
+from witty_insight.redact.known import KnownSecrets
 from witty_insight.redact.secrets import Finder, placeholder, users_patterns
+from witty_insight.redact.sources import secrets_in_variables
 from witty_insight.redact.streams import hide_in_response, in_fragments
 
 
 class Redactor:
     def __init__(self, environment: Mapping[str, str] | None = None) -> None:
         """The secrets in `environment` are taken out wherever they appear."""
-        self._finder = Finder(users_patterns(), secrets_in(environment or {}))
+        self.known = KnownSecrets(secrets_in_variables((environment or {}).items()))
+        self._finder = Finder(users_patterns(), self.known)
 
     def exchange(self, exchange: Exchange) -> Exchange:
         """Redacts an exchange. In the request's body it hides only the call's own keys, and leaves the rest to `json`.
@@ -34,7 +36,7 @@ class Redactor:
             for headers in (exchange.request_headers, exchange.response_headers)
         )
         own = [key.encode() for key in sorted(keys, key=lambda key: (-len(key), key))]
-        finder = Finder(self._finder.patterns, [*self._finder.literals, *own])
+        finder = Finder(self._finder.patterns, self.known, own)
 
         def in_text(text: str) -> str:
             return _hide(text, finder)

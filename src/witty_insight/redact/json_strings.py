@@ -1,6 +1,7 @@
 """Takes secrets out of JSON, whole or cut off, and leaves every other byte as it is."""
 
 import re
+from dataclasses import replace
 
 import msgspec
 
@@ -41,7 +42,7 @@ def hide_in_json(data: bytes, finder: Finder) -> bytes:
     if finder.patterns or _MAY_HIDE_SECRET.search(data) or b"PRIVATE KEY" in data:
         data = _STRING.sub(in_string, data)
     # This pass sees each value beside its name. No secret that it finds spans a closing quote, so the JSON stays valid.
-    return Finder(literals=finder.literals).hide(data)
+    return replace(finder, patterns=()).hide(data)
 
 
 def hide_in_body(body: bytes, finder: Finder) -> bytes:

@@ -26,11 +26,37 @@ _HARMLESS = re.compile(
     r"|\b(?:public|pub|publishable|cache|idempotency|primary|foreign|partition|sort|row|object|host|gpg|registry"
     r"|page|next|continuation|pagination|sync|cancellation) (?:key|token)$"
 )
+_SETTING = re.compile(
+    r"\b(?:hashers?|algorithm|mode|provider|method|user|username|email|scheme|header|ttl|timeout|expiry|expires"
+    r"|limit|policy|required|enabled|authentication|min|max|field|label|prompt|message|template|backend|domain"
+    r"|issuer|audience|scopes?|region|command|cmd|helper|store|rate|count|stdin|days|hours|minutes|seconds)$"
+)
+_CHOSEN = re.compile(r"(?:secret|secret ?key|psk)$")
+
+
+def _words(name: str) -> str:
+    return " ".join(_PARTS.findall(name)).lower()
 
 
 @lru_cache(maxsize=4096)
 def hint_of(name: str) -> Hint | None:
-    words = " ".join(_PARTS.findall(name)).lower()
-    if _HARMLESS.search(words):
+    if is_harmless(name):
         return None
-    return next((hint for hint, pattern in _HINTS.items() if pattern.search(words)), None)
+    return next((hint for hint, pattern in _HINTS.items() if pattern.search(_words(name))), None)
+
+
+def is_harmless(name: str) -> bool:
+    return bool(_HARMLESS.search(_words(name)))
+
+
+def is_setting(name: str) -> bool:
+    """Whether the name is that of a choice about secrets, such as PASSWORD_HASHER."""
+    return bool(_SETTING.search(_words(name)))
+
+
+@lru_cache(maxsize=4096)
+def names_chosen_secret(name: str) -> bool:
+    """Whether the value is one that people make up, as they do a password, and so need not look random."""
+    if name in ("PWD", "OLDPWD") or is_setting(name) or not (hint := hint_of(name)):
+        return False
+    return hint == "password" or bool(_CHOSEN.search(_words(name)))

@@ -3,6 +3,7 @@
 A text may be JSON, or JSON within JSON, so a pattern takes a character with any depth of escaping.
 """
 
+from collections.abc import Iterable
 from functools import cache
 from typing import Any
 
@@ -17,9 +18,21 @@ GAP = rf"(?:{BLANK}+|{QUOTE},{SPACE}*)"
 
 @cache
 def compiled(pattern: str) -> Any:
+    return _compile(pattern.encode())
+
+
+def any_of(texts: Iterable[bytes]) -> Any:
+    """Matches the longest of these texts."""
+    import re2
+
+    return _compile(b"|".join(map(re2.escape, sorted(texts, key=len, reverse=True))), memory=256 << 20)
+
+
+def _compile(pattern: bytes, memory: int = 8 << 20) -> Any:
     import re2
 
     options = re2.Options()
     # Its log would show the pattern, which may be the secret itself.
     options.log_errors = False
-    return re2.compile(pattern.encode(), options)
+    options.max_mem = memory
+    return re2.compile(pattern, options)

@@ -3,21 +3,26 @@
 import hashlib
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from witty_insight.errors import WittyError
-from witty_insight.paths import settings_folder
+from witty_insight.paths import read_patterns, settings_folder
+from witty_insight.redact.assignments import ASSIGNED, assigned_spans
+from witty_insight.redact.known import KnownSecrets
 from witty_insight.redact.named import NAME, NAMED, PLACED, named_spans, placed_spans, unescaped
 from witty_insight.redact.patterns import Span, compiled
 from witty_insight.redact.shaped import SHAPES_ANYWHERE, shaped_spans
+from witty_insight.redact.sources import is_chosen_password
 
 PLACEHOLDER = "[REDACTED]"
 # A shorter secret could be guessed from its hash.
 _SHORTEST_NAMED = 20
 # Most short texts hold nothing suspect, which this pattern shows in one pass.
 _SUSPECT = f"{SHAPES_ANYWHERE}|{NAME}|{PLACED}"
+_PLAIN_NAME = re.compile(r"[A-Za-z_]+|[\d.]+")
 
 
 def placeholder(secret: bytes) -> bytes:
@@ -31,13 +36,7 @@ def placeholder(secret: bytes) -> bytes:
 def users_patterns() -> list[Any]:
     named = os.environ.get("WITTY_INSIGHT_SECRETS")
     path = Path(named).expanduser() if named else settings_folder() / "secrets.txt"
-    try:
-        lines = path.read_text("utf-8-sig").splitlines() if named or path.exists() else []
-    except (OSError, UnicodeDecodeError) as error:
-        cause = error.strerror if isinstance(error, OSError) else "it is not text in UTF-8"
-        raise WittyError(f"cannot read the secret patterns in {path}: {cause}") from None
-    numbered = ((number, line.strip()) for number, line in enumerate(lines, 1))
-    return [_checked(line, f"{path}, line {number},") for number, line in numbered if line and line[0] != "#"]
+    return [_checked(line, where) for where, line in read_patterns(path, is_required=bool(named))]
 
 
 def _checked(line: str, where: str) -> Any:
@@ -52,10 +51,15 @@ def _checked(line: str, where: str) -> Any:
     return pattern
 
 
+@dataclass(frozen=True)
 class Finder:
-    def __init__(self, patterns: Iterable[Any] = (), literals: Iterable[bytes] = ()) -> None:
-        """Also finds these patterns and exact values. If a pattern has groups, only the first is the secret."""
-        self.patterns, self.literals = list(patterns), list(literals)
+    patterns: Sequence[Any] = ()
+    """The user's own. If one has groups, only the first is the secret."""
+    known: KnownSecrets = field(default_factory=KnownSecrets)
+    """It gains the passwords that are found in text of dotenv's shape."""
+    literals: Sequence[bytes] = ()
+    """The keys of the call at hand."""
+    reads_assignments: bool = True
 
     def spans(self, text: bytes) -> list[Span]:
         """Where the secrets in a text are, in order, and merged where they overlap."""
@@ -64,6 +68,8 @@ class Finder:
             # Earlier lines hold nothing. In a stream the first suspect is often the count of tokens at its end.
             at = max(0, text.rfind(b"\n", 0, suspect.start()))
             found = [*shaped_spans(text, at), *named_spans(text, at), *placed_spans(text, at)]
+            found += self.assigned(text, at) if self.reads_assignments else ()
+        found += self.known.spans(text)
         for pattern in self.patterns:
             found += (match.span(min(1, pattern.groups)) for match in pattern.finditer(text))
         for literal in self.literals:
@@ -78,12 +84,20 @@ class Finder:
                 merged.append((start, end))
         return merged
 
+    def assigned(self, text: bytes, at: int = 0) -> list[Span]:
+        """Finds the passwords in text of dotenv's shape, and learns those that cannot be mistaken for code."""
+        spans = list(assigned_spans(text, at))
+        values = (unescaped(text[start:end]).decode(errors="replace") for start, end in spans)
+        self.known.add(one for one in values if is_chosen_password(one) and not _PLAIN_NAME.fullmatch(one))
+        return spans
+
     def may_find(self, text: bytes) -> bool:
         """A quick test. If it is false, neither the text nor any part of it holds a secret."""
         return bool(
             self.patterns
             or any(literal in text for literal in self.literals)
-            or any(compiled(pattern).search(text) for pattern in (SHAPES_ANYWHERE, NAMED, PLACED))
+            or any(compiled(pattern).search(text) for pattern in (SHAPES_ANYWHERE, NAMED, PLACED, ASSIGNED))
+            or self.known.may_be_in(text)
         )
 
     def hide(self, text: bytes) -> bytes:

@@ -5,6 +5,7 @@ import re
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import accumulate, pairwise
 
 from witty_insight.dialects.aws_frames import Frame, is_framed, read_frames, write_frame
@@ -26,19 +27,27 @@ def hide_in_response(body: bytes, finder: Finder) -> bytes:
     if is_framed(body):
         return _hide_in_frames(body, finder)
     if not _ONE_OBJECT.match(body) and _may_split_a_secret(body, finder):
-        body = hide_across_events(body, finder)
+        # One event's part of a line of code can look like a password, so assignments are only read whole.
+        body, finder = hide_across_events(body, finder), replace(finder, reads_assignments=False)
     return hide_in_body(body, finder)
 
 
 def hide_across_events(body: bytes, finder: Finder) -> bytes:
     """Hides secrets that span events. The placeholder goes in the first event, and the others lose their part."""
-    changes = []
-    for places in _channels(body):
+    changes, channels = [], _channels(body)
+    for places in channels:
         texts = [text_of(body[start:end]) for start, end in places]
         is_cumulative = all(later.startswith(text) for text, later in pairwise(texts))
         for at, text in (_in_growing if is_cumulative else in_fragments)(texts, finder):
             changes.append((*places[at], content_of(text)))
+    fragments = sorted(place for places in channels for place in places)
+    for start, end in finder.assigned(_blanked(body, fragments)):
+        changes.append((start, end, placeholder(body[start:end])))
     return replaced(body, sorted(changes))
+
+
+def _blanked(body: bytes, spans: list[Span]) -> bytes:
+    return replaced(body, ((start, end, b"\n" * (end - start)) for start, end in spans))
 
 
 def _may_split_a_secret(body: bytes, finder: Finder) -> bool:

@@ -54,6 +54,7 @@ class Decoder:
         self.processes = Processes()
         self.unprobed = UnprobedTls()
         self.activities = Activities(self.processes, credentials)
+        self.environments: list[bytes] = []
         self._open: dict[bytes, _Connection] = {}
         self._sealed: dict[bytes, Socket] = {}
         self._early: dict[_Connection, _Early] = {}
@@ -147,6 +148,8 @@ class Decoder:
             self.processes.is_tagged(pid, started_ns, data)
         elif kind == records.CGROUP:
             self.processes.is_in_cgroup(pid, data)
+        elif kind == records.ENVIRONMENT:
+            self.environments.append(data)
         elif kind >= records.STARTED:
             self.activities.add((pid, started_ns), kind, detail, *numbers, data, at_ns)
         elif kind == records.FOLDER:

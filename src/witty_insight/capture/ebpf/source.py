@@ -83,9 +83,9 @@ class EbpfSource:
     def _batch(self, events: list[Event]) -> Batch:
         misses, self._misses = self._misses, []
         misses += self._decoder.unprobed.take_misses()
-        return Batch(
-            events, [*self._decoder.activities.take(), *self._decoder.processes.take_exits(), *misses]
-        )
+        environments, self._decoder.environments = self._decoder.environments, []
+        activities, exits = self._decoder.activities.take(), self._decoder.processes.take_exits()
+        return Batch(events, [*activities, *exits, *misses], environments)
 
     def _warn(self, warning: str) -> None:
         if warning not in self.warnings:

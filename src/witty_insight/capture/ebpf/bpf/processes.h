@@ -35,6 +35,20 @@ INLINE void leave_scope(struct process *process, enum kind kind, u32 status)
     map_delete(&scope, &tgid);
 }
 
+/* A command line may hold the value of a secret variable, which only the variable's name gives away. */
+SEPARATE int send_environment(void)
+{
+    struct task_struct *task = current_task();
+    struct mm_struct *memory = KERNEL_FIELD(task, mm);
+    u64 start = KERNEL_FIELD(memory, env_start), size = KERNEL_FIELD(memory, env_end) - start;
+    struct record head = {.kind = ENVIRONMENT};
+    if (!current_process())
+        return 0;
+    if (size > 16 * KB)
+        return send_piece(&head, start, size, PIECE);
+    return size > 4 * KB ? send_piece(&head, start, size, 16 * KB) : send_piece(&head, start, size, 4 * KB);
+}
+
 SEPARATE int send_command(void)
 {
     struct process *process = current_process();
@@ -44,7 +58,7 @@ SEPARATE int send_command(void)
     struct mm_struct *memory = KERNEL_FIELD(task, mm);
     u64 start = KERNEL_FIELD(memory, arg_start), size = KERNEL_FIELD(memory, arg_end) - start;
     struct record head = {.key = {.image = process->started_ns, .pid = process->pid}, .at_ns = boot_ns(), .kind = STARTED};
-    if (ring_query(&ring, RING_UNREAD) <= EFFECT_ROOM) {
+    if (ring_query(&ring, RING_UNREAD) <= EFFECT_ROOM && send_environment()) {
         send_folder();
         if (size > KB ? send_piece(&head, start, size, ARGUMENTS_SIZE) : send_piece(&head, start, size, KB))
             return 0;

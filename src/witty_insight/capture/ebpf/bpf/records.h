@@ -6,7 +6,7 @@ enum kind {
     OPENED, RECEIVED, SENT, CLOSED, GONE, FOLDER, FORKED, EXITED, PEER, LEFT, MAPPED, CONNECTING, OVERDUE,
     PROBED, /* Only the loader sends this. */
     STARTED, DIALLED, CREATED, MODIFIED, DELETED, WAS_READ, MOVED_FROM, MOVED_TO, MOVED_TO_NEW, WAS_ABSENT,
-    TAGS, CGROUP
+    TAGS, CGROUP, ENVIRONMENT
 };
 
 enum flag {
@@ -69,6 +69,8 @@ struct connection {
  *
  * TAGS comes before OPENED, with the same key, and carries one variable of the environment. So does CGROUP,
  * with the names of the process's cgroup from the innermost to the root, each ended by a NUL.
+ *
+ * ENVIRONMENT comes before STARTED, and carries the variables that the program starts with.
  *
  * The kinds from STARTED to WAS_ABSENT are effects, and `image` is their process's start too. STARTED carries
  * the command line. DIALLED carries an address, and `handle` is the socket's. The others carry a path as `send_path`

@@ -1,4 +1,4 @@
-/* Sends WITTY_INSIGHT_TAGS. It is looked for here, so that the rest of an environment never leaves the process. */
+/* Sends WITTY_INSIGHT_TAGS. It is looked for here, so that without effects nothing else of an environment is read. */
 #pragma once
 #include "scope.h"
 #include "output.h"
