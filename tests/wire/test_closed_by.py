@@ -20,7 +20,9 @@ BEGUN = streamed(b"data: {}\n\n", end=b"")
 
 def played(script, *sides):
     *before, closed = events(script)
-    return feed(Traffic(everything), chain(before, (HungUp(1, side) for side in sides), [closed]))
+    return feed(
+        Traffic(everything), chain(before, (HungUp(1, side, closed.at_ns) for side in sides), [closed])
+    )
 
 
 def closers(script, *sides):

@@ -38,6 +38,7 @@ class HungUp(Struct, frozen=True, gc=False):
 
     connection: int
     side: Side
+    at_ns: int
 
 
 class Closed(Struct, frozen=True, gc=False):

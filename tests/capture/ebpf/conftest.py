@@ -14,7 +14,7 @@ import trustme
 
 from tests.support.ebpf import require_ebpf
 from tests.support.parts import require
-from witty_insight.model.stream import Chunk, Closed, Gap, Opened
+from witty_insight.model.stream import Chunk, Closed, Gap, HungUp, Opened
 
 
 class Reverser(socketserver.StreamRequestHandler):
@@ -105,6 +105,8 @@ class Recorder:
                 continue
             stream = streams[event.connection]
             assert stream.closed_ns is None
+            if isinstance(event, HungUp):
+                continue
             if isinstance(event, Closed):
                 stream.closed_ns = event.at_ns
                 continue

@@ -18,9 +18,9 @@ with ThreadPoolExecutor(1) as supervisor:
     ending.add_done_callback(lambda _: source.stop())
     while Path(f"{output}.stall").exists():
         time.sleep(0.01)
-    events, facts = (
-        [item for part in parts for item in part] for parts in zip(*source.batches(1), strict=True)
-    )
+    batches = list(source.batches(1))
+events = [event for batch in batches for event in batch.events]
+facts = [fact for batch in batches for fact in batch.annotations]
 misses, exits = ([fact for fact in facts if isinstance(fact, kind)] for kind in (Miss, Exit))
 Path(output).write_bytes(pickle.dumps((events, source.warnings, misses, exits)))
 end_like(ending.result())

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 
-from witty_insight.capture.ebpf.records import GONE, PLAIN, RECEIVED, RECORD, Head
+from witty_insight.capture.ebpf.records import ALERT_SIZE, GONE, PLAIN, RECEIVED, RECORD, Head
 
 BATCH_BYTES = 1 << 20
 BURST_NS = 2_000_000
@@ -27,10 +27,12 @@ def _joined(records: Iterable[tuple[Head, bytes]]) -> Iterator[tuple[Head, bytes
     sequel, last_ns, until_ns = (b"", 0, 0, 0, 0), 0, 0
     for head, payload in records:
         identity, received, sent, _, _, at_ns, kind, flags, size = head
-        if (identity, received, sent, kind, flags) != sequel or at_ns > until_ns:
+        if (identity, received, sent, kind, flags) != sequel or at_ns > until_ns or size == ALERT_SIZE:
             if first:
                 yield _whole(first, parts, last_ns)
-            first, parts, until_ns = head, [], at_ns + BURST_NS if kind == RECEIVED and flags <= PLAIN else -1
+            # A read of an alert's size stays apart, so that the recorder sees that it was no alert.
+            may_join = kind == RECEIVED and flags <= PLAIN and size != ALERT_SIZE
+            first, parts, until_ns = head, [], at_ns + BURST_NS if may_join else -1
         parts.append(payload)
         sequel, last_ns = (identity, received + size, sent, kind, flags), at_ns
     if first:

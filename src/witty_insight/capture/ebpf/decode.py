@@ -7,10 +7,11 @@ from msgspec.structs import replace
 from witty_insight.capture.credential_files import CredentialFiles
 from witty_insight.capture.ebpf import records
 from witty_insight.capture.ebpf.activities import Activities, address_of
+from witty_insight.capture.ebpf.hang_ups import Ending, first_to_hang_up
 from witty_insight.capture.ebpf.processes import Processes
 from witty_insight.capture.ebpf.unprobed_tls import Socket, UnprobedTls
 from witty_insight.model.exchange import Process
-from witty_insight.model.stream import Chunk, Closed, Event, Gap, Opened
+from witty_insight.model.stream import Chunk, Closed, Event, Gap, HungUp, Opened
 
 _EARLY_WAIT_NS = 1_000_000_000
 
@@ -27,6 +28,9 @@ class _Connection:
     received: _Side = field(default_factory=_Side)
     sent: _Side = field(default_factory=_Side)
     awaits_first_write: bool = False
+    endings: list[Ending] = field(default_factory=list)
+    """Those of the sockets that may carry it."""
+    used_ns: int = 0
 
     def gaps(self, sent: bool, offset: int, skipped: int, at_ns: int) -> list[Gap]:
         """The gaps up to `offset`. Lost bytes follow skipped ones, so that a parser knows that it is out of step."""
@@ -72,7 +76,7 @@ class Decoder:
             if kind == records.SENT and self.activities.unnamed:
                 self.activities.sent(records.IDENTITY.unpack(identity)[1], data)
             if flags & records.SEALED:
-                self._follow_sealed(identity, kind, sent, data, at_ns)
+                self._follow_sealed(identity, kind, flags, sent, data, at_ns)
                 continue
             if kind > records.CLOSED:
                 self._follow_process(identity, kind, (received, sent), data, at_ns)
@@ -85,12 +89,17 @@ class Decoder:
                 self.connections += 1
                 tls = not flags & records.PLAIN
                 connection = self._open[identity] = _Connection(self.connections, awaits_first_write=tls)
+                connection.endings += [Ending()] * (not tls)
                 events.append(Opened(connection.number, self._process(identity, kind, data, at_ns), tls))
             if connection.awaits_first_write and (sent or kind == records.SENT):
                 connection.awaits_first_write = False
-                self.unprobed.read(
+                sockets = self.unprobed.read(
                     _pid(identity), sent or size, at_ns, spoke_first=bool(sent or not received)
                 )
+                connection.endings = [socket.ending for socket in sockets]
+            if kind == records.SENT or size == records.ALERT_SIZE:
+                for ending in connection.endings:
+                    ending.take_plaintext(kind == records.SENT, size)
             is_early = flags & records.EARLY and kind != records.CLOSED
             if not is_early and connection in self._early:
                 events += self._release(connection)
@@ -103,6 +112,7 @@ class Decoder:
             if kind == records.RECEIVED:
                 answers.append(Chunk(connection.number, False, data, at_ns))
                 connection.received.offset += size
+                connection.used_ns = at_ns
             if is_early and answers:
                 self._early.setdefault(connection, _Early()).events += answers
             else:
@@ -110,9 +120,14 @@ class Decoder:
             if kind == records.SENT:
                 events.append(Chunk(connection.number, True, data, at_ns))
                 connection.sent.offset += size
+                connection.used_ns = at_ns
                 if connection in self._early:
                     self._early[connection].written_ns = at_ns
+            elif flags & records.BY_SERVER:
+                connection.endings[0].take_sign(flags)
             elif kind == records.CLOSED and not flags & records.STILL_OPEN:
+                if side := first_to_hang_up(connection.endings, connection.used_ns):
+                    events.append(HungUp(connection.number, side, at_ns))
                 events.append(Closed(connection.number, at_ns))
                 del self._open[identity]
         return events + self.advance(latest_ns)
@@ -164,7 +179,9 @@ class Decoder:
         elif kind == records.PROBED:
             self.unprobed.probed(at_ns)
 
-    def _follow_sealed(self, identity: bytes, kind: int, offset: int, data: bytes, at_ns: int) -> None:
+    def _follow_sealed(
+        self, identity: bytes, kind: int, flags: int, offset: int, data: bytes, at_ns: int
+    ) -> None:
         _, _, pid, opened_ns = records.IDENTITY.unpack(identity)
         sealed = self._sealed.get(identity)
         if sealed is None:
@@ -175,6 +192,8 @@ class Decoder:
         sealed.add(offset, data if kind == records.SENT else b"", at_ns)
         if kind == records.PEER:
             sealed.address = _address(data)
+        elif flags & (records.BY_CLIENT | records.BY_SERVER):
+            sealed.ending.take_sign(flags)
         elif kind == records.CLOSED:
             self.unprobed.closed(pid, self._sealed.pop(identity), at_ns)
 

@@ -47,7 +47,7 @@ def load(on_demand: tuple[str, ...] = (), *, effects: bool = False) -> BpfObject
         resource.setrlimit(resource.RLIMIT_MEMLOCK, (resource.RLIM_INFINITY, resource.RLIM_INFINITY))
     try:
         bpf = BpfObject(requirements.object_file(), on_demand)
-        for program in ("on_exit", "on_fork", "on_exec", "on_socket_end", "on_system_call"):
+        for program in ("on_exit", "on_fork", "on_exec", "on_socket_end", "on_reset", "on_system_call"):
             bpf.attach(program)
         if effects:
             bpf.attach("on_effect")

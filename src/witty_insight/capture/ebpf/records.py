@@ -12,7 +12,9 @@ STARTED, DIALLED, CREATED, MODIFIED, DELETED, WAS_READ, MOVED_FROM, MOVED_TO, MO
 WAS_ABSENT, TAGS, CGROUP, ENVIRONMENT = range(23, 27)
 PLAIN, SEALED, EARLY = 1, 2, 4
 STILL_OPEN = 8
-"""The loader sets this on a `CLOSED` that only gives a connection's offsets at the end of the recording."""
+"""On a `CLOSED` that only gives a connection's offsets: with a sign of its end, or when the recording ends."""
+BY_CLIENT, BY_SERVER, BY_ALERT = 16, 32, 64
+ALERT_SIZE = 2
 
 RECORD = Struct("=32sQQQQQHHI")
 """`IDENTITY`, the offsets (received, sent), how much of each was skipped, the time, the kind, the flags, and

@@ -14,6 +14,7 @@ from pathlib import PurePath
 from typing import NamedTuple, TypeVar
 
 from witty_insight.capture.ebpf import handshake
+from witty_insight.capture.ebpf.hang_ups import Ending
 from witty_insight.model.exchange import Miss, Process
 
 _GRACE_NS = 2_000_000_000
@@ -49,6 +50,7 @@ class Socket:
     """When it sent each of them."""
     data_ns: int = 0
     """When it first carried data."""
+    ending: Ending = field(default_factory=Ending)
 
     def add(self, offset: int, data: bytes, at_ns: int) -> None:
         self.lost |= offset > len(self.opening)
@@ -117,13 +119,21 @@ class UnprobedTls:
         return socket
 
     def closed(self, pid: int, socket: Socket, at_ns: int) -> None:
+        socket.ending.closed_ns = at_ns
         self._closed.append((at_ns, pid, socket))
 
     def probed(self, at_ns: int) -> None:
         self._probings.append(at_ns)
 
-    def read(self, pid: int, size: int, at_ns: int, *, spoke_first: bool) -> None:
-        self._readings.append(_Reading(pid, size, at_ns, spoke_first))
+    def read(self, pid: int, size: int, at_ns: int, *, spoke_first: bool) -> list[Socket]:
+        """Takes a probed connection's first write, and returns the sockets that may carry it."""
+        self._readings.append(reading := _Reading(pid, size, at_ns, spoke_first))
+        return [
+            socket
+            for socket in self._sockets.get(pid, ())
+            if socket.ending.closed_ns >= at_ns
+            and (not socket.data_ns or reading.carried_ns(socket) < math.inf)
+        ]
 
     def settle(self, now_ns: int | None) -> None:
         """Matches or reports the connections that are old enough to judge. With None, it judges them all."""

@@ -51,7 +51,7 @@ class Tap:
 
     def chunk(self, connection: int, sent: bool, data: bytes) -> None:
         if not data:
-            self._add(HungUp(connection, "client" if sent else "server"))
+            self._add(HungUp(connection, "client" if sent else "server", time.time_ns()))
         elif self._backlog < BACKLOG_BYTES:
             self._add(Chunk(connection, sent, data, time.time_ns()), len(data))
         elif not self.is_over:

@@ -13,6 +13,10 @@ enum flag {
     PLAIN = 1,  /* The connection is a socket that speaks HTTP. */
     SEALED = 2, /* It is a TLS client's socket, of which only the first bytes sent are handed on. */
     EARLY = 4,  /* These bytes were received while a write, which they may answer, had yet to return. */
+    STILL_OPEN = 8, /* This CLOSED only gives the offsets, and perhaps one of the signs below. */
+    BY_CLIENT = 16, /* That side has begun to end the socket. */
+    BY_SERVER = 32,
+    BY_ALERT = 64,
 };
 
 /* A process in the scope. */

@@ -20,6 +20,7 @@ struct sock_common {
     u32 skc_daddr;
     u16 skc_dport;
     u16 skc_family;
+    u8 skc_state;
     struct in6_addr skc_v6_daddr;
 } RELOCATED;
 
@@ -32,8 +33,10 @@ enum stage { UNDECIDED, FOLLOWED, IGNORED };
 struct socket_state {
     struct connection_key key; /* Of the process that first used it. The handle is its inode. */
     u32 write_seq;             /* TCP's count of what it has taken, as of the last write that we saw. */
-    u16 stage;
-    u16 tunnel_writes;
+    u8 stage;
+    u8 is_sealed;
+    u8 has_ended; /* Whether a sure sign of its end has been sent. */
+    u8 tunnel_writes;
     u64 client;     /* The key in `scope` of the process that connected it, where handshakes are delayed. */
     u64 delayed_ns; /* When its handshake was first kept back. */
 };
@@ -120,6 +123,7 @@ SEPARATE int open_socket(u64 sock, u64 direction, u64 from, u64 size)
         struct record head = head_of(&socket->key, connection, PEER, connection->opened_ns);
         send_peer(&head, sock);
     }
+    socket->is_sealed = !!(flags & SEALED);
     socket->stage = FOLLOWED;
     return 0;
 }
@@ -133,7 +137,7 @@ SEPARATE int socket_transfer(u64 sock, u64 direction, u64 from, u64 size)
         return 0;
     if (connection->flags & SEALED) {
         if (direction == RECEIVED || connection->sent >= SEALED_ROOM)
-            return 0;
+            return 1;
         size = size < SEALED_ROOM ? size : SEALED_ROOM;
     }
     transfer(&socket->key, connection, direction == SENT ? SENT : RECEIVED, from, size, boot_ns());

@@ -1,6 +1,7 @@
 /* The system calls that connect a socket, move bytes over one or map code, seen as they return. */
 #pragma once
 #include "delay.h"
+#include "hang_ups.h"
 #include "processes.h"
 #include "registers.h"
 #include "sockets.h"
@@ -47,7 +48,10 @@ INLINE int take_bytes(u64 sock, u64 direction, u64 from, u64 size)
         return 0;
     if (socket->stage == UNDECIDED)
         open_socket(sock, direction, from, size);
-    return socket_transfer(sock, direction, from, size);
+    int is_followed = socket_transfer(sock, direction, from, size);
+    if (socket->is_sealed)
+        take_alert(sock, direction, from, size);
+    return is_followed;
 }
 
 /* Returns the bytes that it took, or -1 if the rest is of no use. */
@@ -156,6 +160,14 @@ SEPARATE int take_connect(u64 fd)
     return 0;
 }
 
+SEPARATE int take_end_of_file(u64 fd, u64 result)
+{
+    u64 handle, sock = tcp_socket_at(fd, &handle);
+    if (sock)
+        take_empty_read(sock, result);
+    return 0;
+}
+
 SEC("tp_btf/sys_exit")
 int on_system_call(u64 *context)
 {
@@ -166,6 +178,11 @@ int on_system_call(u64 *context)
         if (number == CONNECT && (!result || result == IN_PROGRESS) && check_scope(0)) {
             u64 arguments[] = CALL_ARGUMENTS(saved);
             take_connect(arguments[0]);
+        }
+        int reads = number == READ || number == READV || number == RECVFROM || number == RECVMSG;
+        if (reads && (!result || result == TIMED_OUT || result == UNREACHABLE) && check_scope(0)) {
+            u64 arguments[] = CALL_ARGUMENTS(saved);
+            take_end_of_file(arguments[0], result);
         }
         return 0;
     }
