@@ -23,7 +23,7 @@ spec:
       nodeSelector: {kubernetes.io/os: linux}
       containers:
         - name: watch
-          image: witty-insight:0.1.0
+          image: witty-insight:0.2.0
           args: [watch, --all, --keep-for=7d, --max-size=2G]
           securityContext: {privileged: true}
           resources:
@@ -34,7 +34,7 @@ spec:
             # The names of its folders say which pod and namespace a container has.
             - {name: pods, mountPath: /var/log/pods, readOnly: true}
         - name: ship
-          image: witty-insight:0.1.0
+          image: witty-insight:0.2.0
           args: [ship, $(FLEET_URL), --follow]
           env:
             - name: WITTY_INSIGHT_HOST

@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from witty_insight.model.group import Group
     from witty_insight.query.ids import NotFound
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["Effect", "Finding", "Group", "ImportReport", "NotFound", "Store", "WittyError", "open_store"]
 
 _HOMES = {"NotFound": "query.ids", "WittyError": "errors"}

@@ -105,3 +105,11 @@ def test_one_unknown_id_prunes_nothing(before):
     for words in ((), ("--max-size", "5"), ("--max-size", "0G"), ("--older-than", "30")):
         witty("prune", *words, status=2)
     assert all_documents("session") == before
+
+
+@pytest.mark.parametrize("age", ["6M", "6m", "6 months"])
+def test_an_age_that_may_mean_months_deletes_nothing(before, age):
+    assert "months" in witty("prune", "--older-than", age, status=2).stderr
+    assert "months" in witty("watch", "--pid=1", "--keep-for", age, status=2).stderr
+    assert all_documents("session") == before
+    assert len(witty("prune", "--older-than", "6min").stdout.splitlines()) == len(NAMES)

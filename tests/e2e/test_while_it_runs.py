@@ -3,14 +3,16 @@
 import json
 import os
 import signal
+import sqlite3
 import subprocess
 import sys
+import threading
 from itertools import count
 from pathlib import Path
 
 import pytest
 
-from tests.support.commands import answer
+from tests.support.commands import answer, witty
 from tests.support.ebpf import require_ebpf
 from tests.support.product import PLANTED_KEY, WITTY_INSIGHT, bare_environment, eventually, stored_bytes
 from tests.support.watching import watching
@@ -122,15 +124,49 @@ def test_a_run_within_its_limits_keeps_its_status_and_ends_with_cost_findings_an
     assert last.endswith(f"witty-insight show {scene.sessions()[1]['id']} --db {scene.db}")
 
 
-def test_a_call_with_no_price_is_said_while_the_command_runs(scene):
-    script = '"$@"; until grep -q "no known price" said; do sleep 0.1; done'
-    words = [*WITTY_INSIGHT, "run", "--capture=proxy", "--max-cost=1", "--", "sh", "-c", script, "sh"]
-    with (scene.folder / "said").open("w") as said:
-        command = list(map(str, [*words, *scene.agent(2, model="own")]))
-        subprocess.run(
-            command, env=scene.environment(), cwd=scene.folder, stderr=said, timeout=60, check=True
-        )
-    assert (scene.folder / "said").read_text().count("no known price") == 1
+def test_a_cost_that_cannot_be_counted_ends_the_command(scene):
+    done = scene.run(["--max-cost=1"], scene.agent(ENDLESS, model="own"))
+    assert done.returncode == 1 and "cannot count own, which has no known price" in done.stderr
+    assert scene.sessions()[0]["calls"] < ENDLESS / 3
+
+
+@pytest.mark.parametrize("ending", ["sleep 60", "true"])
+def test_a_limit_ends_an_agent_in_the_background(scene, capture, ending):
+    launcher = ["sh", "-c", f'(setsid "$@" >/dev/null 2>&1 & echo $! >pid); {ending}', "sh"]
+    assert scene.run(["--max-calls=3"], [*launcher, *scene.agent(ENDLESS)], capture).returncode == 3
+    state = Path(f"/proc/{(scene.folder / 'pid').read_text().strip()}/cmdline")
+    assert not (state.exists() and state.read_bytes())
+    assert scene.sessions()[0]["calls"] < ENDLESS / 3
+
+
+@pytest.mark.parametrize(("limit", "status"), [("--max-cost=0.035", 3), ("--stop-on=agent_crash", 1)])
+def test_a_locked_store_lets_no_run_past_its_limits(scene, limit, status):
+    scene.run([], scene.agent(1))
+    holder = sqlite3.connect(scene.db, isolation_level=None, check_same_thread=False)
+    holder.execute("BEGIN IMMEDIATE")
+    # The lock goes when the agent has ended, so that `run` can store its calls.
+    ended = scene.folder / "ended"
+    threading.Thread(target=lambda: (eventually(ended.exists), holder.close())).start()
+    done = scene.run([limit], ["sh", "-c", 'trap "touch ended" EXIT INT; "$@"', "sh", *scene.agent(1000)])
+    assert done.returncode == status and "KeyboardInterrupt" in done.stderr
+
+
+def test_a_kind_that_needs_effects_does_not_pass_without_them(scene):
+    done = scene.run(["--stop-on=credential_access"], ["touch", "started"])
+    assert done.returncode == 1 and "needs effects" in done.stderr
+    assert not (scene.folder / "started").exists()
+    done = scene.run(["--stop-on=any"], scene.agent(1))
+    assert done.returncode == 0 and "could not look for credential_access" in done.stderr
+    check = ("findings", "--db", scene.db, "--fail-on")
+    assert "effects were not recorded" in witty(*check, "write_outside_workspace", status=1).stderr
+    assert "credential_access could not be checked" in witty(*check, "any").stderr
+    assert "no session to check" in witty(*check, "loop", "--tag", "side=other", status=1).stderr
+
+
+def test_a_kind_that_needs_effects_passes_with_them(scene):
+    require_ebpf()
+    assert scene.run(["--stop-on=credential_access"], scene.agent(1), "ebpf").returncode == 0
+    witty("findings", "--db", scene.db, "--fail-on", "credential_access")
 
 
 def test_a_hook_gets_each_finding_once_on_stdin_and_is_not_waited_for(scene):

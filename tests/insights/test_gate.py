@@ -15,10 +15,10 @@ def run(wire, side, task, prompt=1000, model="gpt-4.1", **more):
     return agent.user(wire.new_id("query")).reply("Done", usage=tokens(prompt) | {"completion_tokens": 0})
 
 
-def test_pairs_have_medians_and_the_totals_leave_out_what_has_no_partner():
+def test_pairs_have_means_and_the_totals_leave_out_what_has_no_partner():
     wire = Wire()
     for side, task, prompt, score in (
-        *(("base", "t10", prompt, 1) for prompt in (900, 1000, 9000)),
+        *(("base", "t10", prompt, 1) for prompt in (400, 600, 2000)),
         ("new", "t10", 1500, 1),
         ("base", "t2", 2000, 1),
         ("new", "t2", 1800, 0),
@@ -37,6 +37,8 @@ def test_pairs_have_medians_and_the_totals_leave_out_what_has_no_partner():
     assert (found["only_a"], found["only_b"], len(found["untagged"])) == (["old"], ["fresh"], 1)
     assert found["scores"]["score"]["change"] == -0.5
     assert "Got worse: t2, t10\nOnly in A: old\nOnly in B: fresh" in witty(*GATE).stdout
+    assert "B has none with task=old" in witty(*GATE, "--max-increase", "cost=10", status=1).stderr
+    witty("tag", answer("list", "--tag", "task=old")[0]["id"], "--remove", "side")
     witty(*GATE, "--max-increase", "cost=10", "--max-increase", "CALLS=0%")
     failed = witty(*GATE, "--max-increase", "tokens=9.9", "--json", status=1)
     assert "tokens: up 10.0%, past the limit of 9.9%" in failed.stderr and json.loads(failed.stdout)
@@ -64,6 +66,37 @@ def test_a_cost_that_is_not_wholly_known_is_not_cheaper_and_passes_no_gate(unkno
             "unknown"
         ]
         witty(*words, "--max-increase", "calls=0")
+
+
+def test_a_few_costly_or_failed_tries_show_in_the_means():
+    wire = Wire()
+    for side, prompts, rewards in (("base", [1000] * 3, "111"), ("new", [1000, 1000, 7000], "110")):
+        for prompt, reward in zip(prompts, rewards, strict=True):
+            run(wire, side, "t", prompt, reward=reward)
+    record(wire.exchanges)
+    assert answer(*GATE)["scores"]["reward"]["b"] == pytest.approx(2 / 3)
+    assert "cost: up 200.0%" in witty(*GATE, "--max-increase", "cost=10", status=1).stderr
+    assert "MEAN OF A RUN" in witty("compare", "side=base", "side=new").stdout
+
+
+def test_a_run_that_dies_is_worse_and_not_cheaper():
+    wire = Wire()
+    run(wire, "base", "t", reward=1).user("More").reply("Done again")
+    run(wire, "new", "t").user("More").fail(500)
+    record(wire.exchanges)
+    assert answer(*GATE)["pairs"][0]["worse"] == ["reward", "died"]
+    assert "runs that died: 100.0%" in witty(*GATE, "--max-increase", "cost=10", status=1).stderr
+
+
+def test_a_cost_whose_known_part_is_past_the_limit_is_worse():
+    wire = Wire()
+    run(wire, "base", "t")
+    agent = run(wire, "new", "t", 2000)
+    agent.model = "own"
+    agent.user("More").reply("Done again")
+    record(wire.exchanges)
+    assert "cost" in answer(*GATE)["pairs"][0]["worse"]
+    assert "cost: up at least 100.0%" in witty(*GATE, "--max-increase", "cost=10", status=1).stderr
 
 
 def test_a_gate_that_compares_nothing_fails():

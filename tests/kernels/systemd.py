@@ -20,7 +20,7 @@ from witty_insight.demo.loopback import serve_https
 INSTALLED = "/opt/witty-insight/bin/witty-insight"
 STORE = Path("/var/lib/witty-insight/store.db")
 VIEWER = "http://127.0.0.1:7396"
-IMAGE = "localhost/witty-insight:0.1.0"
+IMAGE = "localhost/witty-insight:0.2.0"
 ENGINES = ("podman", "docker")
 ASKER_COPY = "/opt/asker.py"
 PATIENCE = 300

@@ -62,7 +62,7 @@ def command(
         raise WittyError(f"no value of the tag {by} is in both groups; `witty-insight list` shows the tags")
     if groups and groups.incomplete:
         say(f"the figures may lack what {counted(len(groups.incomplete), 'incomplete session')} missed")
-    if found := groups and breaches(groups.totals, limits):
+    if found := groups and breaches(groups, limits):
         for sentence in found:
             say(f"failing on {sentence}")
         raise SystemExit(1)

@@ -30,10 +30,11 @@ def print_groups(groups: GroupComparison) -> None:
     if groups.pairs:
         print_table([_pair_row(by.upper(), pair) for pair in groups.pairs], (by.upper(), "WORSE IN"))
         click.echo()
-        totals = [figure_row(label, name, groups.totals[name]) for label, name in MEASURES.items()]
-        print_table(
-            totals + [figure_row(f"mean {name}", "", one) for name, one in groups.scores.items()], [""]
-        )
+        rows = [figure_row(label, name, groups.totals[name]) for label, name in MEASURES.items()]
+        rows += [figure_row(f"mean {name}", "", one) for name, one in groups.scores.items()]
+        rows += [figure_row("share that died", "", groups.died)] if groups.died.a or groups.died.b else []
+        title = "TOTAL" if groups.by else "MEAN OF A RUN"
+        print_table([{title: row.pop(""), **row} for row in rows], [title])
     lists = {
         "Got worse": [pair.key for pair in groups.pairs if pair.worse and by],
         "Only in A": groups.only_a,

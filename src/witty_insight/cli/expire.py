@@ -4,7 +4,7 @@ from datetime import datetime
 
 import click
 
-from witty_insight.cli.filters import TIME
+from witty_insight.cli.retention import CUTOFF
 from witty_insight.cli.ship import PATIENCE_SECONDS
 from witty_insight.errors import WittyError
 from witty_insight.render.terminal import counted, say
@@ -16,7 +16,7 @@ from witty_insight.render.terminal import counted, say
     "--older-than",
     metavar="TIME",
     required=True,
-    type=TIME,
+    type=CUTOFF,
     help="Those idle for an age such as 90d, or since a date.",
 )
 @click.option("--dry-run", is_flag=True, help="List them, but delete nothing.")

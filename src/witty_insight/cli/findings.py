@@ -1,5 +1,6 @@
 """`findings`: what went wrong, and what it wasted."""
 
+from collections import Counter
 from itertools import groupby
 
 import click
@@ -10,7 +11,8 @@ from witty_insight.cli.output import json_option, local_time, print_json
 from witty_insight.cli.values import Word
 from witty_insight.model.filters import Filters
 from witty_insight.model.finding import Finding
-from witty_insight.model.finding_kinds import KINDS
+from witty_insight.model.finding_kinds import EFFECT_KINDS, KINDS
+from witty_insight.model.group import Group
 from witty_insight.model.printable import printable
 from witty_insight.query import Unchecked, open_store
 from witty_insight.render.figures import dollars
@@ -26,7 +28,7 @@ from witty_insight.render.terminal import counted, say
     metavar="KIND",
     type=Word([*KINDS, "any"]),
     multiple=True,
-    help="Exit with 1 on a finding of this kind, or on all with `any`. Repeatable.",
+    help="Exit with 1 on a finding of this kind, or if that cannot be checked; `any` takes all. Repeatable.",
 )
 @json_option
 @db_option
@@ -53,13 +55,32 @@ def command(
             raise unchecked
         if not found:
             say_none(store, "no findings")
-        # A check of a store that recorded nothing has checked nothing.
         if fail_on and store.is_empty():
             raise SystemExit(1)
-    if failing := [one for one in everything if one.kind in fail_on or "any" in fail_on]:
+        if fail_on:
+            checked = [store.session_of(id)] if id else store.groups("session", filters)
+            _judge(everything, checked, fail_on)
+
+
+def _judge(found: list[Finding], sessions: list[Group], fail_on: tuple[str, ...]) -> None:
+    """A kind that was asked for by name fails if it could not be looked for. `any` only names such kinds."""
+    if failing := [one for one in found if one.kind in fail_on or "any" in fail_on]:
         say(
             f"failing on {counted(len(failing), 'finding')}: {', '.join(sorted({one.kind for one in failing}))}"
         )
+    if not sessions:
+        say("failing, as there was no session to check")
+    unchecked = Counter(kind for session in sessions for kind in session.unchecked_findings)
+    for kind, count in unchecked.items():
+        if kind in fail_on or "any" in fail_on:
+            lack = "effects" if kind in EFFECT_KINDS else "processes"
+            why = f"{kind} could not be checked in {counted(count, 'session')} whose {lack} were not recorded"
+            say("failing, as " * (kind in fail_on) + why)
+    is_strict = fail_on != ("any",)
+    if incomplete := [session.id for session in sessions if not session.complete]:
+        why = f"findings may be missing from {counted(len(incomplete), 'incomplete session')}, such as {incomplete[0]}"
+        say("failing, as " * is_strict + why)
+    if failing or not sessions or unchecked.keys() & fail_on or (incomplete and is_strict):
         raise SystemExit(1)
 
 

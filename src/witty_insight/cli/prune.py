@@ -8,8 +8,7 @@ from typing import NamedTuple
 import click
 
 from witty_insight.cli.common import db_option, store_path
-from witty_insight.cli.filters import TIME
-from witty_insight.cli.retention import SIZE
+from witty_insight.cli.retention import CUTOFF, SIZE
 from witty_insight.errors import DiskFull, StoreError, WittyError
 from witty_insight.model.group import timestamp_of
 from witty_insight.pipeline.reader import LocalReader
@@ -35,7 +34,9 @@ class _Choice(NamedTuple):
 
 
 @click.command("prune")
-@click.option("--older-than", metavar="TIME", type=TIME, help="Idle for an age such as 30d, or since a date.")
+@click.option(
+    "--older-than", metavar="TIME", type=CUTOFF, help="Idle for an age such as 30d, or since a date."
+)
 @click.option("--max-size", metavar="SIZE", type=SIZE, help="The longest idle, until the store fits SIZE.")
 @click.option("--session", "named", metavar="ID", multiple=True, help="This session.")
 @click.option("--dry-run", is_flag=True, help="List them, but delete nothing.")

@@ -1,8 +1,10 @@
 """The values that say how much of a store to keep."""
 
 import re
+from datetime import datetime
 
 from witty_insight.cli.values import Parsed
+from witty_insight.model.filters import parse_time
 
 
 def _size(text: str) -> int:
@@ -12,10 +14,20 @@ def _size(text: str) -> int:
     return int(float(found[1]) * 1024 ** (1 + "KMGT".index(found[2])))
 
 
+def _cutoff(text: str) -> datetime:
+    """What is deleted cannot be had back, so a unit that some programs read as months is refused."""
+    if found := re.fullmatch(r"(\d+) ?m", text.strip()):
+        raise ValueError(
+            f"{found[0]} may mean minutes or months; write {found[1]}min, or give days, such as 180d"
+        )
+    return parse_time(text)
+
+
 def _age(text: str) -> str:
-    if not re.fullmatch(r"[1-9]\d{0,3}[mhdw]", age := text.strip().lower()):
+    _cutoff(text)
+    if not re.fullmatch(r"[1-9]\d{0,3}(?:min|[hdw])", age := text.strip().lower()):
         raise ValueError("give an age such as 12h or 30d")
     return age
 
 
-SIZE, AGE = Parsed(_size), Parsed(_age)
+SIZE, AGE, CUTOFF = Parsed(_size), Parsed(_age), Parsed(_cutoff)

@@ -17,7 +17,6 @@ from witty_insight.cli.retention import AGE, SIZE
 from witty_insight.cli.serve_options import Listening, serve_options
 from witty_insight.model.exchange import Miss
 from witty_insight.process_name import set_process_name
-from witty_insight.recording.limits import Limits
 from witty_insight.recording.lookout import Lookout
 from witty_insight.recording.recorder import Recorder
 from witty_insight.recording.storing import Storing
@@ -74,7 +73,7 @@ def command(
         log = _Log()
         recorder = Recorder(source, storing, log.add, log.add)
         if on_finding:
-            recorder.look = Lookout(storing, Limits(), on_finding).look
+            recorder.look = Lookout(storing, on_finding).look
         stopped = threading.Event()
 
         def stop(*_: object) -> None:

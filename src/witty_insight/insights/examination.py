@@ -18,7 +18,7 @@ from witty_insight.insights.usage import Tallies
 from witty_insight.lineage.profile import Profile
 from witty_insight.model.counts import Counts, Indexed, Listed
 from witty_insight.model.finding import Finding, in_order
-from witty_insight.model.finding_kinds import ERROR_KINDS
+from witty_insight.model.finding_kinds import EFFECT_KINDS, ERROR_KINDS
 from witty_insight.model.group import Group
 from witty_insight.model.step import COST_DIGITS, Step, ToolUse
 from witty_insight.model.trajectory import Change, OutOfOrder, Trajectory
@@ -115,6 +115,7 @@ class Examination:
             unpriced_calls=figures.unpriced_calls,
             uncounted_calls=figures.uncounted_calls,
             findings=figures.findings,
+            unchecked_findings=self._unchecked() if group.kind == "session" else (),
             replay_of=self.trajectory.replay_of or None,
             pod=self._pod[0],
             namespace=self._pod[1],
@@ -133,6 +134,11 @@ class Examination:
 
     def forget_changes(self) -> None:
         self._changed_keys, self._changed_groups, self._tallies.changed = set(), set(), {}
+
+    def _unchecked(self) -> tuple[str, ...]:
+        callers = self.trajectory.callers
+        has_effects = callers and all(caller.effects_recorded for caller in callers)
+        return (*(() if callers else ["agent_crash"]), *(() if has_effects else EFFECT_KINDS))
 
     def _first_pod(self) -> tuple[str | None, str | None]:
         return next(((one.pod, one.namespace) for one in self.trajectory.callers if one.pod), (None, None))

@@ -3,12 +3,14 @@
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
-from statistics import mean, median
+from statistics import mean
 from typing import NamedTuple
 
 from msgspec import Struct
 
 from witty_insight.insights.compare import Amount, Figure, figure, totals_of
+from witty_insight.insights.findings.calls import crashes
+from witty_insight.model.printable import shortened
 from witty_insight.model.tags import Tags, number_in, value_of
 from witty_insight.model.trajectory import Trajectory
 
@@ -28,10 +30,12 @@ class Run(NamedTuple):
     tags: Tags
     amounts: dict[str, Amount]
     is_complete: bool
+    has_died: bool
+    """It crashed, was stopped at a limit, or ended with a call that failed."""
 
 
 class PairedRuns(Struct, frozen=True, kw_only=True):
-    """The runs of A and B that have one value of the tag. Its figures are their medians."""
+    """The runs of A and B that have one value of the tag. Its figures are their means."""
 
     key: str
     a: list[str]
@@ -39,6 +43,8 @@ class PairedRuns(Struct, frozen=True, kw_only=True):
     figures: dict[str, Figure]
     scores: dict[str, Figure]
     """Of the tags that are numbers."""
+    died: Figure
+    """The share of the runs that died."""
     worse: list[str]
 
 
@@ -48,9 +54,10 @@ class GroupComparison(Struct, frozen=True, kw_only=True):
     by: str | None
     pairs: list[PairedRuns]
     totals: dict[str, Figure]
-    """The sums over the pairs."""
+    """The sums over the pairs. Without `by` there is one pair, so these are the means of the runs."""
     scores: dict[str, Figure]
-    """The means over the pairs."""
+    """This and the next are the means over the pairs."""
+    died: Figure
     only_a: list[str]
     """This and the next are the values of the tag that lack a partner."""
     only_b: list[str]
@@ -64,7 +71,15 @@ def run_of(trajectory: Trajectory) -> Run:
     tokens = _combined(sum, [totals["prompt_tokens"], totals["completion_tokens"]])
     totals["total_tokens"] = Amount(tokens.value, totals["prompt_tokens"].lacks_calls or tokens.lacks_calls)
     amounts = {name: totals[name] for name in MEASURES.values()}
-    return Run(trajectory.id, trajectory.tags, amounts, not trajectory.notes)
+    return Run(trajectory.id, trajectory.tags, amounts, not trajectory.notes, _has_died(trajectory))
+
+
+def _has_died(run: Trajectory) -> bool:
+    last_calls = {step.call.pid: step for step in run.calls if step.call.pid is not None}
+    ending = next((step.call for step in reversed(run.calls) if step.thread == "main"), None)
+    return bool(
+        "stopped_by" in run.tags or (ending and ending.error) or any(crashes(run.callers, last_calls))
+    )
 
 
 def compare_groups(
@@ -84,6 +99,7 @@ def compare_groups(
         pairs=pairs,
         totals={name: _over(sum, [pair.figures[name] for pair in pairs]) for name in MEASURES.values()},
         scores={name: _over(mean, [p.scores[name] for p in pairs if name in p.scores]) for name in scores},
+        died=_over(mean, [pair.died for pair in pairs]),
         only_a=_in_order(ours.keys() - theirs.keys()),
         only_b=_in_order(theirs.keys() - ours.keys()),
         untagged=[run.id for run in untagged],
@@ -91,21 +107,33 @@ def compare_groups(
     )
 
 
-def breaches(totals: Mapping[str, Figure], limits: Limits) -> list[str]:
-    """A sentence for each limit that B is not known to keep."""
+def breaches(groups: GroupComparison, limits: Limits) -> list[str]:
+    """A sentence for each reason why B is not known to keep the limits."""
     found = []
     for name, percent in limits.items():
-        total = totals[MEASURES[name]]
-        if total.change is None:
+        total = groups.totals[MEASURES[name]]
+        if _has_risen(total, percent):
+            rise = f"{(total.b or 0) / total.a - 1:.1%}" if total.a else "from 0"
+            found.append(
+                f"{name}: up {'at least ' * bool(total.b_lacks_calls)}{rise}, past the limit of {percent:g}%"
+            )
+        elif total.change is None:
             found.append(f"{name}: not known for every call, so the limit of {percent:g}% cannot be checked")
-        elif _has_risen(total, percent):
-            rise = f"{total.change / total.a:.1%}" if total.a else "from 0"
-            found.append(f"{name}: up {rise}, past the limit of {percent:g}%")
+    # Each of these makes B look cheaper than it is.
+    if limits and (groups.died.change or 0) > 0:
+        found.append(f"runs that died: {groups.died.b:.1%} of B's, against {groups.died.a:.1%} of A's")
+    if limits and groups.only_a:
+        found.append(f"missing runs: B has none with {groups.by}={shortened(', '.join(groups.only_a), 200)}")
+    if limits and (cut := [id for pair in groups.pairs for id in pair.b if id in groups.incomplete]):
+        found.append(f"incomplete runs: {len(cut):,} of B's, such as {cut[0]}, may lack calls")
     return found
 
 
 def _has_risen(amounts: Figure, percent: float) -> bool:
-    return amounts.change is not None and round(amounts.change - (amounts.a or 0) * percent / 100, 9) > 0
+    """If B is known only in part, that part alone must be past the limit."""
+    if amounts.a is None or amounts.b is None or amounts.a_lacks_calls:
+        return False
+    return round(amounts.b - amounts.a * (1 + percent / 100), 9) > 0
 
 
 def _by_value(runs: list[Run], key: str | None) -> dict[str | None, list[Run]]:
@@ -124,35 +152,43 @@ def _in_order(values: Iterable[str | None]) -> list[str]:
 
 def _paired(key: str, a: list[Run], b: list[Run], by: str | None, limits: Limits) -> PairedRuns:
     figures = {
-        name: figure(*(_combined(median, [run.amounts[name] for run in runs]) for runs in (a, b)))
+        name: figure(*(_combined(mean, [run.amounts[name] for run in runs]) for runs in (a, b)))
         for name in MEASURES.values()
     }
     ours, theirs = _scores(a), _scores(b)
     names = sorted(ours.keys() & theirs.keys() - {(by or "").casefold()})
-    scores = {name: figure(Amount(ours[name]), Amount(theirs[name])) for name in names}
+    scores = {name: figure(Amount(mean(ours[name])), Amount(mean(theirs[name]))) for name in names}
+    died = figure(*(Amount(mean(run.has_died for run in runs)) for runs in (a, b)))
     noticed = {name: NOTICED_PERCENT for name in MEASURES if name != "time"} | dict(limits)
     worse = [name for name, percent in noticed.items() if _has_risen(figures[MEASURES[name]], percent)]
-    worse += [
-        name for name, score in scores.items() if _HIGHER_IS_BETTER.search(name) and (score.change or 0) < 0
-    ]
+    for name in filter(_HIGHER_IS_BETTER.search, sorted(ours)):
+        has_fewer = len(theirs.get(name, ())) / len(b) < len(ours[name]) / len(a)
+        worse += [name] if has_fewer or (name in scores and (scores[name].change or 0) < 0) else []
+    worse += ["died"] if (died.change or 0) > 0 else []
     return PairedRuns(
-        key=key, a=[run.id for run in a], b=[run.id for run in b], figures=figures, scores=scores, worse=worse
+        key=key,
+        a=[run.id for run in a],
+        b=[run.id for run in b],
+        figures=figures,
+        scores=scores,
+        died=died,
+        worse=worse,
     )
 
 
-def _scores(runs: list[Run]) -> dict[str, float]:
+def _scores(runs: list[Run]) -> dict[str, list[float]]:
     found = defaultdict(list)
     for key, value in (tag for run in runs for tag in run.tags.items()):
         if (number := number_in(value)) is not None:
             found[key.casefold()].append(number)
-    return {key: median(numbers) for key, numbers in found.items()}
+    return dict(found)
 
 
 def _combined(how: Callable[[list[float]], float], amounts: list[Amount]) -> Amount:
-    """An amount that is not known at all lacks at least one call."""
-    known = [amount.value for amount in amounts if amount.value is not None]
+    """An amount that is not known at all lacks at least one call. It counts as 0, so the result is a lower bound."""
+    is_known = any(amount.value is not None for amount in amounts)
     lacks = sum(amount.lacks_calls or amount.value is None for amount in amounts)
-    return Amount(round(how(known), 10), lacks) if known else Amount(None)
+    return Amount(round(how([one.value or 0 for one in amounts]), 10), lacks) if is_known else Amount(None)
 
 
 def _over(how: Callable[[list[float]], float], figures: list[Figure]) -> Figure:

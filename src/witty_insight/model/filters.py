@@ -37,11 +37,13 @@ def name_passes(name: str, asked: str) -> bool:
 def parse_time(text: str) -> datetime:
     """An age such as 2h, or an ISO date or time, which is local unless it says otherwise. Raises ValueError."""
     text = text.strip()
+    if re.fullmatch(r"\d+ ?(?:M|(?i:mo|mon|months?))", text):
+        raise ValueError(f"{text} may mean months; give days, such as 180d, or minutes, such as 6min")
     try:
-        if age := re.fullmatch(r"(\d{1,9}) ?([smhdw])", text.lower()):
-            return datetime.now(UTC) - timedelta(**{_UNITS[age[2]]: int(age[1])})
+        if age := re.fullmatch(r"(\d{1,9}) ?([smhdw]|min)", text.lower()):
+            return datetime.now(UTC) - timedelta(**{_UNITS[age[2][0]]: int(age[1])})
         return datetime.fromisoformat(text.upper()).astimezone(UTC)
     except (ValueError, OverflowError, OSError):
         raise ValueError(
-            "give an age such as 30m, 2h or 7d, or a time such as 2026-05-28 or 2026-05-28T14:00"
+            "give an age such as 30min, 2h or 7d, or a time such as 2026-05-28 or 2026-05-28T14:00"
         ) from None

@@ -16,4 +16,6 @@ FindingKind = Literal[
     "write_outside_workspace",
 ]
 KINDS: tuple[FindingKind, ...] = get_args(FindingKind)
+EFFECT_KINDS: tuple[FindingKind, ...] = ("credential_access", "write_outside_workspace")
+"""These can be found only where effects were recorded."""
 ERROR_KINDS = frozenset({"tool_error", "llm_error", "context_overflow", "agent_crash"})

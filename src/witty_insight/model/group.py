@@ -38,6 +38,8 @@ class Group(Struct, frozen=True, kw_only=True, omit_defaults=True):
     uncounted_calls: int = 0
     """Those that did not fail, and whose tokens the totals lack."""
     findings: int | None = None
+    unchecked_findings: tuple[str, ...] = ()
+    """The kinds of finding that its recording cannot show, as it has no effects or no processes."""
     replay_of: str | None = None
     pod: str | None = None
     namespace: str | None = None

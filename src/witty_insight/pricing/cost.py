@@ -1,43 +1,49 @@
 """Prices applied to steps."""
 
 from collections.abc import Iterable
+from datetime import datetime
 
 from msgspec.structs import replace
 
-from witty_insight.model.call import Billing, Usage
-from witty_insight.model.step import COST_DIGITS, Step
-from witty_insight.pricing.charge import Charge
+from witty_insight.model.call import Billing
+from witty_insight.model.step import COST_DIGITS, Metrics, Step
 from witty_insight.pricing.prices import Prices
 
 
 def cost_of(step: Step, prices: Prices, **changes: int | None) -> float | None:
     """What a call's own tokens cost at its rates, or would have cost with other counts. Fees are left out."""
+    if step.call.replayed:
+        return None
     terms = replace(step.metrics.billing, web_searches=0, file_searches=0)
-    charge = _charge(step, prices, replace(step.usage, **changes), terms)
+    names = _names(step.metrics, step.model)
+    charge = prices.charge(names, step.call.host, replace(step.usage, **changes), terms, step.time)
     return charge.usd if charge else None
 
 
 def add_costs(steps: Iterable[Step], prices: Prices) -> None:
-    """A cost that the wire or an imported file states is kept."""
     for step in steps:
-        billing = step.metrics.billing
-        own = step.metrics.cost_usd is None and _charge(
-            step, prices, billing.billed_tokens or step.usage, billing
-        )
-        if not own:
-            continue
-        usd, lacks = own.usd, list(own.lacks)
-        for advisor in billing.advisor_passes:
-            terms = Billing(region=billing.region)
-            if charge := prices.charge((advisor.model,), step.call.host, advisor.usage, terms, step.time):
-                usd += charge.usd
-            else:
-                lacks.append(f"the price of the advisor {advisor.model}")
-        step.metrics = replace(
-            step.metrics, cost_usd=round(usd, COST_DIGITS), cost_lacks=tuple(dict.fromkeys(lacks))
-        )
+        if not step.call.replayed:
+            step.metrics = priced(step.metrics, step.model, step.call.host, step.time, prices)
 
 
-def _charge(step: Step, prices: Prices, usage: Usage, billing: Billing) -> Charge | None:
-    names = tuple(filter(None, (step.metrics.billed_model, step.model)))
-    return None if step.call.replayed else prices.charge(names, step.call.host, usage, billing, step.time)
+def priced(metrics: Metrics, model: str, host: str, time: datetime, prices: Prices) -> Metrics:
+    """A cost that the wire or an imported file states is kept."""
+    billing, names = metrics.billing, _names(metrics, model)
+    own = metrics.cost_usd is None and prices.charge(
+        names, host, billing.billed_tokens or metrics.usage, billing, time
+    )
+    if not own:
+        return metrics
+    usd, lacks = own.usd, list(own.lacks)
+    for advisor in billing.advisor_passes:
+        if charge := prices.charge(
+            (advisor.model,), host, advisor.usage, Billing(region=billing.region), time
+        ):
+            usd += charge.usd
+        else:
+            lacks.append(f"the price of the advisor {advisor.model}")
+    return replace(metrics, cost_usd=round(usd, COST_DIGITS), cost_lacks=tuple(dict.fromkeys(lacks)))
+
+
+def _names(metrics: Metrics, model: str) -> tuple[str, ...]:
+    return tuple(filter(None, (metrics.billed_model, model)))

@@ -52,6 +52,10 @@ class Recorder:
         self.traffic = Traffic(may_be_call)
         self.mark: Callable[[Exchange], Exchange] = lambda exchange: exchange
         """Is applied to each exchange before it is stored."""
+        self.count: Callable[[list[Exchange]], None] = lambda exchanges: None
+        """Is given the exchanges before the store is."""
+        self.has_missed = False
+        """Whether calls may have been missed."""
         self.look: Callable[[bool], None] = lambda has_news: None
         """Is called after each batch, with whether the store may have gained."""
         self.is_stopping = False
@@ -112,7 +116,9 @@ class Recorder:
         """Returns whether there was anything. The last time, `now_ns` is None."""
         exchanges, unparsed = list(map(self.mark, exchanges)), self.traffic.take_misses()
         self._on_unparsed(unparsed)
-        self._on_uncaptured([fact for fact in annotations if isinstance(fact, Miss)])
+        self._on_uncaptured(uncaptured := [fact for fact in annotations if isinstance(fact, Miss)])
+        self.has_missed |= bool(unparsed or uncaptured)
+        self.count(exchanges)
         self._storing.add([*exchanges, *unparsed])
         # Only storing a process's exchanges shows whether it makes model calls.
         calls = [one for one in exchanges if self._source.has_effects and self._storing.is_from_caller(one)]

@@ -67,8 +67,6 @@ def loss_lines(source: Source, traffic: Traffic, missed: WireMisses) -> Iterator
 def lookout_lines(lookout: Lookout, summary: "Summary | None", db: str | None) -> Iterator[str]:
     """The last lines: what went wrong, and where to look."""
     yield from lookout.remarks
-    if lookout.reached:
-        yield f"the command reached its limit: --{lookout.reached}"
     sessions = summary.session_ids if summary else []
     if kinds := lookout.kinds:
         found = ", ".join(f"{count:,} {kind}" for kind, count in kinds.most_common())

@@ -91,10 +91,10 @@ def _call_step(entry: Entry) -> Step:
     step.model_name = model or reply.model
     if failed:
         # Counts from before a failure are provisional, so they stay out of the totals.
-        step.metrics_before_error = _metrics(entry.call)
+        step.metrics_before_error = metrics_of(entry.call)
     if has_output or (answered and not failed):
         step.source, step.model_name = "agent", reply.model or model or "unknown"
-        step.metrics = Metrics() if failed else _metrics(entry.call)
+        step.metrics = Metrics() if failed else metrics_of(entry.call)
         _add_reply(step, entry, renderer)
     elif step.call.error:
         step.kind, step.message = "failed_call", f"The call failed: {step.call.error.message}"
@@ -143,7 +143,7 @@ def _add_reply(step: Step, entry: Entry, renderer: Renderer) -> None:
     )
 
 
-def _metrics(call: Call) -> Metrics:
+def metrics_of(call: Call) -> Metrics:
     reply = call.reply
     if reply.usage == Usage() and reply.billing.stated_cost_usd is None:
         return Metrics()

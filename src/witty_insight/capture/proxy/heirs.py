@@ -16,6 +16,12 @@ class Heirs:
         """Yields the processes that are known to have the address."""
         return (process for process in psutil.process_iter() if self._has_address(process, in_doubt=False))
 
+    def __contains__(self, pid: int) -> bool:
+        try:
+            return self._has_address(psutil.Process(pid), in_doubt=False)
+        except psutil.NoSuchProcess:
+            return False
+
     def may_remain(self) -> bool:
         for group in ([self._command, self._latest], psutil.process_iter()):
             for process in group:

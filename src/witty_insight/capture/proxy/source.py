@@ -103,7 +103,7 @@ class ProxySource:
             yield Batch([], [_exit(self._command, self._status)])
 
     def includes(self, pid: int) -> bool:
-        return False
+        return pid in self._heirs
 
     def remarks(self) -> list[str]:
         return list(self._remarks)
