@@ -8,15 +8,15 @@ from witty_insight.pipeline.ingest import Ingest
 from witty_insight.query import open_store
 from witty_insight.replay.plan import make_plan
 from witty_insight.replay.player import Player
-from witty_insight.replay.summary import has_failed
+from witty_insight.replay.recordings import Original
 
 
 def replays_itself(store, session):
     trajectory, calls = store.answered_calls(session)
-    player = Player(make_plan(trajectory, calls, None, {}, is_paced=False), (), "")
+    player = Player(make_plan(Original(trajectory, calls)))
     requests = (replace(store.exchange(call.id), status=None, response_body=b"") for call, _ in calls)
     is_same = [player.answer(one).body for one in requests] == [body for _, body in calls]
-    return is_same and not has_failed(player.report(), is_strict=True)
+    return is_same and not player.report().has_failed(is_strict=True)
 
 
 def test_every_session_replays_itself(tmp_path):

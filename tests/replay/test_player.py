@@ -14,13 +14,14 @@ from witty_insight.replay.answers import refusal
 from witty_insight.replay.own_replies import WRITERS, OwnCall, OwnReply, body_of
 from witty_insight.replay.plan import make_plan
 from witty_insight.replay.player import Player
-from witty_insight.replay.summary import has_failed, summary_lines
+from witty_insight.replay.recordings import Original
+from witty_insight.replay.summary import summary_lines
 from witty_insight.store.split import Splitter
 
 
 def player_of(exchanges):
     with stored(exchanges) as store:
-        return Player(make_plan(*store.answered_calls("last"), None, {}, is_paced=False), (), "")
+        return Player(make_plan(Original(*store.answered_calls("last"))))
 
 
 def ask(player, exchange):
@@ -47,7 +48,7 @@ def test_subagents_may_come_in_another_order_and_failures_are_repeated():
     for at in (0, 4, 1, 5, 6, 2, 3, 7):
         answer = ask(player, exchanges[at])
         assert (answer.status, answer.body) == (exchanges[at].status, exchanges[at].response_body)
-    assert not has_failed(player.report(), is_strict=True)
+    assert not player.report().has_failed(is_strict=True)
 
 
 def test_a_side_call_that_was_not_recorded_takes_no_answer_and_fails_nothing():
@@ -61,7 +62,7 @@ def test_a_side_call_that_was_not_recorded_takes_no_answer_and_fails_nothing():
     )
     assert ask(player, title).status == 400
     assert [ask(player, one).body for one in exchanges] == [one.response_body for one in exchanges]
-    assert not has_failed(player.report(), is_strict=True)
+    assert not player.report().has_failed(is_strict=True)
 
 
 def test_a_changed_prompt_and_changed_tools_are_each_told_once():
@@ -72,11 +73,14 @@ def test_a_changed_prompt_and_changed_tools_are_each_told_once():
     player = player_of(old)
     assert [ask(player, one).status for one in new] == [200, 200]
     assert list(summary_lines(player.report(), "s"))[1:] == [
-        "step 3: the system prompt and the tools differed",
+        "step 3: the system prompt differed",
         *(
             f"    {line}"
             for line in ("--- recorded", "+++ replayed", "@@ -1 +1 @@", "-Be brief.", "+Be thorough.")
         ),
+        "step 3: the tool grep was added",
+        *(f"    {line}" for line in ("--- recorded", "+++ replayed", "@@ -0,0 +1 @@")),
+        '    +grep: {"function":{"name":"grep","parameters":{}},"type":"function"}',
     ]
 
 

@@ -92,8 +92,10 @@ def test_a_changed_file_is_told_as_in_the_docs_and_fails_only_strict(replay, wor
     assert shown in replay().stderr
     assert shown in replay("--strict", status=1).stderr
     assert "no input differed" in replay("--strict", "--ignore", r"\d euros").stderr
-    assert len(answer("list")) == 3
-    assert answer("usage") == []
+    original, *replays = answer("list")
+    assert [one["replay_of"] for one in replays] == [original["id"]] * 3
+    assert [row["calls"] for row in answer("usage")] == [2]
+    assert answer("compare", original["id"], "last")["totals"]["calls"]["change"] == 0
 
 
 def test_what_varies_passes_strict_and_the_replay_is_a_session_of_its_own(tmp_path, replay):
@@ -145,7 +147,7 @@ def test_a_reply_of_ones_own_takes_the_place_of_one(replay, work):
 
 def test_calls_that_were_never_made_are_named_and_the_status_is_the_commands(replay):
     assert "never asked for: step 3, 4" in replay(command=["sh", "-c", "exit 7"], status=7).stderr
-    replay("--strict", command=["true"], status=1)
+    assert "no call reached the replay" in replay(command=["true"], status=1).stderr
 
 
 def test_a_model_call_never_reaches_a_server_that_is_up_and_other_requests_do(tmp_path, replay):
@@ -153,7 +155,7 @@ def test_a_model_call_never_reaches_a_server_that_is_up_and_other_requests_do(tm
     fetch = "import sys, urllib.request as u; print(u.urlopen(sys.argv[1] + '/page').read().decode())"
     with model_at(tmp_path, lambda request: seen.append(request.target) or Response([], b"A page")) as agent:
         url = agent[-1]
-        assert replay(command=[sys.executable, "-IS", "-c", fetch, url]).stdout == "A page\n"
+        assert replay(command=[sys.executable, "-IS", "-c", fetch, url], status=1).stdout == "A page\n"
         assert "7 euros" in replay("--strict", command=["env", f"OPENAI_BASE_URL={url}/v1", *ASKING]).stdout
     assert seen == ["/page"]
 
@@ -163,7 +165,7 @@ def test_replies_come_at_their_recorded_pace_on_request(tmp_path, replay):
     archive["log"]["entries"][1]["time"] = 1500
     (slow := tmp_path / "slow.har").write_text(json.dumps(archive))
     replay("--pace", recording=slow)
-    assert steps(exported(tmp_path / "store.db", "session")[0], "agent")[1]["extra"]["duration_ms"] >= 1500
+    assert steps(exported(tmp_path / "store.db", "session")[1], "agent")[1]["extra"]["duration_ms"] >= 1500
 
 
 def test_a_port_serves_it_as_a_base_url(tmp_path):
@@ -190,7 +192,7 @@ def test_a_port_serves_it_as_a_base_url(tmp_path):
             server.send_signal(signal.SIGINT)
         assert "replayed 2 calls" in server.stderr.read()
     assert server.returncode == 0
-    assert [one["calls"] for one in answer("list")] == [2]
+    assert [one["calls"] for one in answer("list")] == [2, 2]
 
 
 def lossy(tmp_path, at):
@@ -241,4 +243,7 @@ def test_what_cannot_work_is_refused_before_the_command_starts(
 
 
 def test_with_a_later_gap_it_says_how_far_it_can_go(tmp_path, replay):
-    assert "only work up to a gap: step 4" in replay(recording=lossy(tmp_path, 1), command=["true"]).stderr
+    assert (
+        "only work up to a gap: step 4"
+        in replay(recording=lossy(tmp_path, 1), command=["true"], status=1).stderr
+    )

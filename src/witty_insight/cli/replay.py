@@ -3,7 +3,6 @@
 import os
 import re
 import signal
-import tempfile
 from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
@@ -15,25 +14,27 @@ from witty_insight import privilege
 from witty_insight.capture.credential_files import CredentialFiles
 from witty_insight.capture.proxy.source import ProxySource
 from witty_insight.capture.source import Source
-from witty_insight.cli.common import db_option, effects_option, store_path, store_place
+from witty_insight.cli.common import chosen_place, db_option, effects_option, store_path, store_place
 from witty_insight.cli.run import with_ebpf
 from witty_insight.cli.run_supervision import FAILED, record_and_end
-from witty_insight.errors import WittyError
-from witty_insight.model.call import Call
-from witty_insight.model.trajectory import Trajectory
-from witty_insight.pipeline.ingest import Ingest
+from witty_insight.errors import StoreError, WittyError
+from witty_insight.paths import own_store
 from witty_insight.process_name import set_process_name
-from witty_insight.query import open_store
 from witty_insight.recording.child import Child
 from witty_insight.recording.recorder import Recorder
 from witty_insight.recording.storing import Storing
 from witty_insight.render.terminal import counted, say, to_stderr
+from witty_insight.replay import recordings
+from witty_insight.replay.blocking import block
+from witty_insight.replay.checks import check_marks, key_warnings
+from witty_insight.replay.keys import WithheldKeys
 from witty_insight.replay.marking import Marker
 from witty_insight.replay.own_replies import read_own_reply
-from witty_insight.replay.plan import Plan, make_plan
-from witty_insight.replay.player import Report
+from witty_insight.replay.plan import make_plan
+from witty_insight.replay.redacted import Secrets
+from witty_insight.replay.report import Report
 from witty_insight.replay.serving import Model
-from witty_insight.replay.summary import has_failed, summary_lines
+from witty_insight.replay.summary import summary_lines
 
 
 def _replies(_context: click.Context, _option: click.Parameter, values: tuple[str, ...]) -> dict[int, Path]:
@@ -73,6 +74,17 @@ def _patterns(_context: click.Context, _option: click.Parameter, values: tuple[s
 )
 @click.option("--pace", is_flag=True, help="Answer as slowly as the model did, instead of at once.")
 @click.option(
+    "--keep-key",
+    "kept",
+    metavar="NAME",
+    multiple=True,
+    help="Give CMD this variable, not a dummy. Repeatable.",
+)
+@click.option(
+    "--allow-direct", is_flag=True, help="Let CMD connect to the recorded servers without the proxy."
+)
+@click.option("--allow-redacted", is_flag=True, help="Send a reply even if a secret in it is only a mark.")
+@click.option(
     "--port", type=click.IntRange(1, 65535), help="In place of CMD, serve a base URL here until Ctrl-C."
 )
 @click.option(
@@ -91,6 +103,9 @@ def command(
     live_from: int | None,
     replies: dict[int, Path],
     pace: bool,
+    kept: tuple[str, ...],
+    allow_direct: bool,
+    allow_redacted: bool,
     port: int | None,
     capture: str,
     effects: bool,
@@ -102,7 +117,7 @@ def command(
     It needs no key and no network, and says at the end where CMD's input differed from the recorded one.
 
     TOOLS RUN FOR REAL: the agent changes files and runs commands as it did the first time. So start from a clean
-    copy of its folder, at the same path, for example after `git stash -u`.
+    copy of its folder. Replies that name the recorded folder will name the present one.
     """
     if bool(words) == bool(port):
         raise click.UsageError("give either a command after --, or --port")
@@ -111,50 +126,30 @@ def command(
 
     def model() -> Model:
         own = {step: read_own_reply(file) for step, file in replies.items()}
-        plan = make_plan(*_recorded(recording, db), live_from, own, is_paced=pace)
-        for warning in (*plan.warnings, *_folder_warning(plan) * bool(words)):
+        if is_file := recordings.is_file(recording):
+            privilege.give_up()
+        original = (
+            recordings.from_file(Path(recording))
+            if is_file
+            else recordings.from_store(store_place(db), recording)
+        )
+        plan, secrets = make_plan(original, live_from, own, is_paced=pace), Secrets(Path.cwd(), os.environ)
+        keys = WithheldKeys(os.environ, kept) if words and not live_from else WithheldKeys()
+        if not allow_redacted:
+            check_marks(plan, secrets)
+        if is_file:
+            try:
+                recordings.keep(Path(recording), plan.session, own_store(chosen_place(db)))
+            except StoreError as error:
+                say(f"{recording} itself was not stored, so import it before you compare: {error}")
+        for warning in (*plan.warnings, *key_warnings(plan, keys)):
             say(warning)
-        return Model(plan, ignore, str(Path.cwd()), is_base_url=bool(port))
+        return Model(plan, ignore, str(Path.cwd()), secrets, keys, is_base_url=bool(port))
 
     if port:
         _serve(model(), port, db, strict)
     else:
-        _run(model, words, capture, CredentialFiles() if effects else None, db, strict)
-
-
-def _recorded(name: str, db: str | None) -> tuple[Trajectory, list[tuple[Call, bytes]]]:
-    if "/" in name or ".har" in name.lower() or Path(name).is_file():
-        return _from_file(Path(name))
-    with open_store(store_place(db)) as store:
-        trajectory, calls = store.answered_calls(name)
-        # A replay is itself the last session, and running the same command twice should do the same.
-        is_mere_replay = name == "last" and all(step.call.replayed for step in trajectory.calls)
-        if is_mere_replay and trajectory.replay_of in {session.id for session in store.sessions()}:
-            return store.answered_calls(trajectory.replay_of)
-        return trajectory, calls
-
-
-def _from_file(file: Path) -> tuple[Trajectory, list[tuple[Call, bytes]]]:
-    from witty_insight.interchange.importing import Importer
-
-    privilege.give_up()
-    with tempfile.TemporaryDirectory() as folder:
-        with Ingest(path := Path(folder, "store.db")) as ingest:
-            (importer := Importer(ingest)).add(file)
-            sessions = ingest.summary().session_ids
-        if importer.errors or not sessions:
-            raise WittyError(next(iter(importer.errors), f"{file} holds no model call"))
-        if len(sessions) > 1:
-            raise WittyError(f"{file} holds {len(sessions):,} sessions; import it, and replay one by its id")
-        with open_store(path) as store:
-            return store.answered_calls(sessions[0])
-
-
-def _folder_warning(plan: Plan) -> list[str]:
-    answers = (call.answer.body for call in plan.calls if call.answer)
-    if plan.folder in ("", "/", str(Path.cwd())) or not any(plan.folder.encode() in body for body in answers):
-        return []
-    return [f"the recorded replies name {plan.folder}, so tools will work there and not in this folder"]
+        _run(model, words, capture, CredentialFiles() if effects else None, db, strict, allow_direct)
 
 
 def _run(
@@ -164,6 +159,7 @@ def _run(
     credentials: CredentialFiles | None,
     db: str | None,
     is_strict: bool,
+    allows_direct: bool,
 ) -> NoReturn:
     ebpf: Source | None = None
     try:
@@ -176,14 +172,29 @@ def _run(
     model = make_model()
     proxy, marker = ProxySource(model, is_muted=ebpf is not None), Marker(model.plan)
     proxy.start(child.pid, (*words, *(f"BASE_URL={origin}" for origin in model.plan.origins)))
-    child.variables |= proxy.variables
+    child.variables |= model.keys.variables | proxy.variables
+    limits = []
+    if model.keys.variables:
+        limits.append(f"the command had dummies in {', '.join(sorted(model.keys.variables))}; see --keep-key")
+    if blocked := None if allows_direct else block(model.plan.origins, proxy.variables["HTTPS_PROXY"]):
+        child.prepare, child.variables = blocked.apply, child.variables | blocked.variables
+        limits.append(f"{blocked.what} were blocked; see --allow-direct")
 
     def conclude(status: int) -> int:
         if ebpf:
             proxy.stop()
             for _ in proxy.batches(1):
                 pass
-        return FAILED if _tell(proxy.report, model.plan, marker, is_strict) else status
+        report = proxy.report
+        has_failed = _tell(report, model, marker, is_strict)
+        if isinstance(report, Report) and (has_failed or status or report.differing or report.is_empty):
+            for line in limits:
+                say(line)
+        return (
+            FAILED
+            if has_failed or (not status and isinstance(report, Report) and report.is_empty)
+            else status
+        )
 
     record_and_end("eBPF" if ebpf else "the proxy", ebpf or proxy, child, db, marker.mark, conclude)
 
@@ -209,18 +220,21 @@ def _serve(model: Model, port: int, db: str | None, is_strict: bool) -> NoReturn
         *storing.shortfall(),
     ):
         say(line)
-    raise SystemExit(_tell(model.report(), model.plan, marker, is_strict) or not storing.is_whole)
+    report = model.report()
+    raise SystemExit(_tell(report, model, marker, is_strict) or report.is_empty or not storing.is_whole)
 
 
-def _tell(report: object, plan: Plan, marker: Marker, is_strict: bool) -> bool:
+def _tell(report: object, model: Model, marker: Marker, is_strict: bool) -> bool:
     """Returns whether the replay has failed."""
     if not isinstance(report, Report):
         say("the proxy ended early, so nothing is known of how the replay went")
         return True
-    for line in summary_lines(report, plan.session):
+    for line in summary_lines(report, model.plan.session):
         (to_stderr if line.startswith(" ") else say)(line)
     if marker.escaped:
         say(
             f"{counted(marker.escaped, 'call')} ignored the proxy and reached a real model; use --port as its base URL"
         )
-    return bool(marker.escaped) or has_failed(report, is_strict=is_strict)
+    elif report.is_empty and not (report.unanswered or model.is_base_url):
+        say("no call reached the replay; if the client ignores HTTPS_PROXY, use --port as its base URL")
+    return bool(marker.escaped) or report.has_failed(is_strict=is_strict)

@@ -3,8 +3,8 @@
 import contextlib
 import ctypes
 import errno
-import marshal
 import os
+import pickle
 import resource
 import shutil
 import signal
@@ -19,6 +19,8 @@ from witty_insight.errors import WittyError
 from witty_insight.recording.signals import SIGNALS, Relay, SimpleRelay, raise_by_default
 
 _PR_SET_DUMPABLE = 4
+_UNPREPARED = 0
+"""The child sends this before an errno that did not come from exec."""
 _INITIAL_ENVIRONMENT = Path("/proc/self/environ")
 
 
@@ -32,6 +34,8 @@ class Child:
         self._name = command[0]
         self.variables = privilege.user_variables()
         """What the command's environment has that ours did not."""
+        self.prepare: Callable[[], None] | None = None
+        """Is pickled, and called in the command's process before it starts. If it raises OSError, it never starts."""
         self._line, childs_end = socket.socketpair()
         self._mask = signal.pthread_sigmask(signal.SIG_BLOCK, SIGNALS)
         self.pid = os.fork()
@@ -40,8 +44,14 @@ class Child:
                 self._line.close()
                 environment = _initial_environment()
                 privilege.give_up()
-                variables = marshal.load(childs_end.makefile("rb"))
-                childs_end.send(bytes([_become(command, _with(environment, variables), self._mask)]))
+                variables, prepare = pickle.load(childs_end.makefile("rb"))
+                try:
+                    if prepare:
+                        prepare()
+                except OSError as error:
+                    childs_end.send(bytes([_UNPREPARED, error.errno or errno.EPERM]))
+                else:
+                    childs_end.send(bytes([_become(command, _with(environment, variables), self._mask)]))
             finally:
                 os._exit(1)
         childs_end.close()
@@ -52,8 +62,11 @@ class Child:
     def start(self) -> None:
         """Raises WittyError if the command cannot be executed. Without this call, it never runs."""
         with self._line, contextlib.suppress(ConnectionError):  # If it was killed, `supervise` says so.
-            self._line.sendall(marshal.dumps(self.variables))
-            if failure := self._line.recv(1):
+            self._line.sendall(pickle.dumps((self.variables, self.prepare)))
+            if failure := self._line.recv(2):
+                if failure[0] == _UNPREPARED:
+                    cause = os.strerror(failure[1])
+                    raise WittyError(f"{self._name} was not started, as it could not be confined ({cause})")
                 raise WittyError(_cannot_run(self._name, failure[0]))
 
     def discard(self) -> None:

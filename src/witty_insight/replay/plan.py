@@ -1,21 +1,28 @@
 """Prepares a recorded session for a replay, and refuses one that cannot work."""
 
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
+from email.utils import parsedate_to_datetime
+from itertools import pairwise
 from urllib.parse import urlsplit
 
 from msgspec.structs import replace
 
+from witty_insight.comparing.inputs import Turn
 from witty_insight.dialects import openai_responses, path_of
 from witty_insight.dialects.aws_frames import is_framed
 from witty_insight.errors import WittyError
 from witty_insight.lineage.profile import current_profiles
 from witty_insight.model.call import Call
-from witty_insight.model.exchange import HOLE, Headers, header
-from witty_insight.model.trajectory import Trajectory
-from witty_insight.replay.answers import Answer
+from witty_insight.model.exchange import HOLE, Exchange, Headers, header
+from witty_insight.model.json_text import as_count, dumps
+from witty_insight.replay.answers import Answer, work_key
+from witty_insight.replay.folders import Whereabouts, whereabouts
 from witty_insight.replay.own_replies import WRITERS, OwnReply, body_of
 from witty_insight.replay.positions import Positions, Request
+from witty_insight.replay.recordings import Original
 
 MARK = "witty-replay"
 """The header by which the recorder learns whether a response was `recorded` or `live`."""
@@ -29,6 +36,8 @@ _NOT_REPEATED = {
     "alt-svc",
 }
 _WAITING = {"retry-after", "retry-after-ms"}
+_SHORT_WAIT_SECONDS = 60
+"""Clients sit out a wait of this length."""
 
 
 @dataclass
@@ -37,20 +46,34 @@ class Recorded:
     """0 for a warm-up."""
     is_side: bool
     url: str
+    started_ns: int
     request: Request
     answer: Answer | None
     """None if it was not recorded whole."""
+    first: int | None
+    """The first call of its dialogue, as an index."""
+    whereabouts: Whereabouts
+    actions: tuple[str, ...]
+    """What a program acts on in its reply: the arguments of its tool calls, and text that is not merely shown."""
+    has_marks: bool
+    """Whether a secret was redacted from its reply."""
 
 
 @dataclass
 class Plan:
     session: str
-    folder: str
-    """Where the agent worked, if that is known."""
-    calls: list[Recorded]
+    turns: list[Turn] = field(default_factory=list)
+    """Those of all the inputs. They come first and in order, so that pickle need not recurse along a history."""
+    calls: list[Recorded] = field(default_factory=list)
     live_from: int | None = None
-    pieces: dict[tuple[str, str], list[Answer]] = field(default_factory=dict)
-    """By method and path, the answers to polls for a reply, and to input that was sent ahead."""
+    replaced: frozenset[int] = frozenset()
+    """The steps that get a reply of the user's."""
+    pieces: dict[tuple[str, str], list[Recorded]] = field(default_factory=dict)
+    """By method and path, the polls for a reply, and the input that was sent ahead."""
+    other_work: dict[tuple[str, bytes], list[Answer]] = field(default_factory=dict)
+    """The answers to embeddings and the like, by their `work_key`."""
+    conversations: list[str] = field(default_factory=list)
+    """The ids of the conversations on the provider's side that were made empty."""
     warnings: list[str] = field(default_factory=list)
 
     @property
@@ -64,44 +87,63 @@ def origin_of(url: str) -> str:
 
 
 def make_plan(
-    trajectory: Trajectory,
-    calls: Sequence[tuple[Call, bytes]],
-    live_from: int | None,
-    replies: Mapping[int, OwnReply],
+    original: Original,
+    live_from: int | None = None,
+    replies: Mapping[int, OwnReply] | None = None,
     *,
-    is_paced: bool,
+    is_paced: bool = False,
 ) -> Plan:
-    """Takes the session's calls in time order, each with its response's body."""
-    steps, positions, profiles = (
-        {step.call.call_id: step for step in trajectory.calls},
-        Positions(),
-        current_profiles(),
-    )
-    plan = Plan(trajectory.id, next((one.cwd for one in trajectory.callers), ""), [], live_from)
-    keeps_history, gaps = [], {}
-    for call, body in calls:
-        if call.request.piece:
-            key = call.exchange.method, path_of(call.exchange.url)
-            plan.pieces.setdefault(key, []).append(_answer(call, body, is_paced))
-            continue
-        if not (step := steps.get(call.id)) and call.request.generates:
+    trajectory, replies = original.trajectory, replies or {}
+    steps = {step.call.call_id: step for step in trajectory.calls}
+    plan = Plan(trajectory.id, live_from=live_from, replaced=frozenset(replies))
+    positions, profiles = Positions(), current_profiles()
+    keeps_history, gaps, ahead = [], {}, []
+    for call, body in original.calls:
+        step = steps.get(call.id)
+        if not (step or call.request.piece) and call.request.generates:
             continue  # It is a second record of another call.
         number, request = step.number if step else 0, positions.read(call, profiles.of(call))
-        if gap := _gap(call, body):
-            gaps[number] = gap
-        answer = None if gap else _answer(call, body, is_paced)
-        if number in replies:
-            answer = _own_answer(replies[number], call, request, number)
-        positions.answer(call, request, len(plan.calls))
-        plan.calls.append(
-            Recorded(number, not step or step.thread == "side", call.exchange.url, request, answer)
+        after = request.position.after
+        recorded = Recorded(
+            step=number,
+            is_side=not step or step.thread == "side",
+            url=call.exchange.url,
+            started_ns=call.exchange.started_ns,
+            request=request,
+            answer=_answer(call, body, is_paced),
+            first=len(plan.calls) if after is None else plan.calls[after].first,
+            whereabouts=whereabouts(call.exchange.process, request.input),
+            actions=_actions(call, request, body),
+            has_marks=is_framed(body) or b"[REDACTED" in body,
         )
+        if call.request.piece:
+            recorded.request = request._replace(input=positions.inputs.read(call))
+            recorded.is_side, recorded.step = (
+                False,
+                number or max((one.step for one in plan.calls), default=0),
+            )
+            plan.pieces.setdefault((call.exchange.method, path_of(call.exchange.url)), []).append(recorded)
+            ahead += [recorded] * (call.request.piece == "input")
+            continue
+        while ahead:
+            ahead.pop().step = number
+        if gap := _gap(call, body):
+            gaps[number], recorded.answer = gap, None
+        if number in replies:
+            recorded.answer = _own_answer(replies[number], call, request, number)
+            recorded.actions = tuple(dumps(one.arguments) for one in replies[number].tool_calls)
+        positions.answer(call, request, len(plan.calls))
+        plan.calls.append(recorded)
         if call.request.previous_response_id or call.request.server_conversation or request.position.form[1]:
             keeps_history.append(number)
     if not any(call.step for call in plan.calls):
         raise WittyError(
             f"{plan.session} holds no request that a model answered; record the run from its start"
         )
+    plan.turns = positions.inputs.turns()
+    _add_other_answers(plan, original)
+    if not is_paced:
+        _skip_waits(plan)
     _check_steps(plan, len(trajectory.steps), replies)
     if live_from and (later := [number for number in keeps_history if number >= live_from or replies]):
         raise WittyError(
@@ -114,6 +156,39 @@ def make_plan(
             f"the recording is incomplete, so the replay may stop early: {trajectory.notes.splitlines()[0]}"
         )
     return plan
+
+
+def _actions(call: Call, request: Request, body: bytes) -> tuple[str, ...]:
+    if not call.dialect:
+        return (body.decode(errors="replace"),)
+    messages = (call.reply.message, *call.reply.alternatives)
+    arguments = (dumps(tool.arguments) for one in messages for tool in one.tool_calls if not tool.on_server)
+    # An agent with no tools takes its edits and commands from the text.
+    texts = (one.text for one in messages if not request.position.has_tools or one.text.lstrip()[:1] == "{")
+    return (*arguments, *texts)
+
+
+def _add_other_answers(plan: Plan, original: Original) -> None:
+    for exchange in original.other_work:
+        answer = Answer(exchange.status, _headers(exchange, exchange.response_body), exchange.response_body)
+        plan.other_work.setdefault(work_key(exchange), []).append(answer)
+    made = {call.reply.id for call, _ in original.calls if call.request.piece}
+    named = dict.fromkeys(call.request.server_conversation for call, _ in original.calls)
+    plan.conversations = [id for id in named if id and id not in made]
+
+
+def _skip_waits(plan: Plan) -> None:
+    """Drops a `Retry-After` if the client waited and tried again. If it gave up instead, it must do so again."""
+    tries = defaultdict(list)
+    for call in plan.calls:
+        sent = call.request.input
+        tries[origin_of(call.url), call.request.position, sent.model, sent.turns].append(call)
+    for call, retry in (pair for calls in tries.values() for pair in pairwise(calls)):
+        if call.answer:
+            asked = as_count(header(call.answer.headers, "retry-after")) or 0
+            if asked <= max(_SHORT_WAIT_SECONDS, (retry.started_ns - call.started_ns) / 1e9):
+                headers = tuple(one for one in call.answer.headers if one[0] not in _WAITING)
+                call.answer = replace(call.answer, headers=headers)
 
 
 def _check_steps(plan: Plan, last: int, replies: Mapping[int, OwnReply]) -> None:
@@ -154,18 +229,8 @@ def _gap(call: Call, body: bytes) -> str:
 
 def _answer(call: Call, body: bytes, is_paced: bool) -> Answer:
     exchange = call.exchange
-    left_out = {MARK, *_NOT_REPEATED, *(() if is_paced else _WAITING)}
-    headers = tuple(
-        (name, value)
-        for name, value in exchange.response_headers
-        if name not in left_out
-        and name[:1] != ":"
-        and "[REDACTED" not in value
-        and value.isascii()
-        and value.isprintable()
-    )
     is_cut = call.reply.streamed and not call.reply.finished and call.reply.error is None
-    answer = Answer(exchange.status, _with_type(headers, body), body, is_cut)
+    answer = Answer(exchange.status, _headers(exchange, body), body, is_cut)
     if not is_paced:
         return answer
     ended_ns = exchange.ended_ns or exchange.started_ns
@@ -173,6 +238,26 @@ def _answer(call: Call, body: bytes, is_paced: bool) -> Answer:
     return replace(
         answer, wait_seconds=(first_ns - exchange.started_ns) / 1e9, body_seconds=(ended_ns - first_ns) / 1e9
     )
+
+
+def _headers(exchange: Exchange, body: bytes) -> Headers:
+    headers = tuple(
+        (name, _in_seconds(value, exchange) if name == "retry-after" else value)
+        for name, value in exchange.response_headers
+        if name not in (MARK, *_NOT_REPEATED)
+        and name[:1] != ":"
+        and "[REDACTED" not in value
+        and value.isascii()
+        and value.isprintable()
+    )
+    return _with_type(headers, body)
+
+
+def _in_seconds(retry_after: str, exchange: Exchange) -> str:
+    """It may be a date, which has passed by now."""
+    with suppress(ValueError):
+        return str(max(0, round(parsedate_to_datetime(retry_after).timestamp() - exchange.started_ns / 1e9)))
+    return retry_after
 
 
 def _own_answer(reply: OwnReply, call: Call, request: Request, step: int) -> Answer:

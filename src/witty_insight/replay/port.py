@@ -11,10 +11,13 @@ import time
 from collections.abc import Callable, Generator
 from contextlib import closing, suppress
 
+import psutil
+
 from witty_insight.capture.proxy import upstream
 from witty_insight.capture.proxy.streams import Stream
 from witty_insight.capture.source import Batch
 from witty_insight.errors import WittyError
+from witty_insight.model.exchange import Process
 from witty_insight.model.stream import Chunk, Closed, Event, Opened
 from witty_insight.replay.serving import Model
 
@@ -74,11 +77,22 @@ class PortSource:
         with closing(Stream(reader, writer)) as stream:
             if self._is_welcome(client, server):
                 self._events.put(Opened(number, None, tls=False))
-                await self._model.serve(stream, f"http://{HOST}:{server[1]}", see, self._connect)
+                await self._model.serve(
+                    stream, f"http://{HOST}:{server[1]}", see, self._connect, _process_at(client)
+                )
                 self._events.put(Closed(number, time.time_ns()))
 
     async def _connect(self, address: upstream.Address, is_secure: bool) -> Stream:
         return await upstream.open_server(self._routes, _Trust(), address, is_secure)
+
+
+def _process_at(client: _Peer) -> Process | None:
+    """Only its folder is needed, which may be another than ours."""
+    with suppress(psutil.Error):
+        for connection in psutil.net_connections("tcp"):
+            if connection.pid and connection.laddr == client:
+                return Process(pid=connection.pid, started_ns=0, cwd=psutil.Process(connection.pid).cwd())
+    return None
 
 
 class _Trust:

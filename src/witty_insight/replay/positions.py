@@ -3,13 +3,13 @@
 from itertools import islice
 from typing import NamedTuple
 
+from witty_insight.comparing.inputs import Input, InputReader
 from witty_insight.dialects.recognition import path_of
 from witty_insight.lineage.keys import TURNS_SEARCHED, offers, seeks
 from witty_insight.lineage.profile import Profile, first_value
-from witty_insight.lineage.turns import client_calls, turns_backwards
+from witty_insight.lineage.turns import turns_backwards
 from witty_insight.model.call import Call
-from witty_insight.model.message import ToolCall
-from witty_insight.replay.inputs import Input, input_of
+from witty_insight.model.message import Message
 
 
 class Position(NamedTuple):
@@ -34,7 +34,7 @@ class Request(NamedTuple):
 class _Answered(NamedTuple):
     recorded: int | None
     request: Request
-    tool_calls: tuple[ToolCall, ...]
+    reply: Message
 
 
 class Positions:
@@ -42,7 +42,7 @@ class Positions:
 
     def __init__(self) -> None:
         self._by_key: dict[int, _Answered] = {}
-        self._texts: dict[str, str] = {}
+        self.inputs = InputReader()
 
     def read(self, call: Call, profile: Profile) -> Request:
         request, turns = call.request, list(islice(turns_backwards(call.request.history), TURNS_SEARCHED))
@@ -51,9 +51,7 @@ class Positions:
         # A warm-up only sends a part of the next request ahead.
         ahead = kept.request if kept and kept.request.is_warm_up else None
         seek, parent = next(((seek, one) for seek, one in found if not one.request.is_warm_up), (None, None))
-        earlier = kept and (kept.request.input if ahead else kept.request.input._replace(items=()))
-        new = input_of(call, profile, parent and parent.tool_calls, earlier)
-        new = new._replace(system=self._once(new.system), tools=self._once(new.tools))
+        new = self.inputs.read(call, kept and (kept.request.input, kept.reply), profile.volatile)
         is_socket, path = call.exchange.protocol == "websocket", path_of(call.exchange.url)
         is_streamed = (
             is_socket or call.fields.get("stream") is True or "stream" in path.rpartition("/")[2].lower()
@@ -62,7 +60,7 @@ class Positions:
             parent.recorded if parent else ahead.position.after if ahead else None,
             seek.turn if seek else 0,
             (call.dialect, is_socket, is_streamed),
-            new.tools != "[]",
+            bool(new.tools or (kept and kept.request.position.has_tools)),
             bool(
                 request.fills_cache
                 or first_value(profile.side, call)
@@ -74,9 +72,4 @@ class Positions:
     def answer(self, call: Call, request: Request, index: int | None) -> None:
         """Takes a call with the reply that it got. `index` is that of the recorded call."""
         if call.reply.error is None:
-            answered = _Answered(index, request, tuple(client_calls([call.reply.message])))
-            self._by_key |= dict.fromkeys(offers(call), answered)
-
-    def _once(self, text: str) -> str:
-        """Equal texts become one object, so that a plan holds each system prompt once."""
-        return self._texts.setdefault(text, text)
+            self._by_key |= dict.fromkeys(offers(call), _Answered(index, request, call.reply.message))

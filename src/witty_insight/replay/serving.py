@@ -16,10 +16,14 @@ from witty_insight.capture.proxy.streams import BROKEN, Stream, Watcher, carry
 from witty_insight.capture.proxy.upstream import Address
 from witty_insight.dialects import may_be_call, path_of
 from witty_insight.errors import fault
-from witty_insight.model.exchange import Exchange, Headers, header
-from witty_insight.replay.answers import Answer, count_of_tokens, other_answer, refusal
+from witty_insight.model.exchange import Exchange, Headers, Process, header
+from witty_insight.replay import answers
+from witty_insight.replay.answers import Answer, refusal
+from witty_insight.replay.keys import WithheldKeys
 from witty_insight.replay.plan import MARK, Plan, origin_of
-from witty_insight.replay.player import Live, Player, Report
+from witty_insight.replay.player import Live, Player
+from witty_insight.replay.redacted import Secrets
+from witty_insight.replay.report import Report
 from witty_insight.replay.sockets import pieces_of, serve_socket
 from witty_insight.wire.encoding import decode
 
@@ -30,9 +34,23 @@ _NOT_PASSED_ON = (b"host", b"proxy-authorization", b"proxy-connection", b"expect
 class Model:
     """The proxy's stand-in for a recorded session's servers."""
 
-    def __init__(self, plan: Plan, ignored: Sequence[str], folder: str, *, is_base_url: bool = False) -> None:
+    def __init__(
+        self,
+        plan: Plan,
+        ignored: Sequence[str],
+        here: str,
+        secrets: Secrets,
+        keys: WithheldKeys,
+        *,
+        is_base_url: bool = False,
+    ) -> None:
         """With `is_base_url`, every request that it gets is meant for it."""
-        self.plan, self._settings, self.is_base_url = plan, (ignored, folder), is_base_url
+        self.plan, self._settings, self.keys, self.is_base_url = (
+            plan,
+            (ignored, here, secrets),
+            keys,
+            is_base_url,
+        )
         self._addresses = {Address.of(urlsplit(origin)) for origin in plan.origins}
 
     @cached_property
@@ -42,9 +60,11 @@ class Model:
     def replaces(self, address: Address) -> bool:
         return self.is_base_url or address in self._addresses
 
-    async def serve(self, client: Stream, origin: str, see: Watcher, connect: Connect) -> None:
+    async def serve(
+        self, client: Stream, origin: str, see: Watcher, connect: Connect, process: Process | None
+    ) -> None:
         try:
-            await _Visit(self, client, origin, see, connect).serve()
+            await _Visit(self, client, origin, see, connect).serve(process)
         except (*BROKEN, h11.RemoteProtocolError):
             client.break_off()
         except Exception as error:
@@ -56,21 +76,42 @@ class Model:
 
     def answer(self, exchange: Exchange) -> Answer | Live | None:
         """None for a request that is neither a model's nor for a model's server."""
-        method, path = exchange.method, path_of(exchange.url)
+        # A tool may have printed a dummy where the recording has the mark of its key.
+        exchange = replace(exchange, request_body=self.keys.put_back(exchange.request_body))
         try:
-            answer = self.player.answer(exchange) if may_be_call(method, exchange.url) else None
+            answer = self._recorded_answer(exchange)
         except Exception as error:  # The call must not go to the provider for that.
             self.player.fail(cause := fault(error))
             return refusal(
                 "", f"it failed on this call ({cause})", is_socket=exchange.protocol == "websocket"
             )
-        answer = answer or count_of_tokens(method, path, len(exchange.request_body))
+        method, path = exchange.method, path_of(exchange.url)
+        answer = answer or answers.count_of_tokens(method, path, exchange.request_body)
         if answer or not self.replaces(Address.of(urlsplit(exchange.url))):
             return answer
         # A live call may need a new login, and so on.
         if self.plan.live_from and not self.is_base_url and not path.endswith("/models"):
             return None
-        return other_answer(method, path, {call.request.input.model for call in self.plan.calls})
+        if models := answers.list_of_models(
+            method, path, {call.request.input.model for call in self.plan.calls}
+        ):
+            return models
+        self.player.not_found(f"{method} {path}", is_model_work=_is_other_work(method, exchange.url))
+        return answers.not_found(f"{method} {path}")
+
+    def _recorded_answer(self, exchange: Exchange) -> Answer | Live | None:
+        if _is_other_work(exchange.method, exchange.url):
+            given = self.plan.other_work.get(answers.work_key(exchange)) if self.plan.other_work else None
+            return None if not given else given.pop(0) if given[1:] else given[0]
+        makes_conversation = exchange.method == "POST" and path_of(exchange.url).endswith("/conversations")
+        if makes_conversation and self.plan.conversations and b'"role"' not in exchange.request_body:
+            return answers.new_conversation(self.plan.conversations.pop(0))
+        return self.player.answer(exchange) if may_be_call(exchange.method, exchange.url) else None
+
+
+def _is_other_work(method: str, url: str) -> bool:
+    """Whether a request asks a model for something other than a reply, such as an embedding."""
+    return method == "POST" and not may_be_call(method, url)
 
 
 class _Visit:
@@ -86,7 +127,7 @@ class _Visit:
         )
         self._http = h11.Connection(h11.SERVER, LONGEST_HEAD)
 
-    async def serve(self) -> None:
+    async def serve(self, process: Process | None) -> None:
         while isinstance(request := await self._next_event(), h11.Request):
             body = await self._body()
             target = request.target.decode("latin-1")
@@ -102,6 +143,7 @@ class _Visit:
                 url=target if "://" in target.partition("?")[0] else self._origin + target,
                 request_headers=headers,
                 request_body=decode(body, codings, LARGEST_REQUEST)[0],
+                process=process,
             )
             # A web page could otherwise read the recording through a browser.
             if self._model.is_base_url and header(headers, "origin") and header(headers, "sec-fetch-site"):
@@ -176,11 +218,13 @@ class _Visit:
         headers = [(b"host", origin.netloc.encode())]
         headers += (field for field in request.headers.raw_items() if field[0].lower() not in _NOT_PASSED_ON)
         target = (asked.path or "/") + f"?{asked.query}" * bool(asked.query)
+        # A tool may use its key at its own service, and only a model must never get one.
+        put_back = bytes if _is_other_work(request.method.decode(), url) else self._model.keys.put_back
         upstream = h11.Connection(h11.CLIENT, LONGEST_HEAD)
         with closing(await self._connect(Address.of(origin), origin.scheme == "https")) as server:
             head = h11.Request(method=request.method, target=target.encode("latin-1"), headers=headers)
             for sent in (head, h11.Data(body), h11.EndOfMessage()):
-                server.write(upstream.send(sent) or b"")
+                server.write(put_back(upstream.send(sent) or b""))
             while self._http.our_state in (h11.SEND_RESPONSE, h11.SEND_BODY):
                 event = upstream.next_event()
                 if event is h11.NEED_DATA:

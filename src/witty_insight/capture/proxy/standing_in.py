@@ -39,4 +39,4 @@ class StandingIn:
 
     async def serve(self, client: Stream, origin: str, process: Process | None) -> None:
         with self._tap.watching(process, tls=origin.startswith("https")) as see:
-            await self._stand_in.serve(client, origin, see, self._connect)
+            await self._stand_in.serve(client, origin, see, self._connect, process)

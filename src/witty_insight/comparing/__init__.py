@@ -1,0 +1,1 @@
+"""Works out what differs between two runs of an agent."""
