@@ -7,7 +7,6 @@ import signal
 import ssl
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import pytest
@@ -41,7 +40,6 @@ def test_running_and_later_containers_with_their_ids(url, db, cgroup, tmp_path):
     under = [*joining(scope), *private_libssl(tmp_path / "lib")]
     with Agent(url, under) as running, watching(db, "--cgroup", cgroup), Agent(url, under) as later:
         running.do("ask running", "child its child")
-        time.sleep(3)  # Nothing holds a new process until its library is probed.
         later.do("ask later")
     assert answered(db) == ["its child", "later", "running"]
     processes = [process for session in exported(db, "session") for process in session["extra"]["processes"]]
@@ -104,7 +102,7 @@ mkfifo go said
 {watch} $agent 2> said & watcher=$!
 exec 3< said; read line <&3
 {shlex.join([*ASKER, url, "a neighbour"])}
-echo > go; wait $agent; kill -{signal.SIGTERM} $watcher; wait $watcher
+echo > go; wait $agent; wait $watcher
 """
     subprocess.run([*CONTAINER, "sh", "-ec", script], cwd=tmp_path, check=True, timeout=300)
     assert answered(db) == ["inside"]

@@ -1,15 +1,19 @@
 """`watch` records what it was asked to, all of it, and nothing else."""
 
+import shutil
 import signal
 import subprocess
 from pathlib import Path
 
+import psutil
 import pytest
 
+from tests.live.runtimes import runtime, write_plan
 from tests.support.parts import require_programs
-from tests.support.product import WITTY_INSIGHT, exported, fetch, free_port, succeed
+from tests.support.product import WITTY_INSIGHT, bare_environment, exported, fetch, free_port, succeed
 from tests.support.stories import recorded_run
-from tests.support.watching import Agent, answered, watching
+from tests.support.watching import ASKER, Agent, answered, watching
+from tests.watch.test_containers import joining
 from witty_insight.pipeline.ingest import Ingest
 
 
@@ -55,6 +59,58 @@ def test_a_cgroup_holds_a_process_only_while_it_is_there(url, db, cgroup):
             (other / "cgroup.procs").write_text(str(visitor.pid))
             visitor.do("child moved out", "ask moved out")
     assert answered(db) == ["born there", "moved in", "there first"]
+
+
+def test_a_cgroup_is_followed_when_it_and_its_parent_are_made_again(url, db, cgroup):
+    service, neighbour = cgroup / "agents.slice" / "one.service", cgroup / "agents.slice" / "one.service2"
+    service.mkdir(parents=True)
+    with watching(db, "--cgroup", service) as watcher:
+        succeed([*joining(service), *ASKER, url, "first"])
+        service.rmdir()
+        assert "has gone" in watcher.stderr.readline()
+        service.parent.rmdir()
+        # The kernel follows it by itself, so that not even a call in the first moment is missed.
+        (loader,) = psutil.Process(watcher.pid).children()
+        loader.suspend()
+        for folder in (service / "worker", neighbour):
+            folder.mkdir(parents=True)
+        with Agent(url, joining(service / "worker")) as restarted:
+            loader.resume()
+            restarted.do("ask restarted")
+        succeed([*joining(neighbour), *ASKER, url, "private"])
+    assert answered(db) == ["first", "restarted"]
+
+
+def test_a_watch_of_pids_ends_with_their_last_descendant(url, db):
+    # The shell leaves the agent behind, with its own stdin.
+    under = ["sh", "-c", 'exec 3<&0; "$@" <&3 & exec sleep 600', "sh"]
+    with Agent(url, under) as agent, watching(db, "--pid", agent.pid) as watcher:
+        agent.kill()
+        assert f"process {agent.pid} has ended" in watcher.stderr.readline()
+        agent.do("ask as an orphan")
+        agent.stdin.close()
+        assert watcher.wait(30) == 0
+    assert "have all ended" in watcher.said
+    assert answered(db) == ["as an orphan"]
+
+
+def test_the_viewer_outlasts_the_watched_process(url, db):
+    port = free_port()
+    with Agent(url) as agent, watching(db, "--pid", agent.pid, "--serve", "--port", port) as watcher:
+        agent.do("ask hello")
+        agent.stdin.close()
+        assert any("served until" in line for line in iter(watcher.stderr.readline, ""))
+        assert len(fetch(f"http://127.0.0.1:{port}/api/sessions")) == 1
+
+
+def test_the_first_call_of_a_new_program_is_recorded(endpoint, db, cgroup, tmp_path):
+    body = b'{"model": "m", "stream": true, "messages": [{"role": "user", "content": "first"}]}'
+    request = f"{endpoint.url}/v1/chat/completions", {"content-type": "application/json"}, body
+    program, plan = runtime("go").command(write_plan(tmp_path / "plan.json", "https", [[request]]))
+    command = [*joining(cgroup), shutil.copy(program, tmp_path / "agent"), plan]
+    with watching(db, "--cgroup", cgroup):
+        succeed(command, env=bare_environment(tmp_path, SSL_CERT_FILE=endpoint.authority_file))
+    assert answered(db) == ["first"]
 
 
 def test_a_call_is_served_while_the_watch_goes_on(url, db):

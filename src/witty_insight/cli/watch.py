@@ -2,6 +2,7 @@
 
 import signal
 import threading
+import time
 from collections import OrderedDict
 from contextlib import closing, nullcontext
 
@@ -9,8 +10,9 @@ import click
 
 from witty_insight import privilege
 from witty_insight.capture.credential_files import CredentialFiles
+from witty_insight.capture.ebpf.cgroups import find_cgroup
 from witty_insight.capture.ebpf.channel import Channel
-from witty_insight.capture.ebpf.scope import check_process, find_cgroup
+from witty_insight.capture.ebpf.scope import check_process
 from witty_insight.capture.ebpf.source import EbpfSource
 from witty_insight.cli.common import db_option, effects_option, on_finding_option, store_path
 from witty_insight.cli.retention import AGE, SIZE
@@ -20,11 +22,14 @@ from witty_insight.process_name import set_process_name
 from witty_insight.recording.lookout import Lookout
 from witty_insight.recording.recorder import Recorder
 from witty_insight.recording.storing import Storing
-from witty_insight.recording.watch_helpers import keep_pruning, serving
+from witty_insight.recording.watch_helpers import keep_pruning, report_scope, serving
 from witty_insight.redact import redact_note
 from witty_insight.render.terminal import counted, say, to_stderr
 
 _STOPS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+_ALL_ENDED = (
+    "the watched processes have all ended, and so has the recording (--cgroup would follow a restart)"
+)
 _NOTES_REMEMBERED = 1024
 _REMAKE_SECONDS = 600
 
@@ -56,14 +61,16 @@ def command(
 ) -> None:
     """Record running and future processes with eBPF, until SIGINT or SIGTERM.
 
-    Prints `ready` on stderr once attached.
+    Prints `ready` on stderr once attached. With only --pid, recording also ends once those processes and their
+    descendants have.
     """
     if not (pids or cgroups or everyone):
         raise click.UsageError("say what to record: --pid N, --cgroup PATH or --all")
     set_process_name("witty-insight watch")
     privilege.check_install_is_readable()
     channel = Channel(CredentialFiles() if effects else None)
-    scope = [f"--pid={check_process(pid)}" for pid in pids] + [f"--cgroup={find_cgroup(c)}" for c in cgroups]
+    processes, folders = list(map(check_process, pids)), list(map(find_cgroup, cgroups))
+    scope = [f"--pid={pid}" for pid in processes] + [f"--cgroup={folder}" for folder in folders]
     channel.open(scope + ["--all"] * everyone)
     source = EbpfSource(channel)
     privilege.give_up()
@@ -74,7 +81,7 @@ def command(
         recorder = Recorder(source, storing, log.add, log.add)
         if on_finding:
             recorder.look = Lookout(storing, on_finding).look
-        stopped = threading.Event()
+        stopped, unwatched = threading.Event(), threading.Event()
 
         def stop(*_: object) -> None:
             if stopped.is_set():
@@ -91,8 +98,18 @@ def command(
         if limits := limits + ([f"--max-size={max_size / 1024:.3f}K"] if max_size else []):
             keep_pruning([f"--db={path}", *limits], stopped)
         to_stderr("ready")
+        report_scope(processes, folders, unwatched)
         recorder.record()
+        unwatched.set()
         recorder.look(True)
+        if source.scope_has_ended and not stopped.is_set():
+            say(_ALL_ENDED + "; the viewer is served until SIGINT or SIGTERM" * serve)
+            while serve and not stopped.is_set():
+                time.sleep(0.1)
+            stopped.set()
+    # A script that stops `watch` after its process must not change the status by coming late.
+    for number in _STOPS:
+        signal.signal(number, signal.SIG_IGN)
     say(f"recorded {counted(storing.stored, 'call')}")
     for line in storing.shortfall():
         say(line)

@@ -1,9 +1,11 @@
 """A handshake waits for its probes, and for nothing else: without us, the command runs as it would."""
 
 import contextlib
+import os
 import shlex
 import shutil
 import signal
+import struct
 import subprocess
 import sys
 
@@ -12,6 +14,7 @@ import pytest
 
 from tests.capture.ebpf.conftest import dialogue, reversal
 from tests.support.parts import require
+from witty_insight.capture.ebpf.elf import Elf
 
 
 def shell(client, script):
@@ -73,6 +76,33 @@ def test_without_our_processes_programs_start_and_connect(
     if number == signal.SIGSTOP or not recorder_too:
         assert record.streams() == []
         assert ("ended early" if number == signal.SIGKILL else "could not wait") in " ".join(record.warnings)
+
+
+def test_a_handshake_does_not_wait_for_the_search_of_another_program(
+    record, client, private_libssl, tmp_path
+):
+    require(shutil.which("cc"), "a C compiler")
+    # It is new to the cache, and its search has 1 GB of constants to read, though they take no room on the disk.
+    (tmp_path / "large.c").write_text('int pause(); const char text[] = "x"; int main() { pause(); }')
+    subprocess.run(["cc", "-Wl,--build-id=none", "large.c", "-o", "large"], check=True, cwd=tmp_path)
+    stretch_constants(tmp_path / "large", 1 << 30)
+    call = shlex.join(client("say(connect(), b'prompt')"))
+    search = "pgrep -P $(pgrep -P $PPID -x witty-loader)"
+    script = f"""./large & trap "kill $!" EXIT
+for _ in $(seq 3000); do searcher=$({search}) && break; sleep 0.01; done
+kill -STOP $searcher; {call}"""
+    streams = record(["sh", "-ec", script], env=private_libssl, cwd=tmp_path)
+    assert (dialogue(streams), record.warnings) == ([reversal(b"prompt")], [])
+
+
+def stretch_constants(program, size):
+    """Makes the section .rodata of a program reach this far into a hole at the end of its file."""
+    data = bytearray(program.read_bytes())
+    (constants,) = Elf(bytes(data)).named(b".rodata")
+    at = data.rindex(struct.pack("QQ", constants.offset, constants.size))
+    struct.pack_into("Q", data, at + 8, size)
+    program.write_bytes(data)
+    os.truncate(program, constants.offset + size)
 
 
 def test_the_loader_is_not_named_like_python(record):

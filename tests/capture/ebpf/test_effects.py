@@ -61,6 +61,24 @@ def traced(log):
     return programs, {path for path in paths if path.startswith("/") and not path.startswith("/dev/")}
 
 
+def test_a_sandbox_that_writes_outside_its_new_root_loses_nothing(tmp_path):
+    """Bubblewrap, which agents try out as they start, sets up its user namespace in this way."""
+    (tmp_path / "work" / "sandbox.py").write_text("""
+import os
+outside, own = os.open(".", os.O_PATH), os.open("/proc/self", os.O_PATH)
+os.mkdir("root"), os.chroot("root")
+os.write(os.open("comm", os.O_WRONLY, dir_fd=own), b"sandbox")
+os.write(os.open("kept", os.O_WRONLY | os.O_CREAT, dir_fd=outside), b"tea")
+os.mkdir("made", dir_fd=outside)
+os.chdir("/"), os.mkdir("inside")""")
+    record_commands(tmp_path, f"{sys.executable} -IS sandbox.py")
+    assert changes(tmp_path) == [
+        f"created {path}" for path in ("work/root", "work/kept", "work/made", "/inside")
+    ]
+    (session,) = exported(tmp_path / "store.db", "session")
+    assert session["extra"]["complete"], session["notes"]
+
+
 def test_a_real_build_lacks_nothing_that_strace_saw(tmp_path):
     require_programs("strace", "make", "cc", "ar")
     write_project(tmp_path / "work", 12)

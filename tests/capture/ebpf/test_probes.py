@@ -8,28 +8,31 @@ from tests.support.product import succeed
 
 # In a process of its own, with whose end the programs go. Their scope stays empty.
 SCRIPT = """
-import ctypes, os, sys
+import _ctypes, os, sys, time
 from witty_insight.capture.ebpf.loader import load
+from witty_insight.capture.ebpf.mappings import Usage
 from witty_insight.capture.ebpf.probes import Probes
+from witty_insight.capture.ebpf.searches import Searches
 
-def links_after_release(pids):
-    probes.release_unused(probes.strays(), pids)
+def links_after_release():
+    probes.release_idle(can_wait=False), time.sleep(0.5), probes.release_idle(can_wait=False)
     while probes.detach_one():
         pass
     return len(os.listdir("/proc/self/fd")) - before
 
-probes = Probes(load(), print)
+probes = Probes(load(), print, Usage(lambda: [os.getpid()]), Searches())
 before = len(os.listdir("/proc/self/fd"))
 probes.inspect(sys.argv[1])
-ctypes.CDLL(sys.argv[1])
-print(links_after_release([]) > 0)
+print(links_after_release() > 0)
+library = _ctypes.dlopen(sys.argv[1])
 os.unlink(sys.argv[1])
-print(links_after_release([os.getpid()]) > 0)
-print(links_after_release([]) > 0)
+print(links_after_release() > 0)
+_ctypes.dlclose(library)
+print(links_after_release() > 0)
 """
 
 
-def test_probes_are_released_once_their_file_is_deleted_and_no_longer_mapped(tmp_path):
+def test_where_no_handshake_can_wait_probes_stay_until_their_file_is_deleted_and_unmapped(tmp_path):
     require_ebpf()
     require(shutil.which("cc"), "a C compiler")
     library = tmp_path / "libnested.so"

@@ -5,10 +5,11 @@ import ctypes
 import os
 import threading
 import time
+from collections.abc import Sequence
 from pathlib import Path
 
+from witty_insight.capture.ebpf.cgroups import cgroup_of, way_to
 from witty_insight.capture.ebpf.libbpf import BpfObject, Map
-from witty_insight.capture.ebpf.scope import find_cgroup
 from witty_insight.errors import WittyError
 
 _PULSE_SECONDS = 0.2
@@ -16,12 +17,19 @@ _PIDFD_GETFD = 438
 _TCP, _CORK = 6, 3
 
 
-def delay_handshakes(bpf: BpfObject, pid: int) -> bool:
-    """Delays handshakes in the process's cgroup until the loader exits. Returns False if that is impossible."""
+def delay_handshakes(bpf: BpfObject, pids: Sequence[int], cgroups: Sequence[Path]) -> bool:
+    """Delays the scope's handshakes until the loader exits. Returns False if that is impossible.
+
+    The program goes on the topmost cgroup above these processes and cgroups, since a process may move and a cgroup
+    may be made anew.
+    """
     try:
-        cgroup = (b"\n" + Path(f"/proc/{pid}/cgroup").read_bytes()).partition(b"\n0::")[2].removesuffix(b"\n")
-        bpf.attach_to_cgroup("on_packet", find_cgroup(os.fsdecode(cgroup)))
+        tops = {way_to(cgroup)[0] for cgroup in (*cgroups, *map(cgroup_of, pids))}
+        for top in tops:
+            bpf.attach_to_cgroup("on_packet", top)
     except (OSError, WittyError):  # A connection that then comes before its probes is reported.
+        return False
+    if not tops:
         return False
     threading.Thread(target=_show_life, args=(bpf.map("silence"),), daemon=True).start()
     return True

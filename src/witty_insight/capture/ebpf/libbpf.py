@@ -91,6 +91,11 @@ class Map:
     def delete(self, key: bytes) -> None:
         self._library.bpf_map_delete_elem(self.fd, key)
 
+    def is_empty(self) -> bool:
+        return bool(
+            self._library.bpf_map_get_next_key(self.fd, None, ctypes.create_string_buffer(self._key_size))
+        )
+
     def items(self) -> Iterator[tuple[bytes, bytes]]:
         # The kernel starts over when the last key has been deleted meanwhile, so a key can come twice.
         keys: dict[bytes, None] = {}

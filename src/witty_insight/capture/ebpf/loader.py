@@ -18,11 +18,11 @@ from collections.abc import Iterator
 from witty_insight.capture.ebpf import records, requirements
 from witty_insight.capture.ebpf.backlog import Backlog
 from witty_insight.capture.ebpf.batching import batches
+from witty_insight.capture.ebpf.cgroups import find_cgroup
 from witty_insight.capture.ebpf.clock import since_boot_ns
 from witty_insight.capture.ebpf.delay import delay_handshakes
 from witty_insight.capture.ebpf.inspector import Inspector
 from witty_insight.capture.ebpf.libbpf import BpfObject
-from witty_insight.capture.ebpf.probes import Probes
 from witty_insight.capture.ebpf.records import Frame
 from witty_insight.capture.ebpf.ring import Ring
 from witty_insight.capture.ebpf.scope import Scope
@@ -31,6 +31,7 @@ from witty_insight.process_name import set_process_name
 
 _TICK_SECONDS = 0.1
 _LONGEST_NAME = 63
+_FIRST_PID = 1
 # The kernel takes as long to verify these programs as all the others.
 _SELDOM_NEEDED = ("go_", "rustls_")
 
@@ -61,17 +62,16 @@ def load(on_demand: tuple[str, ...] = (), *, effects: bool = False) -> BpfObject
 
 class Loader:
     def __init__(self, arguments: argparse.Namespace) -> None:
-        self._is_watching = bool(arguments.pid or arguments.cgroup or arguments.all)
-        # Programs can be loaded on demand only under `run`, where handshakes wait for them.
+        # Only `run` has a command that waits for the loader to start.
         bpf = load(_SELDOM_NEEDED if arguments.from_exec else (), effects=arguments.effects)
         for start in arguments.credential:
             bpf.map("credential_names").set(records.NAME_KEY.pack(8 * len(start), start), b"1")
-        self._is_delaying = bool(arguments.from_exec) and delay_handshakes(bpf, arguments.from_exec)
         # Frames from the inspector's thread. `hand_on` queues them, as only its thread may use the backlog.
         self._untold: deque[tuple[Frame, bytes]] = deque()
-        probes = Probes(bpf, lambda frame, payload: self._untold.append((frame, payload)))
         self._scope = Scope(bpf, only_user=int(os.environ.get("SUDO_UID", 0)))
-        self._inspector = Inspector(bpf, probes, self._scope, self._tell_probed)
+        self._inspector = Inspector(
+            bpf, self._scope, lambda frame, payload: self._untold.append((frame, payload)), self._tell_probed
+        )
         self._connections, ring = bpf.map("connections"), bpf.map("ring")
         self._ring = Ring(ring.fd, ring.capacity)
         self._backlog = Backlog(sys.stdout.fileno())
@@ -81,22 +81,24 @@ class Loader:
         self._wakeups.register(ring.fd, select.EPOLLIN | select.EPOLLET)
         self._wakeups.register(self._finish, select.EPOLLIN)
         self._wakeups.register(sys.stdout, select.EPOLLOUT | select.EPOLLET)
+        cgroups = [find_cgroup(name) for name in arguments.cgroup]
         self._scope.open(
-            arguments.from_exec,
-            arguments.pid,
-            arguments.cgroup,
-            everyone=arguments.all,
-            delaying=self._is_delaying,
-            effects=arguments.effects,
+            arguments.from_exec, arguments.pid, cgroups, everyone=arguments.all, effects=arguments.effects
         )
         for path in arguments.file:
-            probes.inspect(path)
-        if not self._is_delaying:
-            self._inspector.inspect_running()
+            self._inspector.probes.inspect_ahead(path)
+        # This can take long, so no handshake is delayed until it is done.
+        self._inspector.inspect_running()
+        pids = filter(None, [arguments.from_exec, *arguments.pid, _FIRST_PID * arguments.all])
+        self._is_delaying = delay_handshakes(bpf, list(pids), cgroups)
+        if self._is_delaying:
+            self._scope.note_delayed_handshakes()
+        else:
+            self._inspector.inspect_system_libraries()
 
     def inspect(self) -> None:
         try:
-            self._inspector.serve(watching=self._is_watching, delaying=self._is_delaying)
+            self._inspector.serve(delaying=self._is_delaying)
         finally:
             os.eventfd_write(self._finish, 1)
 

@@ -17,7 +17,8 @@ from witty_insight.capture.ebpf.elf import Elf
 from witty_insight.capture.ebpf.locate import Located, locate
 from witty_insight.capture.ebpf.locators.site import Site
 
-_WORTH_CACHING_BYTES = 4 << 20
+LARGE_BYTES = 4 << 20
+"""A smaller file is searched in a few milliseconds."""
 _WITNESS_BYTES = 32
 
 
@@ -31,21 +32,28 @@ def default_folder() -> Path | None:
 
 def locate_cached(elf: Elf, status: os.stat_result, folder: Path | None) -> Located:
     """Does what `locate` does, through the cache. A cache that cannot be read, written or trusted is skipped."""
-    if folder is None or status.st_size < _WORTH_CACHING_BYTES:
+    if folder is None or status.st_size < LARGE_BYTES:
         return locate(elf)
-    name = _entry_name(elf, status)
-    with contextlib.suppress(OSError, ValueError, TypeError), _private(folder) as trusted:
-        sites, failures, witness = json.loads((trusted / name).read_bytes())
-        located = Located([Site(*site) for site in sites], failures)
-        if witness == _witness(elf, located):
-            return located
-    located = locate(elf)
+    if known := look_up(elf, status, folder):
+        return known
+    name, located = _entry_name(elf, status), locate(elf)
     entry = json.dumps([*located, _witness(elf, located)])
     with contextlib.suppress(OSError), _private(folder) as trusted:
         temporary = trusted / f"{name}.{os.getpid()}"
         temporary.write_text(entry)
         temporary.replace(trusted / name)
     return located
+
+
+def look_up(elf: Elf, status: os.stat_result, folder: Path | None) -> Located | None:
+    if folder is None:
+        return None
+    with contextlib.suppress(OSError, ValueError, TypeError), _private(folder) as trusted:
+        sites, failures, witness = json.loads((trusted / _entry_name(elf, status)).read_bytes())
+        located = Located([Site(*site) for site in sites], failures)
+        if witness == _witness(elf, located):
+            return located
+    return None
 
 
 @contextlib.contextmanager

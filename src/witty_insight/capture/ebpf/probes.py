@@ -1,57 +1,72 @@
-"""Sets and releases the probes on files. Each file is inspected once, whatever its name and whoever maps it."""
+"""Sets and releases the probes on files. Each file is inspected once, whatever its name and whoever maps it.
+
+A probe keeps its file on the disk and its mount busy, and its lease fails a writer that will not wait. So the probes
+go soon after the last recorded process has let go of the file, and are set again for the next.
+"""
 
 import contextlib
 import ctypes
 import fcntl
+import math
 import os
 import signal
 import stat
-from collections.abc import Callable, Iterable
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
 
-from witty_insight.capture.ebpf.elf import Elf
-from witty_insight.capture.ebpf.file_bytes import FileBytes
 from witty_insight.capture.ebpf.libbpf import BpfObject
-from witty_insight.capture.ebpf.locate import Located
-from witty_insight.capture.ebpf.locate_cache import default_folder, locate_cached
+from witty_insight.capture.ebpf.locators.site import Site
+from witty_insight.capture.ebpf.mappings import INODE_BITS, Usage, mapped_code
 from witty_insight.capture.ebpf.records import Frame
+from witty_insight.capture.ebpf.searches import WAITING, Need, Searches
 
 _SYSTEM_LIBRARIES = [
     f"{folder}/{library}.so.*"
     for folder in ("lib*", "usr/lib*", "usr/lib/*-linux-*")
     for library in ("libssl", "libgnutls")
 ]
-# So that one huge file does not keep all others from being probed.
-_SECONDS_FOR_A_FILE = 7
+_IDLE_SECONDS, _STRAY_SECONDS = 0.4, 60
 _VERSIONS_KEPT = 16384
 _OVERLAY = 0x794C7630
-# An overlay may put the number of the layer above these bits of an inode's.
-INODE_BITS = 0xFFFFFFFF
+
+_File = tuple[int, int]
+"""A device and an inode."""
 
 
-class _Probed(NamedTuple):
+class NotSearchedYet(Exception):
+    """The file has to be inspected again once a search has finished."""
+
+
+@dataclass(eq=False)
+class _Probed:
     name: Path
     status: os.stat_result
     on_overlay: bool
-    attachments: list[int]
+    sites: list[Site]
     fd: int
     is_leased: bool
+    inodes: set[int]
+    """The numbers that it goes by, within `INODE_BITS`. A mapping may show another than `stat` does."""
+    attachments: list[int] = field(default_factory=list)
+    """Those of the first sites."""
+    idle_since: float | None = None
 
 
 class Probes:
-    def __init__(self, bpf: BpfObject, tell: Callable[[Frame, bytes], None]) -> None:
-        self._bpf = bpf
-        self._tell = tell
-        self._cache = default_folder()
-        self._versions: dict[tuple[int, int], tuple[int, int]] = {}
-        self._probed: dict[tuple[int, int], _Probed] = {}
+    def __init__(
+        self, bpf: BpfObject, tell: Callable[[Frame, bytes], None], usage: Usage, searches: Searches
+    ) -> None:
+        self._bpf, self._tell, self._usage, self._searches = bpf, tell, usage, searches
+        self._versions: dict[_File, tuple[int, int]] = {}
+        self._probed: dict[_File, _Probed] = {}
         self._released: list[_Probed] = []
         """The released files whose probes are not all detached yet."""
         self.files_probed = 0
 
-    def inspect(self, path: str | Path) -> bool:
-        """Probes the file if it holds a TLS library. Returns whether the file could be opened.
+    def inspect(self, path: str | Path, need: Need = WAITING, mapped_as: int = 0) -> bool:
+        """Probes the file if it holds a TLS library. Returns whether it could be opened, or raises NotSearchedYet.
 
         A path under /proc reaches into any mount namespace.
         """
@@ -64,43 +79,73 @@ class Probes:
             self._cannot_probe(str(path), error.strerror)
             return False
         try:
-            self._inspect_pinned(Path(f"/proc/self/fd/{fd}"))
+            self._inspect_pinned(Path(f"/proc/self/fd/{fd}"), status := os.fstat(fd), need)
         finally:
             os.close(fd)
+        for probed in self._probed.values():
+            if status.st_ino & INODE_BITS in probed.inodes:
+                probed.idle_since = None
+                probed.inodes.add((mapped_as or status.st_ino) & INODE_BITS)
         return True
 
-    def inspect_process(self, pid: int) -> set[int]:
-        """Probes the files that a process has mapped, deleted ones too, and returns their inode numbers."""
-        return {inode for path, inode in _mapped_code(pid) if self.inspect(path)}
+    def inspect_process(self, pid: int, need: Need) -> tuple[set[int], bool]:
+        """Probes the files that a process has mapped, deleted ones too.
+
+        Returns the inode numbers of those that are dealt with, and whether none still awaits its search.
+        """
+        inodes, is_done = set(), True
+        for path, inode in mapped_code(pid):
+            try:
+                if self.inspect(path, need, inode):
+                    inodes.add(inode)
+            except NotSearchedYet:
+                is_done = False
+        return inodes, is_done
+
+    def inspect_ahead(self, path: str | Path) -> None:
+        """For a file that a process is likely to map, which would announce it."""
+        with contextlib.suppress(NotSearchedYet):
+            self.inspect(path)
 
     def inspect_system_libraries(self, root: Path) -> None:
         with contextlib.suppress(OSError):  # The root may be that of a process which has ended.
             for pattern in _SYSTEM_LIBRARIES:
                 for path in root.glob(pattern):
-                    self.inspect(path)
+                    self.inspect_ahead(path)
 
-    def deleted(self) -> set[int]:
-        """The inodes, within `INODE_BITS`, of probed files that were deleted. A probe keeps them on the disk."""
-        return {_inode(probed) for probed in self._probed.values() if not os.fstat(probed.fd).st_nlink}
+    def release_idle(self, *, can_wait: bool) -> set[int]:
+        """Releases the files that have not been mapped for a while. `detach_one` then removes their probes.
 
-    def strays(self) -> set[int]:
-        """The inodes of probed files that are no longer at their path, as when a container or a mount has gone."""
-        return {_inode(probed) for probed in self._probed.values() if not _is_at_its_name(probed)}
+        Returns the inodes of those that have just become idle. The kernel must announce any mapping of them from now
+        on, which keeps or renews their probes. Unless its process `can_wait` for that, only files that have gone
+        are released.
+        """
+        limits = {file: _idle_limit(probed, can_wait) for file, probed in self._probed.items()}
+        files = {file: self._probed[file] for file, limit in limits.items() if limit < math.inf}
+        now, newly_idle = time.monotonic(), set()
+        # One that is known to be idle need not be looked for again until its time is up.
+        due = {
+            f: one for f, one in files.items() if one.idle_since is None or one.idle_since + limits[f] <= now
+        }
+        unused = self._usage.unused(probed.inodes for probed in due.values())
+        for file, probed in due.items():
+            if not probed.inodes <= unused:
+                probed.idle_since = None
+            elif probed.idle_since is None:
+                probed.idle_since = time.monotonic()
+                newly_idle |= probed.inodes
+            else:
+                self._release(file)
+        return newly_idle
 
-    def release_unused(self, inodes: set[int], pids: Iterable[int]) -> None:
-        """Releases those of the files that no process maps. `detach_one` then removes their probes."""
-        unused = inodes - _inodes_in_use(pids)
-        for file in [file for file, probed in self._probed.items() if _inode(probed) in unused]:
-            self._release(file)
-
-    def release_overwritten(self, running: Callable[[], Iterable[int]]) -> set[int]:
+    def release_overwritten(self) -> set[int]:
         """Removes the probes that would corrupt an overwritten file, and returns the inodes of those files."""
-        inodes = {_inode(probed) for probed in self._released if _is_overwritten(probed)}
+        inodes = {inode for probed in self._released if _is_overwritten(probed) for inode in probed.inodes}
         for file, probed in list(self._probed.items()):
             if _is_overwritten(probed):
-                inodes.add(_inode(probed))
+                inodes |= probed.inodes
                 self._release(file)
-                if _inode(probed) in _inodes_in_use(running()):
+                if not self._usage.unused([probed.inodes]):
                     self._cannot_probe(str(probed.name), "it was opened for writing while in use")
         for inode in inodes:
             self._detach_all(inode)
@@ -111,70 +156,78 @@ class Probes:
         if not self._released:
             return False
         probed = self._released[0]
-        self._bpf.detach(probed.attachments.pop())
+        if probed.attachments:
+            self._bpf.detach(probed.attachments.pop())
         if not probed.attachments:
             os.close(self._released.pop(0).fd)
         return True
 
-    def _inspect_pinned(self, path: Path) -> None:
-        status = path.stat()
+    def _inspect_pinned(self, path: Path, status: os.stat_result, need: Need) -> None:
         file = status.st_dev, status.st_ino
         if not stat.S_ISREG(status.st_mode) or self._versions.get(file) == _version(status):
             return
         if file in self._probed:
             self._release(file)
-        self._detach_all(status.st_ino & INODE_BITS)
         if len(self._versions) >= _VERSIONS_KEPT:
             self._versions = {file: _version(probed.status) for file, probed in self._probed.items()}
+        try:
+            if probed := self._taken_back(status) or self._located(path, status, need):
+                self._probed[file] = probed
+                self.files_probed += 1
+                for site in probed.sites[len(probed.attachments) :]:
+                    probed.attachments.append(
+                        self._bpf.attach_uprobe(
+                            site.program, str(path), site.offset, on_return=site.on_return
+                        )
+                    )
+        except OSError as error:
+            self._cannot_probe(str(path.readlink()), error.strerror)
         self._versions[file] = _version(status)
-        on_overlay = _is_on_overlay(path)
-        # Containers of one image see one file on several devices, and a second probe would double its bytes.
-        for probed in self._probed.values():
-            if (on_overlay or probed.on_overlay) and _beneath_overlay(probed.status) == _beneath_overlay(
-                status
-            ):
-                return
-        name, attachments = path.readlink(), []
-        try:
-            fd = os.open(path, os.O_RDONLY)
-        except OSError as error:
-            self._cannot_probe(str(name), error.strerror)
-            return
-        try:
-            sites, failures = self._locate(fd, status)
-            for failure in failures:
-                self._cannot_probe(str(name), failure)
-            for site in sites:
-                attachments.append(
-                    self._bpf.attach_uprobe(site.program, str(path), site.offset, on_return=site.on_return)
-                )
-        except OSError as error:
-            self._cannot_probe(str(name), error.strerror)
-        if attachments:
-            self._probed[file] = _Probed(name, status, on_overlay, attachments, fd, _lease(fd))
-            self.files_probed += 1
-        else:
-            os.close(fd)
 
-    def _release(self, file: tuple[int, int]) -> None:
+    def _taken_back(self, status: os.stat_result) -> _Probed | None:
+        """The file as it was released, if it still has some of its probes."""
+        for probed in self._released:
+            if os.path.samestat(probed.status, status) and not _is_overwritten(probed):
+                self._released.remove(probed)
+                return probed
+        return None
+
+    def _located(self, path: Path, status: os.stat_result, need: Need) -> _Probed | None:
+        """The file with its sites, or None if it needs no probes."""
+        on_overlay = _is_on_overlay(path)
+
+        def is_twin(other: _Probed) -> bool:
+            return (on_overlay or other.on_overlay) and _beneath_overlay(other.status) == _beneath_overlay(
+                status
+            )
+
+        # Containers of one image see one file on several devices, and a second probe would double its bytes.
+        if any(map(is_twin, self._probed.values())):
+            return None
+        name, inode = path.readlink(), status.st_ino & INODE_BITS
+        with path.open("rb", buffering=0) as file:
+            located = self._searches.result(file.fileno(), status, need)
+        if located is None:
+            raise NotSearchedYet
+        for failure in located.failures:
+            self._cannot_probe(str(name), failure)
+        if not located.sites:
+            return None
+        self._detach_all(inode)
+        fd = os.open(path, os.O_RDONLY)
+        return _Probed(name, status, on_overlay, located.sites, fd, _lease(fd), {inode})
+
+    def _release(self, file: _File) -> None:
         self._released.append(probed := self._probed.pop(file))
         # Also forget the same file on other overlays, which relied on these probes.
-        for twin in [twin for twin in self._versions if twin[1] & INODE_BITS == _inode(probed)]:
+        for twin in [twin for twin in self._versions if twin[1] & INODE_BITS in probed.inodes]:
             if twin not in self._probed:
                 del self._versions[twin]
 
     def _detach_all(self, inode: int) -> None:
-        self._released.sort(key=lambda probed: _inode(probed) != inode)
-        while self._released and _inode(self._released[0]) == inode:
+        self._released.sort(key=lambda probed: inode not in probed.inodes)
+        while self._released and inode in self._released[0].inodes:
             self.detach_one()
-
-    def _locate(self, fd: int, status: os.stat_result) -> Located:
-        try:
-            return locate_cached(Elf(FileBytes(fd, _SECONDS_FOR_A_FILE)), status, self._cache)
-        except ValueError:  # Not ELF: a JIT maps such files too.
-            return Located([], [])
-        except TimeoutError:
-            return Located([], [f"searching it took more than {_SECONDS_FOR_A_FILE} seconds"])
 
     def _cannot_probe(self, name: str, reason: str | None) -> None:
         self.warn(f"{name} could not be probed ({reason}), so any calls through it were missed")
@@ -183,8 +236,11 @@ class Probes:
         self._tell(Frame.WARNING, os.fsencode(message))
 
 
-def _inode(probed: _Probed) -> int:
-    return probed.status.st_ino & INODE_BITS
+def _idle_limit(probed: _Probed, can_wait: bool) -> float:
+    if can_wait or not os.fstat(probed.fd).st_nlink:
+        return _IDLE_SECONDS
+    # A file that is not at its name is a container's, or its mount has gone.
+    return math.inf if _is_at_its_name(probed) else _STRAY_SECONDS
 
 
 def _version(status: os.stat_result) -> tuple[int, int]:
@@ -206,23 +262,6 @@ def _is_overwritten(probed: _Probed) -> bool:
     if probed.is_leased:
         return fcntl.fcntl(probed.fd, fcntl.F_GETLEASE) != fcntl.F_RDLCK
     return _version(os.fstat(probed.fd)) != _version(probed.status)
-
-
-def _inodes_in_use(pids: Iterable[int]) -> set[int]:
-    return {inode & INODE_BITS for pid in pids for _, inode in _mapped_code(pid)}
-
-
-def _mapped_code(pid: int) -> list[tuple[str, int]]:
-    try:
-        lines = Path(f"/proc/{pid}/maps").read_bytes().splitlines()
-    except OSError:  # It may end at any moment.
-        return []
-    found = []
-    for span, permissions, _, _, inode, *_ in map(bytes.split, lines):
-        if b"x" in permissions and int(inode):
-            start, end = (int(address, 16) for address in span.split(b"-"))
-            found.append((f"/proc/{pid}/map_files/{start:x}-{end:x}", int(inode)))
-    return found
 
 
 def _is_on_overlay(path: Path) -> bool:

@@ -33,7 +33,7 @@ PROCESS = Struct("=24xI12x")
 FILE_KEY = Struct("=Q16x")
 """A mapped file, of which only the inode number is read."""
 PID, TIME = Struct("=I"), Struct("=Q")
-STATE = Struct("=10Q")
+STATE = Struct("=9Q")
 NAME_KEY = Struct("=I64s")
 """How the name of a file with credentials begins: the length in bits, and the text."""
 NOBODY, SOME, EVERYONE = range(3)
@@ -54,3 +54,5 @@ class Frame(IntEnum):
     """The last frame. It carries `TOTALS`."""
     UNTRACKED = 5
     """Carries the `TOTALS` so far, whenever the kernel has had no room for more events."""
+    SCOPE_ENDED = 6
+    """The named processes and all their descendants have ended, so `DONE` follows."""

@@ -2,18 +2,18 @@
 
 import contextlib
 import os
-import shlex
 import struct
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from witty_insight.capture.ebpf import records
+from witty_insight.capture.ebpf import cgroups, records
 from witty_insight.capture.ebpf.libbpf import BpfObject
 from witty_insight.errors import WittyError
 
-MOST_CGROUPS = 32
 _WORD = struct.Struct("=I")
+_DELAYS_HANDSHAKES = 4
+"""Its place among the fields of `records.STATE`."""
 _STATE_KEY = _WORD.pack(0)
 
 
@@ -26,30 +26,20 @@ def status_of(pid: int) -> dict[str, list[str]]:
     return {name: value.split() for name, _, value in (line.partition(":") for line in lines)}
 
 
+def is_running(pid: int) -> bool:
+    return _shows_life(status_of(pid))
+
+
+def _shows_life(status: dict[str, list[str]]) -> bool:
+    return bool(status) and not (status["State"][0] == "Z" and status["Threads"] == ["1"])
+
+
 def check_process(pid: int) -> int:
     """Returns the process's pid, even if given a thread's id. Raises WittyError if there is no such process."""
     status = status_of(pid)
-    if not status or (status["State"][0] == "Z" and status["Threads"] == ["1"]):
+    if not _shows_life(status):
         raise WittyError(f"there is no process {pid}: give --pid the number that `ps` shows here")
     return int(status["Tgid"][0])
-
-
-def find_cgroup(name: str) -> Path:
-    """Finds a cgroup's folder from that folder's path, or from the path that /proc/PID/cgroup shows."""
-    mounts = [line.split() for line in Path("/proc/mounts").read_text(errors="replace").splitlines()]
-    roots = [Path(mount[1]) for mount in mounts if mount[2] in ("cgroup2", "cgroup")]
-    folders = [Path(name), *(root / name.lstrip("/") for root in roots)] if name else []
-    for folder in folders:
-        if os.path.exists(folder / "cgroup.controllers"):  # noqa: PTH110 - Path.exists raises if access is denied
-            return folder.resolve()
-    for folder in folders:
-        if os.path.exists(folder / "tasks"):  # noqa: PTH110
-            listing = f"find {shlex.quote(str(folder))} -name cgroup.procs -exec sed s/^/--pid=/ {{}} +"
-            raise WittyError(
-                f"{name} is a cgroup of version 1, which eBPF cannot check: "
-                f"to watch its processes and their descendants, replace --cgroup with $({listing})"
-            )
-    raise WittyError(f"there is no cgroup {name}: give --cgroup a path from the 0:: line of /proc/PID/cgroup")
 
 
 def _all_pids() -> list[int]:
@@ -59,21 +49,18 @@ def _all_pids() -> list[int]:
 class Scope:
     def __init__(self, bpf: BpfObject, only_user: int) -> None:
         """If `only_user` is not 0, only that user's processes are recorded or looked into."""
-        self._only_user = only_user
-        self._state, self._named, self._cgroups, self._members = map(
-            bpf.map, ("state", "named", "cgroups", "scope")
-        )
+        self._bpf, self._only_user = bpf, only_user
+        self._state, self._named, self._members = map(bpf.map, ("state", "named", "scope"))
         self._folders: list[Path] = []
-        self._is_everyone = False
+        self._is_everyone = self._can_end = self._was_empty = False
 
     def open(
         self,
         awaited_pid: int,
         pids: Sequence[int],
-        cgroups: Sequence[str],
+        folders: Sequence[Path],
         *,
         everyone: bool,
-        delaying: bool,
         effects: bool,
     ) -> None:
         pids = [check_process(pid) for pid in pids]
@@ -82,22 +69,37 @@ class Scope:
                 f"process {strangers[0]} is another user's, and the loader's sudo rule covers only your own: "
                 "run `sudo witty-insight watch`"
             )
-        if len(cgroups) > MOST_CGROUPS:
-            raise WittyError(f"at most {MOST_CGROUPS} cgroups can be watched: name one that holds them all")
         if Path("/proc/self").readlink().name != str(os.getpid()):
             raise WittyError(
                 "/proc belongs to another pid namespace: mount this one's (unshare --mount-proc)"
             )
-        self._folders, self._is_everyone = [find_cgroup(name) for name in cgroups], everyone
-        for index, folder in enumerate(self._folders):
-            fd = os.open(folder, os.O_RDONLY)
-            self._cgroups.set(_WORD.pack(index), _WORD.pack(fd))
-            os.close(fd)
-        admits = records.EVERYONE if everyone else records.SOME if pids or cgroups else records.NOBODY
+        self._folders, self._is_everyone = list(folders), everyone
+        self._can_end = bool(pids) and not (folders or everyone)
+        try:
+            if folders:
+                cgroups.follow(self._bpf, folders)
+        except OSError as error:
+            raise WittyError(
+                f"the kernel cannot follow these cgroups ({error.strerror}): name fewer, or use --pid or --all"
+            ) from None
+        admits = records.EVERYONE if everyone else records.SOME if pids or folders else records.NOBODY
         namespace = Path("/proc/self/ns/pid").stat().st_ino
-        state = (namespace, self._only_user, awaited_pid, admits, len(cgroups), delaying, effects, 0, 0, 0)
+        state = (namespace, self._only_user, awaited_pid, admits, False, effects, 0, 0, 0)
         self._state.set(_STATE_KEY, records.STATE.pack(*state))
         self._name_with_descendants(pids)
+
+    def note_delayed_handshakes(self) -> None:
+        state = list(records.STATE.unpack(self._state.get(_STATE_KEY) or b""))
+        state[_DELAYS_HANDSHAKES] = True
+        self._state.set(_STATE_KEY, records.STATE.pack(*state))
+
+    def is_over(self) -> bool:
+        """Whether no process is in the scope, or can ever be. One look could miss a daemon that forks and exits."""
+        was_empty, self._was_empty = (
+            self._was_empty,
+            self._can_end and self._members.is_empty() and self._named.is_empty(),
+        )
+        return was_empty and self._was_empty
 
     def may_look_into(self, pid: int) -> bool:
         return not self._only_user or status_of(pid).get("Uid", [])[:2] == [str(self._only_user)] * 2
@@ -128,9 +130,7 @@ class Scope:
             for pid in new:
                 self._named.set(_WORD.pack(pid), _WORD.pack(1))
                 # If it has ended meanwhile, its pid must not stay here for an unrelated process to reuse.
-                try:
-                    check_process(pid)
-                except WittyError:
+                if not is_running(pid):
                     self._named.delete(_WORD.pack(pid))
             named |= new
             children = defaultdict(set)

@@ -30,6 +30,8 @@ class EbpfSource:
         self._misses: list[Miss] = []
         self._lost_effects = self._untracked = self._left_running = 0
         self._stopped_in_order = False
+        self.scope_has_ended = False
+        """True once all processes in the scope have ended and no other can enter it. The batches then end."""
         self._booted_ns = time.time_ns() - since_boot_ns()
         self._decoder = Decoder(self._booted_ns, channel.credentials)
         while channel.has_frame(_START_SECONDS) and (kind := self._next_frame()[0]) is not None:
@@ -97,6 +99,8 @@ class EbpfSource:
         kind, payload = self._channel.next_frame()
         if kind == Frame.FAILED:
             raise WittyError(os.fsdecode(payload))
+        if kind == Frame.SCOPE_ENDED:
+            self.scope_has_ended = self._stopped_in_order = True
         if kind == Frame.WARNING:
             self._warn(payload.decode(errors="replace"))
         if kind in (Frame.UNTRACKED, Frame.DONE):

@@ -7,6 +7,7 @@
 #include "rustls.h"
 #include "scope.h"
 #include "syscalls.h"
+#include "watched_cgroups.h"
 
 /* The kernel lends the helpers that read memory only to programs that declare a GPL-compatible licence. */
 char licence[] SEC("license") = "Dual MIT/GPL";

@@ -8,6 +8,11 @@
 
 struct kernfs_node {
     const char *name;
+    u64 id;
+} RELOCATED;
+
+struct cgroup_root {
+    int hierarchy_id;
 } RELOCATED;
 
 struct cgroup_subsys_state {
@@ -18,6 +23,7 @@ struct cgroup_subsys_state {
 struct cgroup {
     struct cgroup_subsys_state self;
     struct kernfs_node *kn;
+    struct cgroup_root *root;
 } RELOCATED;
 
 struct css_set {

@@ -63,18 +63,23 @@ SEPARATE int send_path(u64 kind, u64 path, u64 text, u64 detail)
     struct mount *root_mount = (void *)KERNEL_FIELD(fs, root.mnt) - inset;
     struct mount *mount = (void *)KERNEL_FIELD((struct path *)path, mnt) - inset;
     for (int depth = 0; depth < FOLDER_DEPTH && *size < FOLDER_SIZE; depth++) {
-        if (at == root && mount == root_mount) {
+        struct dentry *top = KERNEL_FIELD(mount, mnt.mnt_root), *above = KERNEL_FIELD(at, d_parent);
+        struct mount *outer = KERNEL_FIELD(mount, mnt_parent);
+        /* A file may lie outside the root, as when a sandbox keeps a descriptor across its pivot_root. Its path
+         * then starts where there is no way further up. */
+        u64 off_root = ((u64)at ^ (u64)root) | ((u64)mount ^ (u64)root_mount);
+        if (!off_root || (at == top ? outer == mount : above == at)) {
             ring_submit(record, unread >= WAKE_AT ? RING_FORCE_WAKEUP : RING_NO_WAKEUP);
             return 1;
         }
-        if (at == KERNEL_FIELD(mount, mnt.mnt_root)) {
+        if (at == top) {
             at = KERNEL_FIELD(mount, mnt_mountpoint);
-            mount = KERNEL_FIELD(mount, mnt_parent);
+            mount = outer;
             continue;
         }
         char *to = (char *)(record + 1) + (*size & (FOLDER_SIZE - 1));
         *size += read_kernel_text(to, NAME_SIZE, KERNEL_FIELD(at, d_name.name));
-        at = KERNEL_FIELD(at, d_parent);
+        at = above;
     }
     ring_discard(record, RING_NO_WAKEUP);
     return 0;

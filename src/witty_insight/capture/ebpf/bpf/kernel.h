@@ -21,7 +21,7 @@ typedef unsigned long long u64;
         value_type *value;                             \
     } name SEC(".maps")
 
-enum { MAP_HASH = 1, MAP_ARRAY = 2, MAP_CGROUP_ARRAY = 8, MAP_LRU_HASH = 9, MAP_TRIE = 11, MAP_RINGBUF = 27 };
+enum { MAP_HASH = 1, MAP_ARRAY = 2, MAP_LRU_HASH = 9, MAP_TRIE = 11, MAP_RINGBUF = 27 };
 enum { RING_NO_WAKEUP = 1, RING_FORCE_WAKEUP = 2 };
 enum { IF_ABSENT = 1, ALREADY_THERE = -17, IN_PROGRESS = -115 };
 enum { RING_UNREAD = 0 };
@@ -33,7 +33,7 @@ static int (*const map_delete)(void *map, const void *key) = (void *)3;
 static u64 (*const current_pid_tgid)(void) = (void *)14;
 static long (*const read_packet)(const void *packet, u32 offset, void *to, u32 size) = (void *)26;
 static struct task_struct *(*const current_task)(void) = (void *)35;
-static long (*const current_under_cgroup)(void *map, u32 index) = (void *)37;
+static u64 (*const current_cgroup_id)(void) = (void *)80;
 static long (*const read_user)(void *to, u32 size, const void *from) = (void *)112;
 static long (*const read_kernel)(void *to, u32 size, const void *from) = (void *)113;
 static long (*const read_user_text)(void *to, u32 size, const void *from) = (void *)114;

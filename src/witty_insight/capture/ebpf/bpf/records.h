@@ -105,7 +105,6 @@ struct state {
     u64 only_user;   /* No other user's process enters the scope, unless this is 0. */
     u64 awaited_pid; /* Joins the scope at its next exec. */
     u64 admits;      /* Which running processes join it. */
-    u64 cgroups;
     u64 delays_handshakes;
     u64 keeps_effects;
     u64 fold_round;  /* Repeated effects are folded within one round. A request or a removal ends it. */

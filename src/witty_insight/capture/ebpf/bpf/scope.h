@@ -2,7 +2,7 @@
 #pragma once
 #include "output.h"
 
-#define MOST_CGROUPS 32
+#define WATCHED 0
 #define DEEPEST_NAMESPACE 32
 #define INITIAL_PID_NAMESPACE 0xEFFFFFFC
 
@@ -10,12 +10,10 @@ MAP(scope, MAP_HASH, 32768, u32, struct process);
 /* Running processes, by their pid in the loader's namespace. Each joins the scope when it is next seen. */
 MAP(named, MAP_HASH, 32768, u32, u32);
 
-struct {
-    int (*type)[MAP_CGROUP_ARRAY];
-    int (*max_entries)[MOST_CGROUPS];
-    int (*key_size)[4];
-    int (*value_size)[4];
-} cgroups SEC(".maps");
+/* By id, each cgroup that is WATCHED, and the place of each that lies on the way to one. */
+MAP(cgroups, MAP_HASH, 16384, u64, u32);
+
+SEPARATE int announce_newcomer(void);
 
 INLINE struct upid *number_of(struct task_struct *task, u32 level)
 {
@@ -40,12 +38,11 @@ SEPARATE int loaders_level(u64 namespace)
     return -1;
 }
 
-SEPARATE int is_in_cgroups(u64 count)
+SEPARATE int is_in_cgroups(void)
 {
-    for (u32 at = 0; at < count && at < MOST_CGROUPS; at++)
-        if (current_under_cgroup(&cgroups, at) == 1)
-            return 1;
-    return 0;
+    u64 id = current_cgroup_id();
+    u32 *place = map_lookup(&cgroups, &id);
+    return place && *place == WATCHED;
 }
 
 INLINE u32 pid_of(struct task_struct *task, u32 level)
@@ -93,13 +90,15 @@ SEPARATE int admit(u64 at_exec)
     if (at_exec && pid == shared->awaited_pid)
         shared->awaited_pid = 0; /* The number may later be a stranger's. */
     else if (shared->admits != EVERYONE && !map_lookup(&named, &pid)) {
-        if (!is_in_cgroups(shared->cgroups))
+        if (!is_in_cgroups())
             return 0;
         by_cgroup = 1;
     }
     if (!KERNEL_FIELD(task, mm) || !is_allowed(task, shared))
         return 0;
     enrol(task, level, by_cgroup, IF_ABSENT);
+    if (by_cgroup && !at_exec)
+        announce_newcomer();
     return 1;
 }
 
@@ -120,7 +119,7 @@ SEPARATE int check_scope(u64 at_exec)
     if (!shared)
         return 0;
     if (process)
-        return is_in_cgroups(shared->cgroups);
+        return is_in_cgroups();
     return (shared->admits || (at_exec && shared->awaited_pid)) && admit(at_exec);
 }
 

@@ -28,7 +28,7 @@ struct tcp_sock {
     u32 write_seq;
 } RELOCATED;
 
-enum stage { UNDECIDED, FOLLOWED, IGNORED };
+enum stage { UNDECIDED, SERVING_TUNNEL, FOLLOWED, IGNORED };
 
 struct socket_state {
     struct connection_key key; /* Of the process that first used it. The handle is its inode. */
@@ -77,6 +77,14 @@ INLINE int send_peer(const struct record *head, u64 sock)
 /* Sorts a socket by its first bytes. Returns PLAIN, SEALED, or 0 if it is undecided or of no interest. */
 INLINE u64 sort_socket(struct socket_state *socket, enum kind direction, u64 word, u64 size)
 {
+    /* A proxy must be seen to serve the requests in a tunnel, or the calls that it passes on would count twice. */
+    if (socket->stage == SERVING_TUNNEL) {
+        if (direction == RECEIVED && (opens_request(word, size) || STARTS(word, "PRI * HT")))
+            return PLAIN;
+        if (direction == RECEIVED)
+            socket->stage = IGNORED;
+        return 0;
+    }
     if (direction == RECEIVED && STARTS(word, "HTTP/1.") && !socket->tunnel_writes)
         return PLAIN | EARLY;
     if (direction == RECEIVED && socket->tunnel_writes)
@@ -86,7 +94,9 @@ INLINE u64 sort_socket(struct socket_state *socket, enum kind direction, u64 wor
             return PLAIN;
     /* The server may have spoken first, as one of HTTP/2 does. Then the client's first bytes decide. */
     if (direction == RECEIVED) {
-        if (STARTS(word, "CONNECT ") || STARTS(word, "\x16\x03"))
+        if (STARTS(word, "CONNECT "))
+            socket->stage = SERVING_TUNNEL;
+        if (STARTS(word, "\x16\x03"))
             socket->stage = IGNORED;
         return 0;
     }

@@ -46,7 +46,7 @@ INLINE int take_bytes(u64 sock, u64 direction, u64 from, u64 size)
     struct socket_state *socket = map_lookup(&sockets, &sock);
     if (!socket || socket->stage == IGNORED)
         return 0;
-    if (socket->stage == UNDECIDED)
+    if (socket->stage != FOLLOWED)
         open_socket(sock, direction, from, size);
     int is_followed = socket_transfer(sock, direction, from, size);
     if (socket->is_sealed)

@@ -37,6 +37,16 @@ INLINE int ask(const struct process *process, enum kind kind, u64 fd, const stru
     return 1;
 }
 
+INLINE void announce(struct process *process, const struct state *shared, const struct file_key *file)
+{
+    process->asked_ns = boot_ns();
+    /* Most programs never connect. Where handshakes are delayed, one that does asks again in time. */
+    if (shared->delays_handshakes)
+        ask(process, MAPPED, 0, file, RING_NO_WAKEUP);
+    else if (!ask(process, MAPPED, 0, file, RING_FORCE_WAKEUP))
+        count_untracked();
+}
+
 SEPARATE int announce_file(u64 file)
 {
     struct process *process = current_process();
@@ -53,11 +63,17 @@ SEPARATE int announce_file(u64 file)
     };
     if (map_lookup(&known_files, &key))
         return 0;
-    process->asked_ns = boot_ns();
-    /* Most programs never connect. Where handshakes are delayed, one that does asks again in time. */
-    if (shared->delays_handshakes)
-        ask(process, MAPPED, 0, &key, RING_NO_WAKEUP);
-    else if (!ask(process, MAPPED, 0, &key, RING_FORCE_WAKEUP))
-        count_untracked();
+    announce(process, shared, &key);
+    return 0;
+}
+
+/* For a running process that has been moved into the scope, with whatever it had mapped before. */
+SEPARATE int announce_newcomer(void)
+{
+    struct process *process = current_process();
+    struct state *shared = shared_state();
+    struct file_key none = {};
+    if (process && shared)
+        announce(process, shared, &none);
     return 0;
 }
