@@ -9,7 +9,7 @@ from tests.live.recording import CALLS, HEADERS, HOST, LEDGER, PATH, ROUNDS, as_
 from tests.live.runtimes import CLIENTS, RUNTIMES, runtime, write_plan
 from tests.support.codings import encoded
 from tests.support.harbor import assert_valid_atif
-from tests.support.product import WITTY_INSIGHT, exported, results, steps, stored_bytes, succeed
+from tests.support.product import WITTY_INSIGHT, exported, recording, results, steps, stored_bytes, succeed
 from tests.support.provider import PROXY_URL, Answer
 from tests.support.scripted_streams import as_messages
 
@@ -42,7 +42,15 @@ CASES = [("ebpf", *pair) for pair in PAIRS] + [
 # One for each call: the coding of both its bodies, and whether the response's is ever closed.
 CODINGS = [(coding, close) for close in (True, False) for coding in ("gzip", "deflate", "br", "zstd")]
 NO_CALL = b"a note that is for no model"
-OF_THE_RUN = {"timestamp", "port", "duration_ms", "time_to_first_token_ms", "pid", "processes"}
+OF_THE_RUN = {
+    "timestamp",
+    "port",
+    "duration_ms",
+    "time_to_first_token_ms",
+    "pid",
+    "processes",
+    "recorded_through",
+}
 IDS = {"session_id", "conversation_id", "trace_id", "call_id", "origin_call_id"}
 
 
@@ -136,6 +144,21 @@ def test_a_replay_gives_the_trajectory_of_the_import(stage, imported, name, tran
     run = stage.record(command, model, variables, http2=transport == "h2")
     came_by = [asked.transport for asked in run.asked if asked.body != NO_CALL]
     assert came_by == [TRANSPORTS[transport][1]] * len(CALLS)
+    assert_same_trajectory(run, imported, in_any_order=transport == "h2")
+
+
+@pytest.mark.parametrize(
+    ("stage", "name", "transport"),
+    [
+        *(("ebpf", "python", transport) for transport in ("http", "https", "h2", "websocket")),
+        ("ebpf", "node", "http"),  # It asks for a tunnel for plain HTTP too.
+    ],
+    indirect=["stage"],
+)
+def test_a_call_through_our_own_proxy_counts_once_for_a_recorder_of_both(stage, imported, name, transport):
+    client = runtime(name)
+    inner = recording(stage.folder / "inner.db", client.command(plan(stage.folder, transport)), "proxy")
+    run = stage.record(inner, model, client.environment(stage.authority), http2=transport == "h2")
     assert_same_trajectory(run, imported, in_any_order=transport == "h2")
 
 

@@ -68,6 +68,7 @@ def _extra(trajectory: Trajectory, notes: str) -> Json:
     known = _said(
         imported=trajectory.is_imported,
         processes=to_builtins(trajectory.callers),
+        recorded_through=trajectory.recorded_through,
         replay_of=trajectory.replay_of,
         agent_session_id=trajectory.agent_session_id,
         tags=trajectory.tags,

@@ -38,7 +38,9 @@ def _is_seen_twice(call: Fingerprint, other: Fingerprint) -> bool:
 
 def _is_passed_on(inner: Fingerprint, outer: Fingerprint) -> bool:
     """A gateway may translate the format, and try several providers before one answers."""
-    if inner.host == outer.host:
+    # A proxy asks the same server as its client did, and for the same.
+    is_proxied = inner.relays and inner.pid != outer.pid and inner.history == outer.history
+    if inner.host == outer.host and not is_proxied:
         return False
     same_input, same_reply = inner.last_input == outer.last_input, inner.reply == outer.reply
     if not inner.relays:

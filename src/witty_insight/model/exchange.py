@@ -83,6 +83,8 @@ class Exchange(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """Who ended the connection, HTTP/2 stream or WebSocket before the response had ended. It is None if the
     response ended normally, or if that is not known."""
     process: Process | None = None
+    recorded_through: Literal["proxy"] | None = None
+    """Set if our proxy was the source, which cannot tell whether other calls went past it."""
     relays: bool = False
     """Its process was then itself serving a request that may be a model call, as a gateway does."""
     replay: Replay | None = None

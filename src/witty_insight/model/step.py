@@ -93,6 +93,7 @@ class CallDetails(Struct, frozen=True, kw_only=True, omit_defaults=True):
     sampling: Json = {}
     unknown: list[Any] = []
     error: Failure | None = None
+    recorded_through: str = ""
     replay_of: str = ""
     replayed: bool = False
     """`replay` answered it, so it cost nothing."""

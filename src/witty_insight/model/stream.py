@@ -1,5 +1,7 @@
 """The events of a connection as eBPF or the proxy saw them, before any protocol is parsed."""
 
+from typing import Literal
+
 from msgspec import Struct
 
 from witty_insight.model.exchange import Process, Side
@@ -11,6 +13,7 @@ class Opened(Struct, frozen=True, gc=False):
     connection: int
     process: Process | None
     tls: bool
+    recorded_through: Literal["proxy"] | None = None
 
 
 class Chunk(Struct, frozen=True, gc=False):

@@ -76,6 +76,11 @@ class Trajectory:
         return next((step.call.replay_of for step in self.steps if step.is_call), "")
 
     @property
+    def recorded_through(self) -> str:
+        """It is "proxy" if any of its calls came from there, so that others may be missing unnoticed."""
+        return max((step.call.recorded_through for step in self.calls), default="")
+
+    @property
     def has_effects(self) -> bool:
         """Whether effects were recorded at all. If not, a tool call with none may still have done something."""
         return any(caller.effects_recorded for caller in self.callers)

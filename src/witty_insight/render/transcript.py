@@ -41,6 +41,8 @@ def heading(trajectory: Trajectory) -> str:
         facts.append(f"{uncounted:,} without token counts")
     if cost is not None and unpriced:
         facts.append(f"{unpriced:,} not priced")
+    if trajectory.recorded_through:
+        facts.append(f"recorded through the {trajectory.recorded_through}")
     if trajectory.replay_of:
         facts.append(f"a replay of {trajectory.replay_of}")
     return ", ".join(filter(None, facts))

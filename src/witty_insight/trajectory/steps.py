@@ -196,6 +196,7 @@ def _details(entry: Entry) -> CallDetails:
         sampling=sampling_of(entry.call.fields),
         unknown=[loads(part.json.encode()) for part in entry.unknown],
         error=failure if place.failed else None,
+        recorded_through=exchange.recorded_through or "",
         replay_of=exchange.replay.of if exchange.replay else "",
         replayed=bool(exchange.replay and not exchange.replay.is_live),
     )

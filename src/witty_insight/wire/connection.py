@@ -2,6 +2,8 @@
 
 import re
 
+from msgspec.structs import replace
+
 from witty_insight.model.exchange import Side, header
 from witty_insight.model.stream import Chunk, Gap, Opened
 from witty_insight.wire.context import Context, Parser
@@ -76,7 +78,7 @@ class Connection:
     def _switch(self, pending: PendingExchange, at_ns: int) -> Parser | None:
         context, opened = self._context, self.opened
         if pending.method == "CONNECT" and self._depth < _DEEPEST_TUNNEL:
-            inner = Opened(opened.connection, opened.process, tls=pending.url.endswith(":443"))
+            inner = replace(opened, tls=pending.url.endswith(":443"))
             return Connection(context, inner, self._depth + 1)
         protocol = header(pending.response.headers, "upgrade").lower()
         if protocol == "h2c":

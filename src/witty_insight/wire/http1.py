@@ -116,7 +116,7 @@ class Http1:
             self.miss(gap.at_ns)
         if not has_stand_in:
             # Stands in for the unseen request, so that its response is given to no other.
-            self.unanswered.append(PendingExchange(self.context, None, gap.at_ns, "", "", ()))
+            self.unanswered.append(PendingExchange(self.context, self.opened, gap.at_ns, "", "", ()))
 
     def _pass_over_responses(self, gap: Gap) -> None:
         if not self.responses.skip(gap.size, gap.at_ns):
@@ -177,7 +177,7 @@ class _Requests:
         if len(http.unanswered) >= http.context.limits.unanswered_requests:
             http.forgotten += http.unanswered[0].status is None
             http.give_up(len(http.unanswered) - 1, at_ns, "was not awaited, as too many requests followed")
-        http.sending = PendingExchange(http.context, http.opened.process, at_ns, method, url, headers)
+        http.sending = PendingExchange(http.context, http.opened, at_ns, method, url, headers)
         if http.unsure:
             http.sending.losses.append(PAIRING_IN_DOUBT)
         http.unanswered.append(http.sending)

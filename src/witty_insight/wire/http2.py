@@ -178,7 +178,7 @@ class Http2(_Peer):
         if len(self._pending) >= self._context.limits.streams:
             self._heads_unseen = True
             self._finish(next(iter(self._pending)), at_ns, "was not awaited, as too many requests followed")
-        pending = PendingExchange(self._context, self._opened.process, at_ns, method, url, _ordinary(headers))
+        pending = PendingExchange(self._context, self._opened, at_ns, method, url, _ordinary(headers))
         pending.protocol = "http/2"
         if not whole:
             pending.request.lose_headers()

@@ -2,7 +2,8 @@
 
 from typing import Literal
 
-from witty_insight.model.exchange import Exchange, Headers, Process, Side
+from witty_insight.model.exchange import Exchange, Headers, Side
+from witty_insight.model.stream import Opened
 from witty_insight.wire.body import Body
 from witty_insight.wire.context import Context
 
@@ -15,17 +16,17 @@ class PendingExchange:
     def __init__(
         self,
         context: Context,
-        process: Process | None,
+        opened: Opened,
         started_ns: int,
         method: str,
         url: str,
         headers: Headers,
     ) -> None:
         self._context = context
-        self._process = process
+        self._opened = opened
         self._started_ns = started_ns
         self.url = url
-        self._relays = context.is_serving(process)
+        self._relays = context.is_serving(opened.process)
         self.wanted = method not in ("", "CONNECT") and context.wanted(method, url)
         self.protocol: Literal["http/1.1", "http/2"] = "http/1.1"
         self._first_byte_ns: int | None = None
@@ -71,6 +72,7 @@ class PendingExchange:
             response_body=response_body,
             losses=tuple(dict.fromkeys(self.losses)),
             closed_by=closed_by,
-            process=self._process,
+            process=self._opened.process,
+            recorded_through=self._opened.recorded_through,
             relays=self._relays,
         )

@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING
 from witty_insight.capture.proxy.heirs import Heirs
 from witty_insight.capture.proxy.upstream import Routes
 from witty_insight.capture.proxy.variables import proxy_variables
+from witty_insight.capture.proxy.wrappers import write_wrappers
 from witty_insight.capture.source import Batch
 from witty_insight.errors import WittyError
 from witty_insight.model.exchange import Exit, Miss, Process
@@ -27,6 +28,11 @@ if TYPE_CHECKING:
 
 _USER = "witty"
 _REMARKS_KEPT = 10
+_BLIND_SPOT = (
+    "the proxy was the source, and it cannot notice calls that go past it, as from a client that ignores "
+    "HTTPS_PROXY; only eBPF sees those"
+)
+_ENDED_EARLY = "the proxy ended early, so the last calls may be missing and later connections failed"
 _MAIN = f"from {__package__}.server import main; main()"
 
 
@@ -69,6 +75,7 @@ class ProxySource:
             self._line = Connection(os.dup(self._socket.fileno()))
             self._line.send((folder, f"{_USER}:{password}", pid, self._stand_in, self._is_muted))
             trust = self._line.recv()
+            wrappers = write_wrappers(folder / "bin", port, os.environ)
         except EOFError:
             raise WittyError("the proxy did not start: reinstall witty-insight, and try again") from None
         except OSError as error:
@@ -76,7 +83,7 @@ class ProxySource:
                 f"the proxy did not start ({error.strerror}): it needs loopback and a temporary folder"
             ) from None
         url = f"http://{_USER}:{password}@127.0.0.1:{port}"
-        self.variables = proxy_variables(url, words, os.environ) | trust
+        self.variables = proxy_variables(url, words, os.environ) | trust | wrappers
 
     def batches(self, idle_seconds: float) -> Generator[Batch, None, None]:
         try:
@@ -93,7 +100,8 @@ class ProxySource:
                 yield Batch([event for event in batch if not isinstance(event, Miss)], [*misses])
             self.report = self._line.recv()
         except (EOFError, OSError):
-            self._remarks["the proxy ended early, so the command's later connections failed"] = None
+            self._remarks[_ENDED_EARLY] = None
+            yield Batch([], [Miss(at_ns=time.time_ns(), note=f"While recording, {_ENDED_EARLY}.")])
         finally:
             self._line.close()
             self._socket.close()
@@ -106,7 +114,8 @@ class ProxySource:
         return pid in self._heirs
 
     def remarks(self) -> list[str]:
-        return list(self._remarks)
+        # Without traffic, `why_no_calls` says as much. A replay keeps its command from going past.
+        return [*self._remarks, *[_BLIND_SPOT] * (self._has_seen_traffic and not self._stand_in)]
 
     def why_no_calls(self) -> str | None:
         if self._has_seen_traffic:

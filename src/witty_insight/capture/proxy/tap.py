@@ -46,7 +46,7 @@ class Tap:
 
     def open(self, process: Process | None, *, tls: bool) -> int:
         number = next(self._numbers)
-        self._add(Opened(number, process, tls))
+        self._add(Opened(number, process, tls, recorded_through="proxy"))
         return number
 
     def chunk(self, connection: int, sent: bool, data: bytes) -> None:

@@ -14,7 +14,8 @@ def proxy_variables(url: str, words: Iterable[str], environment: Mapping[str, st
 
     For plain HTTP, the runtimes read HTTP_PROXY, while curl, wget and git read only http_proxy. No proxy can show
     them a refused connection, and agents use them to see whether a server is up. So they get it only if the
-    command names a model on plain HTTP, or if they would go through a proxy anyway.
+    command names a model on plain HTTP, or if they would go through a proxy anyway. wrappers.py
+    gives it to their other model calls.
     """
     names = ["HTTPS_PROXY", "https_proxy", "HTTP_PROXY", *(name for name in _PLAIN if name in environment)]
     settings = (f"{name}={value}" for name, value in environment.items())
