@@ -37,11 +37,11 @@ def shell(cli, id, command):
     return ToolCall(f"toolu_{id}", cli.shell_tool, cli.shell_arguments(command))
 
 
-def script(cli):
+def script(cli, folder="."):
     reading = [shell(cli, "stock", "cat stock.txt"), shell(cli, "prices", "cat prices.txt")]
     return [
         Reply("先看.", reading),
-        Reply("", [shell(cli, "copy", "cat stock.txt > count.txt")]),
+        Reply("", [shell(cli, "copy", f"cat stock.txt > {folder}/count.txt")]),
         Reply(ANSWER),
     ]
 
@@ -71,19 +71,23 @@ def stage(tmp_path):
 @pytest.mark.parametrize(
     "name", ["claude", "codex-sse-rustls", "codex-websocket-rustls", "gemini", "qwen", "opencode"]
 )
-def test_a_replay_makes_the_same_files_and_answer_and_passes_strict(stage, name):
+def test_a_replay_in_a_copy_makes_the_same_files_and_answer_and_passes_strict(stage, name):
     cli = usable(name)
     lay_out(stage)
-    model = OverloadedOnce(script(cli))
+    model = OverloadedOnce(script(cli, stage.work))
     first = cli.record(stage, QUERY, model)
     assert model.has_failed == (cli.transport == "https")
     spent = asked(first.db, "usage")
 
+    recorded_in, stage.work = stage.work, stage.folder / "copy"
+    (recorded_in / "count.txt").unlink()
+    stage.work.mkdir()
     lay_out(stage)
     again = stage.replay(cli.asking(QUERY), cli.settle_in(stage), "--strict")
     assert ANSWER in again.stdout
     assert again.stdout == first.stdout
     assert (stage.work / "count.txt").read_text() == "12 tins"
+    assert not (recorded_in / "count.txt").exists()
     original, replayed = exported(again.db, "session")
     assert replayed["extra"]["replay_of"] == original["session_id"]
     assert sorted(said(replayed)) == sorted(said(original))

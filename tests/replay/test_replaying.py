@@ -2,10 +2,10 @@
 
 import json
 import os
+import shlex
 import signal
 import subprocess
 import sys
-from contextlib import contextmanager
 from pathlib import Path
 from urllib.error import HTTPError
 from urllib.request import ProxyHandler, Request, build_opener
@@ -13,70 +13,17 @@ from urllib.request import ProxyHandler, Request, build_opener
 import pytest
 from msgspec.structs import replace
 
+from tests.replay.runs import ASKING, EXAMPLE, ROOT, commands, model_at, record
 from tests.support.commands import answer, witty
 from tests.support.dialogue import Agent, Wire, har
 from tests.support.product import WITTY_INSIGHT, exported, free_port, steps, succeed
-from tests.support.scripted_model import Reply, ScriptedModel, ToolCall
+from tests.support.scripted_model import Reply, ScriptedModel
 from tests.support.shell_runs import surroundings
 from tests.support.stories import trajectory
-from witty_insight.demo.loopback import Response, serve_https
+from witty_insight.demo.loopback import Response
 from witty_insight.pipeline.ingest import Ingest
 
-ROOT = Path(__file__).parents[2]
-EXAMPLE = ROOT / "examples/regression"
-ASKING = [sys.executable, "-IS", EXAMPLE / "agent.py", "What does oolong cost?"]
-SHELL_AGENT = [sys.executable, "-IS", ROOT / "tests/support/shell_agent.py"]
-
-
-@pytest.fixture(autouse=True)
-def work(tmp_path, monkeypatch):
-    surroundings(tmp_path)
-    monkeypatch.setenv("WITTY_INSIGHT_DB", str(tmp_path / "store.db"))
-    (tmp_path / "work/prices.txt").write_text("oolong: 7 euros")
-    return tmp_path / "work"
-
-
-@pytest.fixture
-def replay(tmp_path):
-    def run(*options, recording=EXAMPLE / "price.har", command=ASKING, status=0):
-        words = [
-            *WITTY_INSIGHT,
-            "replay",
-            recording,
-            "--db",
-            tmp_path / "store.db",
-            "--capture=proxy",
-            *options,
-        ]
-        done = subprocess.run(
-            list(map(str, [*words, "--", *command])),
-            capture_output=True,
-            text=True,
-            timeout=60,
-            **surroundings(tmp_path),
-        )
-        assert done.returncode == status, done.stderr
-        return done
-
-    return run
-
-
-@contextmanager
-def model_at(tmp_path, model):
-    with serve_https(model) as endpoint:
-        (tmp_path / "authority.pem").write_bytes(endpoint.authority_file.read_bytes())
-        yield [*SHELL_AGENT, endpoint.url]
-
-
-def record(tmp_path, command):
-    words = [*WITTY_INSIGHT, "run", "--db", tmp_path / "store.db", "--capture=proxy", "--", *command]
-    succeed(words, **surroundings(tmp_path))
-
-
-def commands(*texts):
-    return [
-        Reply("", [ToolCall(f"call_{at}", "shell", {"command": text})], 100) for at, text in enumerate(texts)
-    ]
+pytestmark = pytest.mark.usefixtures("work")
 
 
 def test_the_example_of_the_docs_passes(tmp_path):
@@ -247,3 +194,33 @@ def test_with_a_later_gap_it_says_how_far_it_can_go(tmp_path, replay):
         "only work up to a gap: step 4"
         in replay(recording=lossy(tmp_path, 1), command=["true"], status=1).stderr
     )
+
+
+EMBEDDING = """
+import sys, urllib.error, urllib.request as u
+try:
+    print(u.urlopen("https://api.openai.com/v1/embeddings", sys.argv[1].encode()).read().decode())
+except urllib.error.HTTPError as error:
+    print(error.status)
+"""
+
+
+def test_an_embedding_is_answered_from_a_har_or_else_is_named_and_fails_strict(tmp_path, replay):
+    archive = json.loads((EXAMPLE / "price.har").read_text())
+    vector = Wire().send(
+        {"model": "e", "input": "tea"}, {"data": [{"embedding": [0.25]}]}, path="/v1/embeddings"
+    )
+    archive["log"]["entries"] += har([vector])["log"]["entries"]
+    (recording := tmp_path / "embedding.har").write_text(json.dumps(archive))
+
+    def embedding(text):
+        asked = json.dumps({"input": text, "model": "e"})
+        return [
+            "sh",
+            "-c",
+            f"{shlex.join([sys.executable, '-IS', '-c', EMBEDDING, asked])}; {shlex.join(map(str, ASKING))}",
+        ]
+
+    assert "0.25" in replay("--strict", recording=recording, command=embedding("tea")).stdout
+    missed = replay("--strict", recording=recording, command=embedding("coffee"), status=1)
+    assert "answered with 404: POST /v1/embeddings" in missed.stderr

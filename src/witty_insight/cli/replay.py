@@ -177,7 +177,7 @@ def _run(
     if model.keys.variables:
         limits.append(f"the command had dummies in {', '.join(sorted(model.keys.variables))}; see --keep-key")
     if blocked := None if allows_direct else block(model.plan.origins, proxy.variables["HTTPS_PROXY"]):
-        child.prepare, child.variables = blocked.apply, child.variables | blocked.variables
+        child.prepare = blocked.apply
         limits.append(f"{blocked.what} were blocked; see --allow-direct")
 
     def conclude(status: int) -> int:

@@ -121,7 +121,11 @@ class Comparer:
             return
         # The new text is renamed too, since a file may hold the old name in both runs.
         expected, given = (self._masked(self._renaming.apply(text), kind) for text in (old, new))
-        if expected not in (given, self._masked(new, kind)):
+        as_it_is = self._masked(new, kind)
+        if (
+            expected not in (given, as_it_is)
+            and self._mask(self._renaming.apply_loosely(old), kind) != as_it_is
+        ):
             yield Difference(what, expected, given, kind)
 
     def _mask(self, text: str, kind: str) -> str:

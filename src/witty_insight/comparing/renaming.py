@@ -53,6 +53,13 @@ class Renaming:
     def apply(self, text: str) -> str:
         return changed(text, self.changes(text))
 
+    def apply_loosely(self, text: str) -> str:
+        """Also where a path is glued to the word before it, as in the outputs of two commands."""
+        text = self.apply(text)
+        for old in sorted((old for old in self._new if old[0] == "/" and old in text), key=len, reverse=True):
+            text = re.sub(rf"(?<=\w){re.escape(old)}{_PATH_END}", self._new[old].replace("\\", r"\\"), text)
+        return text
+
     def _compile(self) -> list[re.Pattern[str]]:
         longest_first = sorted(self._new, key=len, reverse=True)
         paths = "|".join(re.escape(name) for name in longest_first if "/" in name)

@@ -14,19 +14,18 @@ from witty_insight.replay.report import Differing
 class Account:
     def __init__(self, plan: Plan, ignored: Sequence[str], renaming: Renaming) -> None:
         self._plan, self._ignored, self._renaming = plan, ignored, renaming
-        self._comparers: dict[str, Comparer] = {}
+        self._comparers: dict[tuple[str, str], Comparer] = {}
         self._seen: set[tuple[int | None, Difference]] = set()
         self._told: set[Difference] = set()
         self.differing: list[Differing] = []
 
-    def comparer(self, profile: Profile) -> Comparer:
-        if profile.name not in self._comparers:
-            varying = (*self._ignored, *profile.varying, *current_profiles().default.varying)
-            self._comparers[profile.name] = Comparer(varying, profile.result_noise, self._renaming)
-        return self._comparers[profile.name]
+    def trial(self, recorded: Recorded, new: Input, profile: Profile) -> list[Difference]:
+        """Compares a request with a call that may not be its own, and keeps no account of that."""
+        return self._comparer(profile, "trials").differences(recorded.request.input, new)
 
-    def add(self, recorded: Recorded, new: Input, comparer: Comparer) -> None:
+    def add(self, recorded: Recorded, new: Input, profile: Profile) -> None:
         """Takes a request that the recorded call answers."""
+        comparer = self._comparer(profile, "answers")
         self._renaming.add(comparer.renamed(recorded.request.input, new))
         # Each later request repeats the history, and so its differences.
         found = [(recorded.first, one) for one in comparer.differences(recorded.request.input, new)]
@@ -44,6 +43,13 @@ class Account:
             new = hidden_like(one.old, one.new)
             if new != one.old and not (one.kind == "reply" and step in self._plan.replaced):
                 yield one._replace(what=one.what + f" in step {step}" * bool(step), new=new)
+
+    def _comparer(self, profile: Profile, use: str) -> Comparer:
+        """Trials have their own, since it remembers a verdict, and they come before a request's names are known."""
+        if (profile.name, use) not in self._comparers:
+            varying = (*self._ignored, *profile.varying, *current_profiles().default.varying)
+            self._comparers[profile.name, use] = Comparer(varying, profile.result_noise, self._renaming)
+        return self._comparers[profile.name, use]
 
     def _step_of(self, recorded: Recorded, turn: int) -> int:
         """The step whose reply opens a turn of the call's history, or 0 if that is not known."""

@@ -60,6 +60,9 @@ def _spellings(old: str, new: str) -> Iterator[tuple[str, str]]:
     if old.count("/") > 1:
         # Agents name a folder of their own after the working one.
         yield re.sub(r"[\W_]", "-", old), re.sub(r"[\W_]", "-", new)
+    name, new_name = PurePath(old).name, PurePath(new).name
+    if PurePath(old).parent == PurePath(new).parent and not os.path.lexists(f"{new}/{name}"):
+        yield f"../{name}", f"../{new_name}"
     recorded_home = _HOME.match(old)
     for home in {os.environ.get("HOME", "").rstrip("/"), recorded_home[0] if recorded_home else ""}:
         if home and old.startswith(f"{home}/"):

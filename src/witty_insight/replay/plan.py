@@ -36,6 +36,8 @@ _NOT_REPEATED = {
     "alt-svc",
 }
 _WAITING = {"retry-after", "retry-after-ms"}
+_QUERY_SECONDS = 0.2
+"""Agents prepare their tools while the model reads a query, and some rely on having that time."""
 _SHORT_WAIT_SECONDS = 60
 """Clients sit out a wait of this length."""
 
@@ -110,7 +112,7 @@ def make_plan(
             url=call.exchange.url,
             started_ns=call.exchange.started_ns,
             request=request,
-            answer=_answer(call, body, is_paced),
+            answer=_answer(call, request, body, is_paced),
             first=len(plan.calls) if after is None else plan.calls[after].first,
             whereabouts=whereabouts(call.exchange.process, request.input),
             actions=_actions(call, request, body),
@@ -227,17 +229,18 @@ def _gap(call: Call, body: bytes) -> str:
     return ""
 
 
-def _answer(call: Call, body: bytes, is_paced: bool) -> Answer:
+def _answer(call: Call, request: Request, body: bytes, is_paced: bool) -> Answer:
     exchange = call.exchange
     is_cut = call.reply.streamed and not call.reply.finished and call.reply.error is None
-    answer = Answer(exchange.status, _headers(exchange, body), body, is_cut)
-    if not is_paced:
-        return answer
     ended_ns = exchange.ended_ns or exchange.started_ns
     first_ns = exchange.first_byte_ns or ended_ns
-    return replace(
-        answer, wait_seconds=(first_ns - exchange.started_ns) / 1e9, body_seconds=(ended_ns - first_ns) / 1e9
-    )
+    wait, length = (first_ns - exchange.started_ns) / 1e9, (ended_ns - first_ns) / 1e9
+    if not is_paced:
+        is_query = request.position.has_tools and all(
+            one.kind != "result" for one in request.input.turns.items
+        )
+        wait, length = min(wait, _QUERY_SECONDS) * is_query, 0
+    return Answer(exchange.status, _headers(exchange, body), body, is_cut, wait, length)
 
 
 def _headers(exchange: Exchange, body: bytes) -> Headers:

@@ -8,10 +8,10 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from witty_insight import dialects
-from witty_insight.comparing.differences import Comparer, likeness
+from witty_insight.comparing.differences import likeness
 from witty_insight.dialects import openai_responses
 from witty_insight.errors import WittyError
-from witty_insight.lineage.profile import current_profiles
+from witty_insight.lineage.profile import Profile, current_profiles
 from witty_insight.model.call import Call
 from witty_insight.model.exchange import Exchange
 from witty_insight.model.pieces import SplitBody
@@ -68,22 +68,22 @@ class Player:
             return None
         call = dialects.read_call("", exchange, body, b"")
         profile = current_profiles().of(call)
-        request, comparer = self._positions.read(call, profile), self._account.comparer(profile)
-        index = self._take(request, comparer)
+        request = self._positions.read(call, profile)
+        index = self._take(request, profile)
         recorded = None if index is None else self._plan.calls[index]
         if self._goes_live(recorded):
             self._report.live += 1
             return Live((recorded or self._nearest(request)).url)
         answer = recorded.answer if recorded else self._warm_up(call, request)
         if answer is None:
-            return self._refuse(request, recorded, "it was not recorded whole", comparer)
+            return self._refuse(request, recorded, "it was not recorded whole", profile)
         if recorded and recorded.step:
             self._adapter.notice(recorded.whereabouts, whereabouts(process, request.input))
-            self._account.add(recorded, request.input, comparer)
+            self._account.add(recorded, request.input, profile)
             try:
                 answer = replace(answer, body=self._adapter.body(recorded, answer.body))
             except WittyError as error:
-                return self._refuse(request, recorded, str(error), comparer)
+                return self._refuse(request, recorded, str(error), profile)
             self._report.replayed += 1
         self._positions.answer(self._answered(exchange, body, answer), request, index)
         return answer
@@ -109,18 +109,18 @@ class Player:
     def _piece(self, recorded: Recorded, exchange: Exchange, request: SplitBody) -> Answer:
         assert recorded.answer
         call = self._answered(exchange, request, recorded.answer)
-        comparer = self._account.comparer(current_profiles().of(call))
-        self._account.add(recorded, self._positions.inputs.read(call), comparer)
+        profile = current_profiles().of(call)
+        self._account.add(recorded, self._positions.inputs.read(call), profile)
         try:
             return replace(recorded.answer, body=self._adapter.body(recorded, recorded.answer.body))
         except WittyError as error:
-            return self._refuse(recorded.request, recorded, str(error), comparer)
+            return self._refuse(recorded.request, recorded, str(error), profile)
 
     def _unasked(self) -> list[Recorded]:
         calls = (self._plan.calls[index] for waiting in self._waiting.values() for index in waiting)
         return [call for call in calls if 0 < call.step < (self._plan.live_from or 1 << 62)]
 
-    def _take(self, request: Request, comparer: Comparer) -> int | None:
+    def _take(self, request: Request, profile: Profile) -> int | None:
         """Of the recorded calls at its position, takes the most alike, and of equal ones the earliest."""
         position, calls = request.position, self._plan.calls
         waiting = self._waiting[position, request.is_warm_up]
@@ -129,7 +129,7 @@ class Player:
 
         def fit(index: int) -> tuple[bool, float, int]:
             recorded = calls[index].request.input
-            is_same = not comparer.differences(recorded, request.input)
+            is_same = not self._account.trial(calls[index], request.input, profile)
             return is_same, 3 if is_same else likeness(recorded, request.input), -index
 
         best = max(map(fit, waiting), default=None)
@@ -160,10 +160,10 @@ class Player:
             return self._plan.calls[after]
         return max(following or calls, key=lambda call: likeness(call.request.input, request.input))
 
-    def _refuse(self, request: Request, matched: Recorded | None, why: str, comparer: Comparer) -> Answer:
+    def _refuse(self, request: Request, matched: Recorded | None, why: str, profile: Profile) -> Answer:
         """`why` is the reason why the call that it matched cannot answer it."""
         nearest, position = matched or self._nearest(request), request.position
-        found = comparer.differences(nearest.request.input, request.input)
+        found = self._account.trial(nearest, request.input, profile)
         differences = list(self._account.described(nearest, found))
         if matched:
             differences = []
