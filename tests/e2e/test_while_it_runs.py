@@ -114,7 +114,8 @@ def test_a_run_within_its_limits_keeps_its_status_and_ends_with_cost_findings_an
     done = scene.run(
         ["--max-calls", "6", "--max-cost", "$0.06"], ["sh", "-c", '"$@"; exit 7', "sh", *scene.agent(5)]
     )
-    totals, findings, last = done.stderr.splitlines()
+    totals, source, findings, last = done.stderr.splitlines()
+    assert "the proxy was the source" in source
     assert (
         done.returncode == 7
         and "5 calls" in totals
