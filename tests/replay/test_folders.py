@@ -9,8 +9,9 @@ from tests.dialects.servers import SERVERS, Answer
 from tests.replay.runs import SHELL_AGENT, commands, model_at, record
 from tests.support.dialogue import Agent, Wire, har
 from tests.support.scripted_model import Reply, ScriptedModel
+from witty_insight.comparing.inputs import Input, Turn
 from witty_insight.comparing.renaming import Renaming
-from witty_insight.replay.folders import Whereabouts, moved_folders
+from witty_insight.replay.folders import Whereabouts, moved_folders, whereabouts
 from witty_insight.replay.rewriting import rewritten
 
 
@@ -127,3 +128,16 @@ def test_a_har_that_names_no_folder_moves_from_the_one_that_this_is_a_copy_of(tm
     copy = shutil.copytree(work, tmp_path / "copy")
     replay(recording=tmp_path / "bare.har", command=[*SHELL_AGENT, "https://llm.test"], cwd=copy, status=1)
     assert ((work / "a").exists(), (copy / "a").exists()) == (False, True)
+
+
+@pytest.mark.parametrize(
+    "prompt",
+    [
+        " - Primary working directory: /a b/shop\n - Platform: linux",
+        "<cwd>/a b/shop</cwd>",
+        "- **Workspace Directories:**\n  - /a b/shop\n",
+        "I'm currently working in the directory: /a b/shop. The files are in /a b/shop/web.",
+    ],
+)
+def test_the_folder_that_an_agent_states_is_read(prompt):
+    assert whereabouts(None, Input("m", prompt, {}, {}, Turn(None, ()))).stated == "/a b/shop"

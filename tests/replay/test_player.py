@@ -238,3 +238,9 @@ def test_the_plan_of_a_long_history_reaches_the_proxy():
     with stored(agent.user("Last").reply("Done").wire.exchanges) as store:
         plan = pickle.loads(pickle.dumps(make_plan(Original(*store.answered_calls("last")))))
     assert plan.calls[0].request.input.turns.number == 1500
+
+
+def test_only_the_answer_to_a_query_waits():
+    exchanges = Agent(Wire()).user("Q").read("a", "A").reply("Done").wire.exchanges
+    player = player_of(exchanges)
+    assert [ask(player, one).wait_seconds for one in exchanges] == [0.2, 0]

@@ -8,9 +8,9 @@ Change = tuple[int, int, str]
 """The start and end of a stretch of text, and what takes its place."""
 
 # A path may follow an escaped line break, an option such as -I, or the slashes of file:// and sqlite:///.
-_PATH_START = r"(?:(?<![A-Za-z0-9_.~/})*-])|(?<=\\[nrt])|(?<=\s-[A-Za-z])|(?<=://)|(?<=:///)|(?<=:-))"
-_PATH_END = r"(?![\w@+~-]|\.+\w|%(?!2[fF2])\w\w|\\ )"
-_ID_START, _ID_END = r"(?:(?<![A-Za-z0-9])|(?<=\\[nrt]))", r"(?![A-Za-z0-9])"
+_PATH_START = re.compile(r"(?<![A-Za-z0-9_.~/})*-])|(?<=\\[nrt])|(?<=\s-[A-Za-z])|(?<=://)|(?<=:///)|(?<=:-)")
+_PATH_END = re.compile(r"(?![\w@+~-]|\.+\w|%(?!2[fF2])\w\w|\\ )")
+_ID_START, _ID_END = re.compile(r"(?<![A-Za-z0-9])|(?<=\\[nrt])"), re.compile(r"(?![A-Za-z0-9])")
 # A number could mean anything, so it is renamed only where it stands for a process.
 _NAMES_PROCESS = re.compile(
     r"(?i)(?:\b(?:kill|ps|wait|renice|strace|lsof)\s[-\w ,]*|/proc/"
@@ -24,7 +24,6 @@ class Renaming:
 
     def __init__(self) -> None:
         self._new: dict[str, str] = {}
-        self._patterns: list[re.Pattern[str]] | None = None
 
     def __bool__(self) -> bool:
         return any(old != new for old, new in self._new.items())
@@ -33,39 +32,34 @@ class Renaming:
         """A name keeps the first new name that it gets. Of two folders that hold a path, the inner one counts."""
         for old, new in names.items():
             for spelling, new_spelling in _spellings(old, new):
-                if self._new.get(spelling) != new_spelling and self._new.get(spelling, spelling) == spelling:
-                    self._new[spelling], self._patterns = new_spelling, None
+                if spelling and self._new.get(spelling, spelling) == spelling:
+                    self._new[spelling] = new_spelling
 
-    def changes(self, text: str) -> list[Change]:
-        if self._patterns is None:
-            self._patterns = self._compile()
-        found = sorted(
-            (one for pattern in self._patterns for one in pattern.finditer(text)), key=re.Match.start
-        )
-        changes: list[Change] = []
-        for match in found:
-            (start, end), old = match.span(), match[0]
-            is_meant = not old.isdigit() or _NAMES_PROCESS.search(text, max(0, start - _LOOK_BACK), start)
-            if is_meant and old != self._new[old] and not (changes and start < changes[-1][1]):
-                changes.append((start, end, self._new[old]))
+    def changes(self, text: str, *, is_loose: bool = False) -> list[Change]:
+        """If it is loose, a path may be glued to the word before it, as in the outputs of two commands."""
+        found = (one for old in filter(text.__contains__, self._new) for one in _places(old, text, is_loose))
+        changes, done = [], 0
+        for start, end in sorted(found, key=lambda span: (span[0], -span[1])):
+            if start >= done:
+                old, done = text[start:end], end
+                changes += [(start, end, self._new[old])] * (self._new[old] != old)
         return changes
 
-    def apply(self, text: str) -> str:
-        return changed(text, self.changes(text))
+    def apply(self, text: str, *, is_loose: bool = False) -> str:
+        return changed(text, self.changes(text, is_loose=is_loose))
 
-    def apply_loosely(self, text: str) -> str:
-        """Also where a path is glued to the word before it, as in the outputs of two commands."""
-        text = self.apply(text)
-        for old in sorted((old for old in self._new if old[0] == "/" and old in text), key=len, reverse=True):
-            text = re.sub(rf"(?<=\w){re.escape(old)}{_PATH_END}", self._new[old].replace("\\", r"\\"), text)
-        return text
 
-    def _compile(self) -> list[re.Pattern[str]]:
-        longest_first = sorted(self._new, key=len, reverse=True)
-        paths = "|".join(re.escape(name) for name in longest_first if "/" in name)
-        ids = "|".join(re.escape(name) for name in longest_first if "/" not in name)
-        kinds = ((_PATH_START, paths, _PATH_END), (_ID_START, ids, _ID_END))
-        return [re.compile(f"{start}(?:{names}){end}") for start, names, end in kinds if names]
+def _places(name: str, text: str, is_loose: bool) -> Iterator[tuple[int, int]]:
+    begins, ends = (_PATH_START, _PATH_END) if "/" in name else (_ID_START, _ID_END)
+    start = -1
+    while (start := text.find(name, start + 1)) >= 0:
+        is_whole = (begins.match(text, start) or (is_loose and "/" in name)) and ends.match(
+            text, start + len(name)
+        )
+        if is_whole and (
+            not name.isdigit() or _NAMES_PROCESS.search(text, max(0, start - _LOOK_BACK), start)
+        ):
+            yield start, start + len(name)
 
 
 def changed(text: str, changes: list[Change]) -> str:

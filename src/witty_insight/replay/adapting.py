@@ -13,12 +13,15 @@ class Adapter:
         """`here` is the folder in which `replay` was started."""
         self._here, self._secrets = here, secrets
         self._folders: dict[str, str] = {}
+        self._noticed: set[tuple[Whereabouts, Whereabouts]] = set()
         self.renaming = Renaming()
         self.used: dict[str, str] = {}
         """The folders that a reply has named, with their new names."""
 
     def notice(self, recorded: Whereabouts, present: Whereabouts) -> None:
-        self._add(moved_folders(recorded, present, self._here))
+        if (recorded, present) not in self._noticed:
+            self._noticed.add((recorded, present))
+            self._add(moved_folders(recorded, present, self._here))
 
     def body(self, recorded: Recorded, body: bytes) -> bytes:
         """Raises WittyError if the new folder's name would turn a recorded command into another."""

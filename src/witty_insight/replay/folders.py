@@ -13,7 +13,7 @@ from witty_insight.model.exchange import Process
 
 _STATED = re.compile(
     r"(?i)(?:<cwd>|(?:working (?:in the )?director(?:y|ies)|workspace (?:root folder|director(?:y|ies))|\bcwd)"
-    r"(?: is)?[*:\s`-]{1,12})(/[^\n<>`\"]*?)[.,]?[ \t]*(?:$|[<`\"\]])",
+    r"(?: is)?[*:\s`-]{1,12})(/[^\n<>`\"]{1,400}?)(?:[.,;] |\.?[ \t]*(?:$|[<`\"\]]))",
     re.MULTILINE,
 )
 _PATH = re.compile(r"(?<![\w.~/:-])(?:/[\w.@+-]+){1,12}")
