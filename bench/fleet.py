@@ -13,7 +13,7 @@ from bench.scale import CALLS_A_SESSION, ask, run
 from tests.support.opensearch import two_nodes
 from tests.support.product import WITTY_INSIGHT, bare_environment
 from witty_insight.fleet.cluster import Cluster
-from witty_insight.fleet.shipment import Sender, shipment
+from witty_insight.fleet.shipment import SendingHost, shipment
 from witty_insight.pipeline.ingest import Ingest
 from witty_insight.pipeline.reader import LocalReader
 from witty_insight.pricing.prices import Prices
@@ -32,7 +32,7 @@ def documents_of(db):
     reader = LocalReader(db, Prices())
     with reader.reading(indexed=True):
         for group in reader.every("session"):
-            made = shipment(reader, reader.indexed(group.id), Sender("host", "store"), lambda _: False)
+            made = shipment(reader, reader.indexed(group.id), SendingHost("host", "store"), lambda _: False)
             for index, sources in made._asdict().items():
                 for key, source in sources.items():
                     yield {

@@ -19,7 +19,7 @@ from bench.pairs import Cost, check, compared, interleave, measure, row, spread,
 from tests.support.product import WITTY_INSIGHT, bare_environment, fetch, free_port, succeed
 from tests.support.scripted_model import Reply, openai_events
 from tests.support.watching import Agent, shouting_model, watching
-from witty_insight.demo.loopback import Response, serve_https
+from witty_insight.demo.loopback import LoopbackResponse, serve_https
 
 UNPACED = 1e9
 OVERLOAD = 700
@@ -54,7 +54,9 @@ def model_with(events):
     """A stream is one write, so that the server is not the limit."""
     text = "".join(f"{number:04} " for number in range(events))
     stream = b"".join(openai_events(Reply(text), "m"))
-    with serve_https(lambda _: Response([("Content-Type", "text/event-stream")], [stream])) as endpoint:
+    with serve_https(
+        lambda _: LoopbackResponse([("Content-Type", "text/event-stream")], [stream])
+    ) as endpoint:
         yield endpoint.url, text
 
 

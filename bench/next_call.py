@@ -17,7 +17,7 @@ from bench.capture import new_store
 from bench.pairs import Cost, check, compared, interleave, measure
 from tests.support.product import WITTY_INSIGHT, bare_environment, free_port, listening, recording
 from tests.support.scripted_model import Reply, ToolCall, openai_whole
-from witty_insight.demo.loopback import Response, serve_https
+from witty_insight.demo.loopback import LoopbackResponse, serve_https
 
 AGENT = [sys.executable, "-IS", Path(__file__).with_name("looping_agent.py")]
 PATIENCE_SECONDS = 120
@@ -27,7 +27,7 @@ def model(serial, request):
     number = next(serial)
     call = ToolCall(f"call_{number:08}", "read", {"line": number})
     reply = openai_whole(Reply(f"Line {number} is next.", [call], len(request.body) // 4, 9), "gpt-4.1")
-    return Response([("Content-Type", "application/json")], json.dumps(reply).encode())
+    return LoopbackResponse([("Content-Type", "application/json")], json.dumps(reply).encode())
 
 
 def cpu_of(pid):

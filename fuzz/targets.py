@@ -6,6 +6,7 @@ import subprocess
 import tempfile
 from contextlib import suppress
 from pathlib import Path
+from types import SimpleNamespace
 
 from msgspec.structs import replace
 
@@ -22,19 +23,21 @@ from witty_insight.atif.writing import write
 from witty_insight.capture.ebpf.elf import Elf
 from witty_insight.capture.ebpf.locate import locate
 from witty_insight.dialects.events import read_events
-from witty_insight.lineage.fingerprint import fingerprint, prompt_texts
-from witty_insight.lineage.groups import Groups
-from witty_insight.lineage.link import link
+from witty_insight.lineage.fingerprint import Reading
+from witty_insight.lineage.linking import link
+from witty_insight.lineage.placing import Placer
 from witty_insight.lineage.profile import Profiles
 from witty_insight.redact import Redactor
 from witty_insight.store.split import Splitter
 from witty_insight.trajectory.assembly import Setups, assemble
-from witty_insight.trajectory.session import Placed, SessionSteps
-from witty_insight.wire.limits import Limits
+from witty_insight.trajectory.entries import Entries
+from witty_insight.trajectory.groups import Groups
+from witty_insight.trajectory.steps import call_steps
+from witty_insight.wire.limits import ParserLimits
 from witty_insight.wire.traffic import Traffic
 
 CUT = b"\xfe\xfd"
-SMALL = Limits(head_bytes=512, body_bytes=4096, buffered_bytes=16_384, unanswered_requests=4, streams=4)
+SMALL = ParserLimits(head_bytes=512, body_bytes=4096, buffered_bytes=16_384, unanswered_requests=4, streams=4)
 PROFILES, REDACTOR = Profiles(Path("/nonexistent")), Redactor()
 KEY = "sk-" + "Ab3" * 12
 
@@ -102,13 +105,12 @@ def dialect(data):
     assert not [
         note for note in call.reply.problems if note.startswith("It could not") and "nested" not in note
     ]
-    mark = fingerprint(call, profile := PROFILES.of(call))
-    if place := link([mark], lambda _: prompt_texts(call)).get(call.id):
-        group = Groups().add([(mark, place)])[0]
-        session = SessionSteps()
-        session.add([Placed(call, place, profile)])
-        steps = Setups().filled(session.steps_of(session.entries[call.id]))
-        json.loads(to_bytes(write(assemble(group, [steps]).trajectory), indent=False))
+    reading, placer, groups = Reading(call, split, PROFILES), Placer("s"), Groups("s")
+    if placer.add([link(reading, SimpleNamespace(offering=lambda *_: [], reading=None)).linked]):
+        (entry,) = Entries().add(reading, placer.places[call.id])
+        groups.add((steps := call_steps(entry)).step, ("agent", "1"), steps.step.timestamp)
+        trajectory = assemble(groups.get("s"), Setups().filled([steps])).trajectory
+        json.loads(to_bytes(write(trajectory), indent=False))
 
 
 def dialect_seeds():

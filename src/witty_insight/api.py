@@ -32,7 +32,7 @@ class Store:
 
     def __init__(self, path: Place) -> None:
         self._path = path
-        self._open: query.Store | None = None
+        self._open: query.Queries | None = None
 
     def __enter__(self) -> Self:
         return self
@@ -88,7 +88,7 @@ class Store:
             sessions = ingest.summary().session_ids
         return ImportReport(session_ids=sessions, errors=importer.errors, warnings=importer.warnings)
 
-    def _store(self) -> query.Store:
+    def _store(self) -> query.Queries:
         # One that did not exist was read as an empty one in memory.
         if self._open is None or not self._existed:
             self.close()

@@ -120,7 +120,7 @@ def test_a_broken_list_of_chunks_is_a_loss(tmp_path, text):
 
 
 @pytest.mark.parametrize("tool", SAVED)
-def test_importing_again_corrects_a_misread_call_under_its_id(tmp_path, monkeypatch, tool):
+def test_a_calls_id_does_not_depend_on_how_its_creator_is_read(tmp_path, monkeypatch, tool):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "a.har").write_text(json.dumps(SAVED[tool]))
     with monkeypatch.context() as standard_only:
@@ -129,9 +129,6 @@ def test_importing_again_corrects_a_misread_call_under_its_id(tmp_path, monkeypa
         )
         witty("import", "a.har")
     (before,) = answer("list")
-    assert "corrected 1 of its calls" in witty("import", "a.har").stderr
-    assert "corrected" not in witty("import", "a.har").stderr
     witty("import", "a.har", "--db", "fresh.db")
-    (session,) = all_documents("session")
+    (session,) = all_documents("session", "--db", "fresh.db")
     assert (session["session_id"], session["steps"][-1]["message"]) == (before["id"], FERRY)
-    assert all_documents("session", "--db", "fresh.db") == [session]

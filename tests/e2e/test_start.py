@@ -22,7 +22,9 @@ def test_the_loader_is_started_before_the_data_model_is_imported():
 def test_the_command_does_not_wait_for_the_code_that_derives():
     modules = imported_by("-c", "import witty_insight.cli.run_supervision")
     assert "witty_insight.pipeline.ingest" in modules
-    assert not {"witty_insight.trajectory", "witty_insight.lineage.graph", "witty_insight.insights"} & modules
+    assert (
+        not {"witty_insight.trajectory", "witty_insight.lineage.linking", "witty_insight.insights"} & modules
+    )
 
 
 def test_that_code_is_imported_while_the_command_runs_even_before_any_call(tmp_path):

@@ -16,7 +16,7 @@ from tests.support.commands import answer, witty
 from tests.support.ebpf import require_ebpf
 from tests.support.product import PLANTED_KEY, WITTY_INSIGHT, bare_environment, eventually, stored_bytes
 from tests.support.watching import watching
-from witty_insight.demo.loopback import Response, serve_https
+from witty_insight.demo.loopback import LoopbackResponse, serve_https
 
 pytestmark = pytest.mark.slow
 
@@ -36,7 +36,7 @@ class Scene:
         choice = {"message": {"role": "assistant", "tool_calls": [call]}, "finish_reason": "tool_calls"}
         usage = {"prompt_tokens": 1000, "completion_tokens": 1000}
         body = {"id": id, "model": json.loads(request.body)["model"], "choices": [choice], "usage": usage}
-        return Response([("Content-Type", "application/json")], json.dumps(body).encode())
+        return LoopbackResponse([("Content-Type", "application/json")], json.dumps(body).encode())
 
     def agent(self, calls, *more, model="gpt-4.1"):
         return [sys.executable, "-IS", LOOPER, self.endpoint.url, model, calls, *more]

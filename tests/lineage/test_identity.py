@@ -1,4 +1,5 @@
 import pytest
+from msgspec.structs import replace
 
 from tests.support.dialogue import Agent, Wire, documents, stored
 
@@ -81,3 +82,20 @@ def test_the_session_ids_of_openclaw_and_cline_join_their_runs_and_find_them():
     with stored(wire.exchanges) as store:
         calls = [store.listed(id).calls for id in ("claw-one", "claw-two", "cline-one", "cline-two")]
     assert calls == [4, 2, 2, 1]
+
+
+@pytest.mark.parametrize(
+    ("command", "name"),
+    [
+        (("/usr/lib/node_modules/acme/bin/.acme",), "acme"),
+        (("node", "/opt/node_modules/@scope/ledger-agent/dist/cli.js"), "ledger-agent"),
+        (("python3", "-m", "ledger"), "ledger"),
+    ],
+)
+def test_an_agent_that_gives_no_name_is_known_by_its_program(command, name):
+    wire = Wire()
+    Agent(wire, headers={"user-agent": "CLI/2.1"}, pid=1).user("Q").reply("A")
+    (session,) = documents(
+        [replace(one, process=replace(one.process, command=command)) for one in wire.exchanges]
+    )
+    assert session["agent"]["name"] == name

@@ -140,3 +140,20 @@ def test_a_query_that_leaves_its_tools_to_the_server_is_no_side_call():
     first = send(wire, [user("Q1")], assistant("A1"), system="S", tools=TOOLS, thread={"type": "create"})
     send(wire, [user("Q2")], assistant("A2"), thread=after(first))
     assert outline(only(wire)) == ["user: Q1", "agent: A1", "user: Q2", "agent: A2"]
+
+
+def test_items_that_are_added_before_each_call_are_its_input():
+    wire = Wire()
+    for number, text in enumerate(("Count the tins.", "And the cups.")):
+        items = {"items": [{"role": "user", "content": text}]}
+        wire.send(items, {"object": "list", "data": []}, path="/v1/conversations/conv_1/items")
+        said = {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": "Two"}]}
+        done = {"object": "response", "id": f"resp_{number}", "status": "completed", "output": [said]}
+        wire.send({"model": "m", "conversation": "conv_1", "input": []}, done, path="/v1/responses")
+    (conversation,) = documents(wire.exchanges, kind="conversation")
+    assert outline(conversation) == [
+        "user: Count the tins.",
+        "agent: Two",
+        "user: And the cups.",
+        "agent: Two",
+    ]

@@ -81,9 +81,9 @@ def test_a_nudge_on_every_call_is_no_query():
 
 def test_words_that_interrupt_a_tool_are_a_query():
     wire = Wire()
-    Agent(wire).user("Q1").read("a", "stopped").user("No, the other file").reply("Done")
+    Agent(wire).user("Q1").read("a", "Stopped by the user").user("No, the other file").reply("Done")
     assert sessions(wire) == [
-        ["user: Q1", "agent: read()=stopped", "user: No, the other file", "agent: Done"]
+        ["user: Q1", "agent: read()=Stopped by the user", "user: No, the other file", "agent: Done"]
     ]
 
 
@@ -208,19 +208,12 @@ def test_a_traceback_is_a_result_unless_a_person_had_time_to_paste_it(pause, exp
     assert expected.format(output) in sessions(wire)[0]
 
 
-def test_words_after_a_slow_tool_are_the_agents_with_a_doubt():
+def test_words_that_a_person_had_time_to_type_during_a_tool_are_a_query_with_a_doubt():
     wire = Wire()
     agent = Agent(wire).user("Q").read("a", "A")
     wire.now_ns += 30 * SECOND
     agent.user("Also look at b").reply("Done")
-    assert (queries(wire), len(doubts(wire))) == (["user: Q"], 1)
-
-
-def test_a_tool_of_any_name_ends_the_turn_if_the_dialogue_ends_with_it():
-    wire = Wire()
-    agent = Agent(wire).user("Q1").read("a", "A").reply(None, ("hand_in", {"text": "One"})).result("ok")
-    agent.user("Q2").reply(None, ("hand_in", {"text": "Two"}))
-    assert queries(wire) == ["user: Q1", "user: Q2"]
+    assert (queries(wire), len(doubts(wire))) == (["user: Q", "user: Also look at b"], 1)
 
 
 def written(name):

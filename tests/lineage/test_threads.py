@@ -343,13 +343,16 @@ def test_a_background_subagents_report_in_any_wording_is_no_query():
     assert len(documents(wire.exchanges, kind="trace")) == 1
 
 
-def test_a_memory_keeper_beside_the_query_and_a_summary_after_it_are_side_calls():
+def test_a_memory_keeper_is_a_side_call_and_so_is_a_summary_that_the_agent_goes_on_without():
     wire = Wire()
     keeper = Agent(wire, system="You manage memories.", tools=("add",)).user(QUERY).reply(None, ("add", {}))
-    Agent(wire).user(QUERY).reply("One")
+    agent = Agent(wire).user(QUERY).reply("One")
     keeper.result("Saved").reply("Noted")
     Agent(wire, system=f"Summarise this.\nUser: {QUERY}\nAssistant: One", tools=()).user("Go.").reply("Short")
-    assert threads(wire) == ["side", "main", "side", "side"]
+    assert threads(wire) == ["side", "main", "side", "main"]
+    assert "a stage of the work" in documents(wire.exchanges)[0]["steps"][-1]["extra"]["doubts"][0]
+    agent.user("And then?").reply("Two")
+    assert threads(wire) == ["side", "main", "side", "side", "main"]
 
 
 def test_a_system_message_that_alone_answers_a_piece_of_code_is_its_result():
@@ -358,3 +361,26 @@ def test_a_system_message_that_alone_answers_a_piece_of_code_is_its_result():
     agent.history.append({"role": "system", "content": "notes.txt"})
     agent.reply("Done")
     assert sessions(wire)[0][1] == "agent: ```shell\nls\n``` =notes.txt"
+
+
+def test_more_work_for_a_subagent_is_in_the_trace_that_asked_for_it():
+    wire = Wire()
+    lead, worker = Agent(wire, tools=("ask",)), Agent(wire, "Work.", ("grep",))
+    for query, task in (
+        (QUERY, "Search the notes for the codename"),
+        ("And the date?", "Now search for the date"),
+    ):
+        lead.wait().user(query).reply(None, ("ask", {"prompt": task}))
+        worker.user(task).reply("Found")
+        lead.result("Found").reply("Here it is")
+    _, second = documents(wire.exchanges, kind="trace")
+    assert outline(second)[2:4] == ["[subagent] user: Now search for the date", "[subagent] agent: Found"]
+
+
+def test_a_summary_whose_call_was_missed_still_continues_its_conversation():
+    agent = Agent(Wire(), headers={"user-agent": "claude-cli/2.1.0", "x-claude-code-session-id": "one"})
+    agent.user(QUERY).read("a", "A").reply("One").wait().history.clear()
+    agent.user("This session is being continued from a previous one.").user("Go on").reply("Two")
+    (conversation,) = documents(agent.wire.exchanges, kind="conversation")
+    assert conversation["steps"][-1]["extra"]["compacted"]
+    assert not any("abandoned" in step["extra"] for step in conversation["steps"])

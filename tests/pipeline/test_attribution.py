@@ -243,3 +243,40 @@ def busy_run(rng):
 def test_effects_that_arrive_one_by_one_give_what_all_at_once_give(tmp_path, seed):
     whole = assert_growing_equals_whole(busy_run(random.Random(seed)), tmp_path / "store.db")
     assert any("effects" in step["extra"] for step in whole["exports"][0][0]["steps"])
+
+
+@pytest.mark.parametrize("wrap", ["{}", "I will build it.\n```json\n{}\n```\nThen we will see."])
+def test_commands_inside_a_replys_json_have_their_effects(wrap):
+    machine = Machine(tools=())
+    machine.agent.reply(
+        wrap.format('{"plan": "rm nothing", "commands": [{"keystrokes": "make \\"a b\\"\\n"}]}')
+    )
+    machine.do("created", "/work/a.o", by=machine.run("make", "a b"))
+    machine.run("rm", "nothing")
+    machine.agent.user("New Terminal Output:\ndone").reply("Built.")
+    assert {text: evidence for text, (_, evidence) in placed(machine).items()} == {
+        "ran make 'a b'": "command",
+        "created /work/a.o": "descent",
+        "ran rm nothing": None,
+    }
+
+
+def test_what_the_agent_does_between_two_sessions_belongs_to_the_one_that_was_going_on(machine):
+    def begin(name):
+        machine.agent = Agent(machine.wire, tools=("shell",), pid=AGENT, headers={"x-session-id": name})
+        machine.agent.user(f"Do the {name} thing.")
+        machine.shell(**{name: f"make {name}"})
+        machine.run("make", name)
+        machine.ask()
+
+    machine.do("created", "/work/at-start")
+    begin("first")
+    machine.agent.wait(3600)
+    machine.do("modified", "/work/restored")
+    begin("second")
+    machine.do("created", "/work/at-end")
+    with stored(machine.facts()) as store:
+        assert [[one.text for one in store.effects(id, housekeeping=True)] for id in ("first", "second")] == [
+            ["created /work/at-start", "ran make first", "modified /work/restored"],
+            ["ran make second", "created /work/at-end"],
+        ]

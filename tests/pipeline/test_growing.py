@@ -11,11 +11,11 @@ from tests.support.growing import Onlooker, assert_growing_equals_whole, record
 from witty_insight.insights.tokens import Prompts
 from witty_insight.model.exchange import Exit, Miss
 from witty_insight.model.finding_kinds import KINDS
+from witty_insight.pipeline import session
 from witty_insight.pipeline.ingest import Ingest
 from witty_insight.query import open_store
+from witty_insight.store import steps
 from witty_insight.store.database import Database
-from witty_insight.store.steps import Steps
-from witty_insight.trajectory import session
 
 ACTS = ("read", "same", "error", "large", "fail", "cut", "tasks", "fork", "uncounted", "query", "new prompt")
 
@@ -82,13 +82,13 @@ def test_the_work_for_one_more_call_does_not_grow_with_its_session(tmp_path, mon
         sound = getattr(owner, name)
         monkeypatch.setattr(owner, name, lambda *given: (work.update([name]), sound(*given))[1])
 
-    for place in ((session, "call_steps"), (Steps, "_blobs_for"), (Prompts, "add")):
+    for place in ((session, "call_steps"), (steps, "_blobs_for"), (Prompts, "add")):
         count(*place)
     agent, costs = Agent(Wire(), pid=1).user("Read the files"), []
     with closing(Ingest(tmp_path / "store.db")) as ingest, open_store(tmp_path / "store.db") as store:
         record(ingest, *agent.read("first", "text").wire.exchanges)
         onlooker = Onlooker(store, store.sessions()[0].id)
-        for number in range(12):
+        for number in range(20):
             work.clear()
             rows, first = ingest._database._connection.total_changes, len(agent.wire.exchanges)
             for name in ("read", "error", "query", "same", "tasks", "query"):

@@ -1,27 +1,20 @@
-"""What is derived depends on the code, the prices and the profiles, and changes only when one of them does."""
+"""What is derived depends on a version, the prices and the profiles, and changes only when one of them does."""
 
-import ast
-import io
 import sqlite3
-import tokenize
 from contextlib import closing
-from pathlib import Path
 
-import grimp
 import pytest
 
-import witty_insight
 from tests.support.dialogue import SECOND, Agent, Wire, export_all, outline
 from tests.support.growing import record
 from witty_insight.insights.tokens import Prompts
-from witty_insight.pipeline import code_stamp, deriving, progress
+from witty_insight.pipeline import deriving, progress
 from witty_insight.pipeline.ingest import Ingest
 from witty_insight.query import open_store
+from witty_insight.store import derived
 from witty_insight.store.database import Database
 from witty_insight.store.shipped import Shipped
 
-PACKAGE = Path(witty_insight.__file__).parent
-SPACES = dict.fromkeys(map(ord, " \n"))
 PROFILE = """
 name = "desk"
 recognise = [{ from = "header.x-desk" }]
@@ -98,36 +91,9 @@ def test_deriving_after_an_upgrade_shows_its_progress(db, monkeypatch, capsys):
     wire = Wire()
     with Ingest(db) as ingest:
         ingest.add([desk_call(wire) for _ in range(4)])
-    monkeypatch.setattr(deriving, "code_stamp", lambda: "newer")
+    monkeypatch.setattr(derived, "VERSION", derived.VERSION + 1)
     monkeypatch.setattr(deriving, "BATCH", 2)
     monkeypatch.setattr(progress, "_SECONDS_BETWEEN", 0)
     with open_store(db) as store:
         assert len(store.sessions()) == 4
     assert "reading calls, 50% done" in capsys.readouterr().err
-
-
-def test_the_stamp_leaves_out_comments_and_docstrings_and_nothing_else():
-    for path in (path for folder in code_stamp.FOLDERS for path in (PACKAGE / folder).rglob("*.py")):
-        source = path.read_bytes()
-        statements = (node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.Expr))
-        docstrings = {
-            (node.lineno, node.col_offset)
-            for node in statements
-            if isinstance(getattr(node.value, "value", None), str)
-        }
-        tokens = tokenize.tokenize(io.BytesIO(source).readline)
-        code = [one.string for one in tokens if one.type != tokenize.COMMENT and one.start not in docstrings]
-        assert code_stamp.without_remarks(path).decode().translate(SPACES) == "".join(code[1:]).translate(
-            SPACES
-        ), path
-
-
-def test_the_stamp_covers_all_code_that_deriving_can_reach():
-    graph = grimp.build_graph("witty_insight", cache_dir=None)
-    reached = {
-        module.split(".")[1]
-        for stage in ("deriving", "indexing")
-        for module in graph.find_upstream_modules(f"witty_insight.pipeline.{stage}")
-    }
-    # Prices have a stamp of their own, and the rest only find files and print messages.
-    assert reached - {"pricing", "paths", "privilege", "errors", "render"} == set(code_stamp.FOLDERS)

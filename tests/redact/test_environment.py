@@ -12,7 +12,7 @@ from tests.support.dialogue import Wire
 from tests.support.ebpf import require_ebpf
 from tests.support.product import bare_environment, exported, recording, steps, stored_bytes, succeed
 from tests.support.scripted_model import Reply, openai_events
-from witty_insight.demo.loopback import Response, serve_https
+from witty_insight.demo.loopback import LoopbackResponse, serve_https
 from witty_insight.redact import Redactor
 from witty_insight.redact.secrets import placeholder
 
@@ -72,7 +72,7 @@ def test_a_short_or_ordinary_value_stays(name, value):
 def test_run_keeps_them_out_of_the_store(tmp_path, capture):
     def echo(request):
         said = json.loads(request.body)["messages"][0]["content"]
-        return Response([("Content-Type", "text/event-stream")], openai_events(Reply(said), "m"))
+        return LoopbackResponse([("Content-Type", "text/event-stream")], openai_events(Reply(said), "m"))
 
     if capture == "ebpf":
         require_ebpf()

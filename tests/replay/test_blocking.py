@@ -15,7 +15,7 @@ from tests.support.dialogue import Agent, Wire, har
 from tests.support.parts import require, require_root
 from tests.support.product import WITTY_INSIGHT, bare_environment
 from tests.support.users import User
-from witty_insight.demo.loopback import Response, serve_https
+from witty_insight.demo.loopback import LoopbackResponse, serve_https
 from witty_insight.replay import landlock
 
 # Runs a command on a kernel that lacks some system calls.
@@ -51,7 +51,7 @@ def attempt():
     seen = []
 
     def server(name):
-        return serve_https(lambda _: seen.append(name) or Response([], b"{}"))
+        return serve_https(lambda _: seen.append(name) or LoopbackResponse([], b"{}"))
 
     with tempfile.TemporaryDirectory() as made, server("model") as model, server("service") as service:
         (folder := Path(made)).chmod(0o755)

@@ -9,7 +9,7 @@ from tests.dialects.servers import SERVERS, Answer
 from tests.replay.runs import SHELL_AGENT, commands, model_at, record
 from tests.support.dialogue import Agent, Wire, har
 from tests.support.scripted_model import Reply, ScriptedModel
-from witty_insight.comparing.inputs import Input, Turn
+from witty_insight.comparing.inputs import ComparedTurn, Input
 from witty_insight.comparing.renaming import Renaming
 from witty_insight.replay.folders import Whereabouts, moved_folders, whereabouts
 from witty_insight.replay.rewriting import rewritten
@@ -140,4 +140,4 @@ def test_a_har_that_names_no_folder_moves_from_the_one_that_this_is_a_copy_of(tm
     ],
 )
 def test_the_folder_that_an_agent_states_is_read(prompt):
-    assert whereabouts(None, Input("m", prompt, {}, {}, Turn(None, ()))).stated == "/a b/shop"
+    assert whereabouts(None, Input("m", prompt, {}, {}, ComparedTurn(None, ()))).stated == "/a b/shop"

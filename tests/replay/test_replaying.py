@@ -20,7 +20,7 @@ from tests.support.product import WITTY_INSIGHT, exported, free_port, steps, suc
 from tests.support.scripted_model import Reply, ScriptedModel
 from tests.support.shell_runs import surroundings
 from tests.support.stories import trajectory
-from witty_insight.demo.loopback import Response
+from witty_insight.demo.loopback import LoopbackResponse
 from witty_insight.pipeline.ingest import Ingest
 
 pytestmark = pytest.mark.usefixtures("work")
@@ -100,7 +100,9 @@ def test_calls_that_were_never_made_are_named_and_the_status_is_the_commands(rep
 def test_a_model_call_never_reaches_a_server_that_is_up_and_other_requests_do(tmp_path, replay):
     seen = []
     fetch = "import sys, urllib.request as u; print(u.urlopen(sys.argv[1] + '/page').read().decode())"
-    with model_at(tmp_path, lambda request: seen.append(request.target) or Response([], b"A page")) as agent:
+    with model_at(
+        tmp_path, lambda request: seen.append(request.target) or LoopbackResponse([], b"A page")
+    ) as agent:
         url = agent[-1]
         assert replay(command=[sys.executable, "-IS", "-c", fetch, url], status=1).stdout == "A page\n"
         assert "7 euros" in replay("--strict", command=["env", f"OPENAI_BASE_URL={url}/v1", *ASKING]).stdout

@@ -9,7 +9,7 @@ from tests.replay.runs import SHELL_AGENT, commands, model_at, record
 from tests.support.dialogue import Agent, Wire, har
 from tests.support.product import stored_bytes
 from tests.support.scripted_model import Reply, ScriptedModel
-from witty_insight.demo.loopback import Response
+from witty_insight.demo.loopback import LoopbackResponse
 from witty_insight.replay.keys import WithheldKeys
 
 KEY = "sk-ant-api03-Zq8vR2mXk4Lp9TnWb7Yc3Hd6Jf1Gs5Ua"
@@ -69,7 +69,7 @@ for path in ("/search", "/v1/embeddings"):
     u.urlopen(u.Request(f"{sys.argv[1]}{path}?key={os.environ['SEARCH_KEY']}", b"{}"))
 """
     with model_at(
-        tmp_path, lambda request: seen.append(TOKEN in request.target) or Response([], b"")
+        tmp_path, lambda request: seen.append(TOKEN in request.target) or LoopbackResponse([], b"")
     ) as agent:
         replay(command=[sys.executable, "-IS", "-c", fetch, agent[-1]], status=1, SEARCH_KEY=TOKEN)
     assert seen == [True, False]

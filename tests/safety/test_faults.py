@@ -11,9 +11,9 @@ from witty_insight.dialects import openai_chat
 from witty_insight.errors import WittyError
 from witty_insight.insights.findings import calls
 from witty_insight.insights.tokens import Prompts
-from witty_insight.pipeline import deriving
+from witty_insight.lineage import fingerprint
+from witty_insight.pipeline import session
 from witty_insight.pipeline.ingest import Ingest
-from witty_insight.trajectory import session
 from witty_insight.wire.http1 import Http1
 from witty_insight.wire.traffic import Traffic
 
@@ -39,7 +39,7 @@ def three_calls():
 
 @pytest.mark.parametrize(
     "place",
-    [(redact, "hide_in_response"), (openai_chat, "read_reply"), (deriving, "fingerprint")],
+    [(redact, "hide_in_response"), (openai_chat, "read_reply"), (fingerprint, "read_speech")],
     ids=lambda place: place[1],
 )
 def test_the_call_is_kept_and_marked_and_those_after_it_are_whole(monkeypatch, place):

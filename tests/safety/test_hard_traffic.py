@@ -9,7 +9,7 @@ from tests.support.memory import measured
 from tests.support.product import exported, recording, steps
 from tests.support.scripted_model import Reply, openai_events
 from tests.support.watching import answered, shouting_model
-from witty_insight.demo.loopback import Response, serve_https
+from witty_insight.demo.loopback import LoopbackResponse, serve_https
 
 CLIENT = [sys.executable, "-IS", Path(__file__).with_name("hard_client.py")]
 STREAM = [("Content-Type", "text/event-stream")]
@@ -26,14 +26,14 @@ def record(db, model, scene, text=""):
 
 def test_a_request_of_8_mb(db):
     text = random.Random(1).randbytes(4 << 20).hex()
-    record(db, lambda _: Response(STREAM, openai_events(Reply("Read"), "m")), "one", text)
+    record(db, lambda _: LoopbackResponse(STREAM, openai_events(Reply("Read"), "m")), "one", text)
     (session,) = exported(db, "session")
     assert [step["message"] for step in session["steps"]] == [text, "Read"]
 
 
 def test_eight_requests_of_8_mb_at_once(db):
     text = "word " * ((8 << 20) // 5)
-    record(db, lambda _: Response(STREAM, openai_events(Reply("Read"), "m")), "burst", text)
+    record(db, lambda _: LoopbackResponse(STREAM, openai_events(Reply("Read"), "m")), "burst", text)
     asked = [step["message"] for session in exported(db, "session") for step in steps(session, "user")]
     assert sorted(message.replace(text, "whole") for message in asked) == [f"{n} whole" for n in range(8)]
 
@@ -52,14 +52,16 @@ def test_200_streams_that_are_all_open_at_once(db):
         all_open.wait()
         yield from events[50:]
 
-    record(db, lambda request: Response(STREAM, halves(shouting_model(request).body)), "concurrent")
+    record(db, lambda request: LoopbackResponse(STREAM, halves(shouting_model(request).body)), "concurrent")
     assert answered(db) == sorted(f"call {number} " * 60 for number in range(200))
 
 
 def test_a_download_of_1_gb_beside_the_calls(db):
     def model(request):
         return (
-            Response([], repeat(bytes(1 << 20), 1024)) if request.method == "GET" else shouting_model(request)
+            LoopbackResponse([], repeat(bytes(1 << 20), 1024))
+            if request.method == "GET"
+            else shouting_model(request)
         )
 
     assert str(1 << 30) in record(db, model, "download")
@@ -67,7 +69,9 @@ def test_a_download_of_1_gb_beside_the_calls(db):
 
 
 def test_an_abandoned_stream_keeps_what_arrived(db):
-    record(db, lambda request: Response(STREAM, stalling(shouting_model(request).body[:3])), "abandon")
+    record(
+        db, lambda request: LoopbackResponse(STREAM, stalling(shouting_model(request).body[:3])), "abandon"
+    )
     (session,) = exported(db, "session")
     (step,) = steps(session, "agent")
     assert (step["message"], session["extra"]["complete"], "metrics" in step) == ("ONE TWO TH", False, False)

@@ -78,8 +78,8 @@ def test_a_later_call_that_sends_a_damaged_piece_again_mends_it(tmp_path):
 def test_a_damaged_derived_row_names_its_remedy(tmp_path):
     two_sessions(db := tmp_path / "store.db")
     before = all_documents("session", "--db", db)
-    flip_a_bit(db, "derived_replies", "reply", 0)
-    assert "rebuild" in refusal("export", "session", "last", "--db", db)
+    flip_a_bit(db, "derived_calls", "data", 0)
+    assert "rebuild" in refusal("doctor", "--session", "last", "--db", db)
     witty("rebuild", "--db", db)
     assert all_documents("session", "--db", db) == before
 

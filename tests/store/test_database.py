@@ -8,10 +8,9 @@ import pytest
 from tests.support.dialogue import Agent, Wire, documents, export_all
 from witty_insight.dialects import openai_chat
 from witty_insight.errors import WittyError
-from witty_insight.pipeline import deriving
 from witty_insight.pipeline.ingest import Ingest
 from witty_insight.query import open_store
-from witty_insight.store import database
+from witty_insight.store import database, derived
 
 
 def session(name="a"):
@@ -94,7 +93,7 @@ def test_a_newer_release_repairs_what_an_older_one_could_not_read(tmp_path, monk
 
     with monkeypatch.context() as patch:
         patch.setattr(openai_chat, "read_reply", broken)
-        patch.setattr(deriving, "code_stamp", lambda: "older")
+        patch.setattr(derived, "VERSION", derived.VERSION - 1)
         with Ingest(tmp_path / "store.db") as ingest:
             ingest.add(session())
         old = exported(tmp_path / "store.db")

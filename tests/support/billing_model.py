@@ -5,7 +5,7 @@ import re
 from itertools import count
 from os.path import commonprefix
 
-from witty_insight.demo.loopback import Response
+from witty_insight.demo.loopback import LoopbackResponse
 
 SMALLEST, OPENAI_STEP = 1024, 128
 # Dollars for a million tokens: plain, read from the cache, written to it, and generated.
@@ -44,7 +44,7 @@ class BillingModel:
         )
         path = self._paths[number] if number < len(self._paths) else None
         reply = (_anthropic if is_anthropic else _openai)(f"{id(self)}{number:04}", path, *counts)
-        return Response(
+        return LoopbackResponse(
             [("Content-Type", "application/json")], json.dumps(reply | {"model": asked["model"]}).encode()
         )
 

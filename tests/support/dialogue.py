@@ -120,6 +120,23 @@ class Agent:
     def read(self, path, content, **options):
         return self.reply(None, ("read", {"path": path}), **options).result(content)
 
+    def stop(self, text="", closed_by="client"):
+        """One call whose stream ends after this text, or before any response."""
+        chunk = {"id": self.wire.new_id("chatcmpl"), "choices": [{"index": 0, "delta": {"content": text}}]}
+        self.wire.send(
+            self.request() | {"stream": True},
+            f"data: {json.dumps(chunk)}\n\n".encode() if text else b"",
+            status=200 if text else 0,
+            response_headers=(("content-type", "text/event-stream"),) if text else (),
+            closed_by=closed_by,
+            **self.options,
+        )
+        return self
+
+    def wait(self, seconds=20):
+        self.wire.now_ns += seconds * SECOND
+        return self
+
     def fail(self, status=429, message="Slow down"):
         self.wire.send(self.request(), {"error": {"message": message}}, status=status, **self.options)
         return self

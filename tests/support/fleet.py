@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from http.client import HTTPConnection
 
 from tests.support.commands import answer, witty
-from witty_insight.demo.loopback import Response, serve_https
+from witty_insight.demo.loopback import LoopbackResponse, serve_https
 from witty_insight.paths import default_store
 from witty_insight.pipeline.ingest import Ingest
 
@@ -51,7 +51,7 @@ class Gateway:
 
     def __call__(self, request):
         status, body = self.interfere(request, self._forward)
-        return Response([("Content-Type", "application/json")], json.dumps(body).encode(), status)
+        return LoopbackResponse([("Content-Type", "application/json")], json.dumps(body).encode(), status)
 
     def _forward(self, request):
         self.bulks += [request.body] if request.target.startswith("/_bulk") else []

@@ -16,6 +16,7 @@ import msgspec
 import zstandard
 
 from witty_insight.store.database import Database
+from witty_insight.store.derived import Derived
 from witty_insight.store.facts import Facts
 from witty_insight.store.steps import Steps
 
@@ -77,7 +78,7 @@ def stored_bytes(db):
                     found.append(zstandard.ZstdDecompressor().decompressobj().decompress(value[start:]))
     # Steps are compressed with other rows as their dictionary.
     with closing(Database(db, create=False, upgrade=False)) as database, database.reading():
-        if database.execute("SELECT 1 FROM sqlite_schema WHERE name = 'derived_steps'").fetchall():
+        if Derived(database).is_current():
             steps = Steps(database, Facts(database))
             for (session,) in database.execute("SELECT DISTINCT session FROM derived_steps").fetchall():
                 found.append(msgspec.json.encode(steps.read(session, -1)))

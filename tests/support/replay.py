@@ -13,7 +13,7 @@ from tests.support import replay_client
 from tests.support.product import bare_environment, recording, succeed
 from tests.support.replay_client import body_of, headers_of, read_entries
 from tests.support.scripted_model import pieces
-from witty_insight.demo.loopback import Response, serve_https
+from witty_insight.demo.loopback import LoopbackResponse, serve_https
 
 
 def replay(har, db):
@@ -25,7 +25,9 @@ def replay(har, db):
         response = entry["response"]
         body = body_of(response["content"])
         streamed = "event-stream" in response["content"].get("mimeType", "")
-        return Response(headers_of(response), pieces(body, 97) if streamed else body, response["status"])
+        return LoopbackResponse(
+            headers_of(response), pieces(body, 97) if streamed else body, response["status"]
+        )
 
     with tempfile.TemporaryDirectory() as home, serve_https(answer) as endpoint:
         client = [sys.executable, replay_client.__file__, har, endpoint.port]

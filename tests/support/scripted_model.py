@@ -8,7 +8,7 @@ import json
 import uuid
 from dataclasses import dataclass, field
 
-from witty_insight.demo.loopback import Response
+from witty_insight.demo.loopback import LoopbackResponse
 
 
 @dataclass(frozen=True)
@@ -138,6 +138,6 @@ class ScriptedModel:
         asked = json.loads(request.body)
         if asked.get("stream"):
             stream = b"".join(events(next(self.replies), asked["model"]))
-            return Response([("Content-Type", "text/event-stream")], pieces(stream, 61))
+            return LoopbackResponse([("Content-Type", "text/event-stream")], pieces(stream, 61))
         body = gzip.compress(_json(whole(next(self.replies), asked["model"])).encode())
-        return Response([("Content-Type", "application/json"), ("Content-Encoding", "gzip")], body)
+        return LoopbackResponse([("Content-Type", "application/json"), ("Content-Encoding", "gzip")], body)

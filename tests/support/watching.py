@@ -9,14 +9,14 @@ from pathlib import Path
 
 from tests.support.product import WITTY_INSIGHT, exported, steps
 from tests.support.scripted_model import Reply, openai_events
-from witty_insight.demo.loopback import Response
+from witty_insight.demo.loopback import LoopbackResponse
 
 ASKER = [sys.executable, "-IS", str(Path(__file__).with_name("asker.py"))]
 
 
 def shouting_model(request):
     query = json.loads(request.body)["messages"][-1]["content"]
-    return Response([("Content-Type", "text/event-stream")], openai_events(Reply(query.upper()), "m"))
+    return LoopbackResponse([("Content-Type", "text/event-stream")], openai_events(Reply(query.upper()), "m"))
 
 
 def answered(db):

@@ -10,8 +10,11 @@ WHOLE_NEXT = ("/next", b"next", False)
 def test_an_exchange_has_every_field():
     head = b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\nX-Long: a\r\n  b\r\n\r\n"
     script = [(OUT, post(b"/v1?x=1")), (IN, head), (IN, chunks(b"one")), (IN, chunks(b"two", b""))]
-    assert play(*script) == [
+    (found,) = play(*script)
+    assert found.connection
+    assert [found] == [
         Exchange(
+            connection=found.connection,
             started_ns=1,
             first_byte_ns=3,
             ended_ns=4,

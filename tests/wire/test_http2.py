@@ -8,7 +8,7 @@ from h2.settings import SettingCodes
 
 from tests.wire.script import IN, OUT, contents, message, outline, play, record, with_gap
 from witty_insight.model.exchange import HOLE
-from witty_insight.wire.limits import Limits
+from witty_insight.wire.limits import ParserLimits
 
 seeded = pytest.mark.parametrize("seed", range(4))
 
@@ -146,7 +146,7 @@ def test_open_streams_have_a_bound():
     peers = Peers().start()
     peers.ask("/a")
     peers.call("/b")
-    assert outline(play(*peers.script, limits=Limits(streams=1))) == [
+    assert outline(play(*peers.script, limits=ParserLimits(streams=1))) == [
         ("/a", b"", True),
         ("/b", b"fine", False),
     ]

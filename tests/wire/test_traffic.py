@@ -15,7 +15,7 @@ from tests.wire.script import (
     streamed,
 )
 from witty_insight.model.stream import Chunk
-from witty_insight.wire.limits import MIB, Limits
+from witty_insight.wire.limits import MIB, ParserLimits
 from witty_insight.wire.traffic import Traffic
 
 
@@ -67,12 +67,12 @@ def test_downloads_and_other_protocols_are_not_buffered():
 
 def test_a_body_past_its_limit_is_cut_and_marked():
     script = (OUT, post()), (IN, ok(b"0123456789")), (OUT, post(b"/b")), (IN, ok(b"0123"))
-    exchanges = play(*script, limits=Limits(body_bytes=4))
+    exchanges = play(*script, limits=ParserLimits(body_bytes=4))
     assert outline(exchanges) == [("/a", b"0123", True), ("/b", b"0123", False)]
 
 
 def test_bodies_share_a_bound_and_give_their_room_back():
-    traffic = Traffic(everything, Limits(buffered_bytes=10))
+    traffic = Traffic(everything, ParserLimits(buffered_bytes=10))
     feed(traffic, left_open([(OUT, post(b"/a", b"01234567"))], 1))
     script = [(OUT, post(b"/b", b"")), (IN, ok(b"0123"))]
     assert outline(feed(traffic, events(script, 2))) == [("/b", b"01", True)]
@@ -87,11 +87,14 @@ def test_headers_past_their_limit_are_cut_and_marked():
         (OUT, post(b"/b")),
         (IN, ok(b"2")),
     )
-    assert outline(play(*script, limits=Limits(head_bytes=100))) == [("/a", b"1", True), ("/b", b"2", False)]
+    assert outline(play(*script, limits=ParserLimits(head_bytes=100))) == [
+        ("/a", b"1", True),
+        ("/b", b"2", False),
+    ]
 
 
 def test_the_idlest_connection_gives_way_at_the_limit():
-    traffic = Traffic(everything, Limits(connections=2))
+    traffic = Traffic(everything, ParserLimits(connections=2))
     feed(traffic, left_open([(OUT, post(b"/a"))], 1) + left_open([(OUT, post(b"/b"))], 2))
     traffic.feed(Chunk(1, IN, b"HTTP", 2))
     assert outline(feed(traffic, left_open([], 3))) == [("/b", b"", True)]
@@ -99,5 +102,5 @@ def test_the_idlest_connection_gives_way_at_the_limit():
 
 def test_unanswered_requests_have_a_bound_and_the_rest_stay_in_step():
     script = (OUT, post(b"/a") + post(b"/b") + post(b"/c")), (IN, ok(b"1") + ok(b"2") + ok(b"3"))
-    exchanges = play(*script, limits=Limits(unanswered_requests=2))
+    exchanges = play(*script, limits=ParserLimits(unanswered_requests=2))
     assert outline(exchanges) == [("/a", b"", True), ("/b", b"2", False), ("/c", b"3", False)]

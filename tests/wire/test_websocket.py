@@ -7,7 +7,7 @@ from websockets.extensions.permessage_deflate import PerMessageDeflate
 from websockets.frames import Frame, Opcode
 
 from tests.wire.script import IN, OUT, message, play, record, with_gap
-from witty_insight.wire.limits import Limits
+from witty_insight.wire.limits import ParserLimits
 
 HANDSHAKE = [
     (OUT, message(b"GET /v1/responses HTTP/1.1", b"", b"Host: model.test", b"Upgrade: websocket")),
@@ -122,7 +122,7 @@ def test_a_bomb_is_a_miss():
     packer = zlib.compressobj(wbits=-15)
     bomb = (packer.compress(bytes(100_000)) + packer.flush(zlib.Z_SYNC_FLUSH))[:-4]
     frame = b"\xc1\xfe" + len(bomb).to_bytes(2) + bytes(4) + bomb
-    exchanges, misses = record([*HANDSHAKE, (OUT, frame)], limits=Limits(body_bytes=1000))
+    exchanges, misses = record([*HANDSHAKE, (OUT, frame)], limits=ParserLimits(body_bytes=1000))
     assert (exchanges, len(misses)) == ([], 1)
 
 

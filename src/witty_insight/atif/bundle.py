@@ -2,7 +2,6 @@
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -10,14 +9,14 @@ from msgspec.structs import replace
 
 from witty_insight.atif import imported_steps, validation, versions, walk
 from witty_insight.atif.reading import read_step
-from witty_insight.model.call import Kind, Thread, total
+from witty_insight.model.call import Kind, Thread
 from witty_insight.model.group import Group, timestamp
 from witty_insight.model.imported import Imported
 from witty_insight.model.json_text import Json, as_dict, as_str
 from witty_insight.model.tags import Tags, tags_among
 from witty_insight.model.trajectory import Trajectory
+from witty_insight.trajectory.groups import Groups
 
-_QUERY_LENGTH = 200
 _DEEPEST = 64
 
 
@@ -37,7 +36,7 @@ def stated_tags(document: Json) -> Tags:
 
 
 @dataclass(eq=False)
-class Piece:
+class BundledTrajectory:
     """One trajectory: a file, or one that is embedded in a file."""
 
     key: str
@@ -47,10 +46,10 @@ class Piece:
 
 
 @dataclass
-class Place:
+class StepOrigin:
     """Where a step of the view came from."""
 
-    piece: Piece
+    piece: BundledTrajectory
     index: int
 
 
@@ -61,10 +60,10 @@ class Bundle:
         self.files = {file.id: file for file in files}
         self._drafts: list[Json] = []
         """Its steps in the form that our own exports have."""
-        self.places: list[Place] = []
+        self.places: list[StepOrigin] = []
         self.aliases: dict[tuple[str, Kind], str] = {}
         """The ids that its pieces have, or would have as sessions of their own, and what each means here."""
-        self._pieces: list[Piece] = []
+        self._pieces: list[BundledTrajectory] = []
         self._trace, self._time, self._has_acted = "", "", False
         root = files[0].document
         self._keeps_ids = root.get("session_id") == id and as_dict(root.get("extra")).get("kind") == "session"
@@ -101,34 +100,15 @@ class Bundle:
     def members(self, group: str) -> list[int]:
         return self._members[group]
 
-    def groups(self) -> Iterator[Group]:
-        for id, members in self._members.items():
-            steps = [self.steps[at] for at in members]
-            main = [at for at in members if self.steps[at].thread == "main"] or members
-            agent, lead = self.places[main[0]].piece.tidy["agent"], [self.steps[at] for at in main]
-            queries = [step for step in lead if step.source == "user"]
-            queries += [step for step in lead if step.kind == "earlier_query"]
-            query = queries[0].message if queries else ""
-            text = query if isinstance(query, str) else " ".join(getattr(part, "text", "") for part in query)
-            yield Group(
-                id=id,
-                session_id=None if id == self.id else self.id,
-                thread=steps[0].thread if id == steps[0].conversation else None,
-                started=min(step.timestamp for step in steps),
-                ended=max(step.timestamp for step in steps),
-                agent=agent["name"] or "unknown",
-                agent_version=agent["version"] or "unknown",
-                model=next(
-                    (step.model for step in lead if step.source == "agent"), agent.get("model_name", "")
-                ),
-                query=text[:_QUERY_LENGTH],
-                calls=sum(step.call.llm_call_count for step in steps if step.is_call),
-                failed_calls=sum(bool(step.call.error) for step in steps if step.is_call),
-                prompt_tokens=total(*(step.usage.prompt_tokens for step in steps)),
-                completion_tokens=total(*(step.usage.completion_tokens for step in steps)),
-                cached_tokens=total(*(step.usage.cached_tokens for step in steps)),
-                complete=False if self._stated_notes() else None,
-            )
+    def groups(self) -> list[Group]:
+        groups = Groups(self.id)
+        for step, place in zip(self.steps, self.places, strict=True):
+            agent = place.piece.tidy["agent"]
+            names = agent["name"] or "unknown", agent["version"] or "unknown"
+            groups.add(step, names, step.timestamp, agent.get("model_name", ""))
+        return [
+            replace(one, complete=False if self._stated_notes() else None) for one in groups.take_changed()
+        ]
 
     @cached_property
     def _members(self) -> dict[str, list[int]]:
@@ -138,15 +118,15 @@ class Bundle:
                 members[id].append(at)
         return members
 
-    def _piece_of(self, file: Imported) -> Piece:
+    def _piece_of(self, file: Imported) -> BundledTrajectory:
         whole = versions.restored(file.document)
         try:
-            return Piece(file.id, file, whole, validation.read(whole))
+            return BundledTrajectory(file.id, file, whole, validation.read(whole))
         except validation.Invalid:
-            return Piece(file.id, file, file.document, validation.read(file.document))
+            return BundledTrajectory(file.id, file, file.document, validation.read(file.document))
 
-    def _add(self, first: Piece, thread: Thread, origin: str | None, depth: int) -> None:
-        piece: Piece | None = first
+    def _add(self, first: BundledTrajectory, thread: Thread, origin: str | None, depth: int) -> None:
+        piece: BundledTrajectory | None = first
         while piece:
             self._pieces.append(piece)
             start, waiting = len(self._drafts), dict(enumerate(walk.embedded(piece.tidy)))
@@ -168,13 +148,15 @@ class Bundle:
             self._name(piece, self._drafts[start]["extra"])
             piece = self._follow(piece, piece.tidy.get("continued_trajectory_ref"), "continuation", extra)
 
-    def _add_subagent(self, child: Piece, origin: str | None, depth: int, extra: Json) -> None:
+    def _add_subagent(self, child: BundledTrajectory, origin: str | None, depth: int, extra: Json) -> None:
         if depth < _DEEPEST:
             self._add(child, "subagent", origin, depth + 1)
         else:
             extra.setdefault("notes", []).append(f"Sub-agents more than {_DEEPEST} deep are not shown.")
 
-    def _subagent(self, piece: Piece, ref: Json, waiting: dict[int, Json], extra: Json) -> Piece | None:
+    def _subagent(
+        self, piece: BundledTrajectory, ref: Json, waiting: dict[int, Json], extra: Json
+    ) -> BundledTrajectory | None:
         if target := walk.embedded_target(piece.tidy, ref):
             at = next((at for at, child in waiting.items() if child is target), None)
             if at is None:
@@ -184,18 +166,20 @@ class Bundle:
         name = ref.get("trajectory_path") or ref.get("trajectory_id") or ref.get("session_id")
         return self._follow(piece, name, "sub-agent", extra)
 
-    def _embedded(self, piece: Piece, at: int) -> Piece:
+    def _embedded(self, piece: BundledTrajectory, at: int) -> BundledTrajectory:
         original, tidy = (walk.embedded(document)[at] for document in (piece.original, piece.tidy))
-        return Piece(short_hash(piece.key, "embeds", at), piece.file, original, tidy)
+        return BundledTrajectory(short_hash(piece.key, "embeds", at), piece.file, original, tidy)
 
-    def _follow(self, piece: Piece, path: str | None, what: str, extra: Json) -> Piece | None:
+    def _follow(
+        self, piece: BundledTrajectory, path: str | None, what: str, extra: Json
+    ) -> BundledTrajectory | None:
         """A file that was counted already, here or in another session, is passed over."""
         if path and path not in piece.file.links:
             extra.setdefault("notes", []).append(f"Its {what} {path[:200]} was not among the imported files.")
         file = self.files.get(piece.file.links.get(path or "", ""))
         return self._piece_of(file) if file and all(seen.key != file.id for seen in self._pieces) else None
 
-    def _name(self, piece: Piece, first: Json) -> None:
+    def _name(self, piece: BundledTrajectory, first: Json) -> None:
         for name in filter(
             None, (own_name(piece.original), piece.tidy.get("trajectory_id"), f"s-{piece.key}")
         ):
@@ -203,7 +187,7 @@ class Bundle:
             if name != self.id:
                 self.aliases.setdefault((name, "conversation"), first["conversation_id"])
 
-    def _add_step(self, piece: Piece, index: int, thread: Thread) -> Json:
+    def _add_step(self, piece: BundledTrajectory, index: int, thread: Thread) -> Json:
         given = piece.tidy["steps"][index]
         extra, source = imported_steps.own_extra(given), given["source"]
         is_copy = given.get("is_copied_context") or extra.get("call_id") in piece.file.repeated_calls
@@ -240,10 +224,12 @@ class Bundle:
             or next(filter(None, times), timestamp(piece.file.at_ns))
         )
         self._drafts.append({"timestamp": self._time, "source": source, **step, "extra": extra})
-        self.places.append(Place(piece, index))
+        self.places.append(StepOrigin(piece, index))
         return extra
 
-    def _whereabouts(self, piece: Piece, index: int, thread: Thread, own: Json, *, is_query: bool) -> Json:
+    def _whereabouts(
+        self, piece: BundledTrajectory, index: int, thread: Thread, own: Json, *, is_query: bool
+    ) -> Json:
         """A trace begins with each query on the main thread that follows something the agent did."""
         alone = f"t-{short_hash(piece.key, index)}"
         if own:

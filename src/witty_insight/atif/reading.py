@@ -46,6 +46,7 @@ def read_step(step: Json) -> Step:
         trace=extra["trace_id"],
         kind=extra.get("kind", ""),
         message=convert(step["message"], Body),
+        is_abandoned=extra.get("abandoned") is True,
         is_copied=step.get("is_copied_context", False),
         copied_calls=convert(extra.get("tool_calls", []), list[NamedCall]),
         model_name=step.get("model_name") or extra.get("model", ""),

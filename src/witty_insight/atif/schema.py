@@ -65,50 +65,50 @@ def _not_newer(name: str, info: ValidationInfo) -> Any:
     return Since(name.removeprefix("ATIF-v")).check(name, info)
 
 
-class Media(Strict):
+class AtifMedia(Strict):
     media_type: str
     path: str
     duration_sec: Annotated[float | None, Field(ge=0), Since("1.8")] = None
 
 
-class Part(Strict):
+class AtifPart(Strict):
     type: Annotated[Literal["text", "image", "audio"], AfterValidator(_audio_is_new)]
     text: str | None = None
-    source: Media | None = None
+    source: AtifMedia | None = None
 
 
 Content = Annotated[
-    Annotated[str, Tag(TEXT_TAG)] | Annotated[list[Part], Tag(PARTS_TAG)],
+    Annotated[str, Tag(TEXT_TAG)] | Annotated[list[AtifPart], Tag(PARTS_TAG)],
     Discriminator(lambda value: PARTS_TAG if isinstance(value, list) else TEXT_TAG),
 ]
 
 
-class ToolCall(Strict):
+class AtifToolCall(Strict):
     tool_call_id: str
     function_name: str
     arguments: Json
     extra: Annotated[Json | None, Since("1.7")] = None
 
 
-class SubagentRef(Strict):
+class AtifSubagentRef(Strict):
     session_id: str | None = None
     trajectory_id: Annotated[str | None, Since("1.7")] = None
     trajectory_path: str | None = None
     extra: Json | None = None
 
 
-class Result(Strict):
+class AtifResult(Strict):
     source_call_id: str | None = None
     content: Content | None = None
-    subagent_trajectory_ref: list[SubagentRef] | None = None
+    subagent_trajectory_ref: list[AtifSubagentRef] | None = None
     extra: Annotated[Json | None, Since("1.7")] = None
 
 
-class Observation(Strict):
-    results: list[Result]
+class AtifObservation(Strict):
+    results: list[AtifResult]
 
 
-class Metrics(Strict):
+class AtifMetrics(Strict):
     prompt_tokens: int | None = None
     completion_tokens: int | None = None
     cached_tokens: int | None = None
@@ -119,7 +119,7 @@ class Metrics(Strict):
     extra: Json | None = None
 
 
-class Step(Strict):
+class AtifStep(Strict):
     step_id: int
     timestamp: Annotated[str, AfterValidator(_iso_time)] | None = None
     source: Literal["system", "user", "agent"]
@@ -127,15 +127,15 @@ class Step(Strict):
     reasoning_effort: str | float | None = None
     message: Content
     reasoning_content: str | None = None
-    tool_calls: list[ToolCall] | None = None
-    observation: Observation | None = None
-    metrics: Metrics | None = None
+    tool_calls: list[AtifToolCall] | None = None
+    observation: AtifObservation | None = None
+    metrics: AtifMetrics | None = None
     is_copied_context: bool | None = None
     llm_call_count: Annotated[int | None, Field(ge=0), Since("1.7")] = None
     extra: Json | None = None
 
 
-class Agent(Strict):
+class AtifAgent(Strict):
     name: str
     version: str
     model_name: str | None = None
@@ -143,7 +143,7 @@ class Agent(Strict):
     extra: Json | None = None
 
 
-class Totals(Strict):
+class AtifTotals(Strict):
     total_prompt_tokens: int | None = None
     total_completion_tokens: int | None = None
     total_cached_tokens: int | None = None
@@ -157,16 +157,16 @@ Version = Literal[
 ]  # fmt: skip
 
 
-class Trajectory(Strict):
+class AtifTrajectory(Strict):
     schema_version: Annotated[Version, AfterValidator(_not_newer)] = "ATIF-v1.8"
     session_id: str | None = None
     trajectory_id: Annotated[str | None, Since("1.7")] = None
-    agent: Agent
-    steps: Annotated[list[Step], Field(min_length=1)]
+    agent: AtifAgent
+    steps: Annotated[list[AtifStep], Field(min_length=1)]
     notes: str | None = None
-    final_metrics: Totals | None = None
+    final_metrics: AtifTotals | None = None
     continued_trajectory_ref: str | None = None
-    subagent_trajectories: Annotated[list["Trajectory"] | None, Since("1.7")] = None
+    subagent_trajectories: Annotated[list["AtifTrajectory"] | None, Since("1.7")] = None
     extra: Json | None = None
 
 

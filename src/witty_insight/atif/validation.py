@@ -41,7 +41,7 @@ def read(document: Any) -> Json:
         raise Invalid([Fault("$", "a trajectory is a JSON object")])
     version = schema.version_of(document)
     try:
-        tidy = schema.Trajectory.model_validate(document, context=version).model_dump(exclude_none=True)
+        tidy = schema.AtifTrajectory.model_validate(document, context=version).model_dump(exclude_none=True)
     except ValidationError as error:
         raise Invalid([_fault(found) for found in error.errors()]) from None
     if faults := [fault for home, one in walk.family(tidy) for fault in _broken_rules(one, home, version)]:

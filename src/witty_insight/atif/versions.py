@@ -41,19 +41,19 @@ def _lower(document: Json, version: str) -> None:
     for step in document["steps"]:
         _lower_step(step, version)
     moved: list[Json] = [{"path": ["schema_version"], "value": document.get("schema_version", "ATIF-v1.8")}]
-    _take(document, (), schema.Trajectory, version, moved)
+    _take(document, (), schema.AtifTrajectory, version, moved)
     _keep(document, moved)
 
 
 def _lower_step(step: Json, version: str) -> None:
     moved: list[Json] = []
-    _take(step, (), schema.Step, version, moved)
+    _take(step, (), schema.AtifStep, version, moved)
     _take_audio(step, "message", (), moved)
     for at, call in enumerate(step.get("tool_calls") or []):
-        _take(call, ("tool_calls", at), schema.ToolCall, version, moved)
+        _take(call, ("tool_calls", at), schema.AtifToolCall, version, moved)
     for at, result in enumerate(walk.results_of(step)):
         place: _Place = ("observation", "results", at)
-        _take(result, place, schema.Result, version, moved)
+        _take(result, place, schema.AtifResult, version, moved)
         _take_audio(result, "content", place, moved)
         for number, ref in enumerate(result.get("subagent_trajectory_ref") or []):
             if version == "1.6" and ("trajectory_id" in ref or ref.get("session_id") is None):

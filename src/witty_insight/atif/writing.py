@@ -20,16 +20,12 @@ TOKEN_FIELDS = ("prompt_tokens", "completion_tokens", "cached_tokens")
 def write(trajectory: Trajectory) -> Json:
     """Gives version 1.6, in which a sub-agent is a run of steps or a file of its own."""
     steps, notes = trajectory.steps, trajectory.notes
-    totals = final_metrics(steps)
-    if "total_cost_usd" in totals and all(step.metrics.billing.stated_cost_usd is None for step in steps):
-        # The same calls must give the same bytes as in earlier releases, which added our own prices last.
-        totals |= {name: totals.pop(name) for name in ("total_cost_usd", "extra") if name in totals}
     return {
         "schema_version": "ATIF-v1.6",
         "session_id": trajectory.id,
         "agent": _agent(trajectory),
         "steps": [_step(step, trajectory.session_id, None) for step in steps],
-        "final_metrics": totals,
+        "final_metrics": final_metrics(steps),
         "extra": _extra(trajectory, notes),
         **_said(notes=notes),
     }
@@ -83,9 +79,6 @@ def _step(step: Step, session: str, embedded: set[str] | None) -> Json:
         {"tool_call_id": use.id, "function_name": use.name, "arguments": use.arguments} for use in step.tools
     ]
     results = _results(step, embedded)
-    observation = _said(observation=results and {"results": results})
-    # The same calls must give the same bytes as in earlier releases, which put these references last.
-    is_added = is_newer and bool(step.subagents) and all("content" not in result for result in results)
     return {
         "step_id": step.number,
         "timestamp": step.timestamp,
@@ -93,11 +86,10 @@ def _step(step: Step, session: str, embedded: set[str] | None) -> Json:
         **_said(model_name=is_agent and step.model_name, reasoning_effort=step.reasoning_effort),
         "message": to_builtins(step.message),
         **_said(reasoning_content=step.reasoning, tool_calls=calls),
-        **({} if is_added else observation),
+        **_said(observation=results and {"results": results}),
         **_said(is_copied_context=step.is_copied, metrics=_metrics(step.metrics)),
         "extra": _step_extra(step, is_newer) | _said(effects=to_builtins(step.effects_in(session))),
         **_said(llm_call_count=int(is_newer and is_agent)),
-        **observation,
     }
 
 
@@ -116,6 +108,7 @@ def _step_extra(step: Step, is_newer: bool) -> Json:
             unanswered_tool_calls=not step.loose_results and unanswered,
             server_tool_calls=[use.id for use in step.tools if use.on_server],
             **to_builtins(asides) | {"cited_sources": [_said(**asdict(one)) for one in asides.cited_sources]},
+            abandoned=step.is_abandoned,
             kind=step.kind,
             model=step.source != "agent" and step.model_name,
             tool_calls=to_builtins(step.copied_calls),
@@ -154,7 +147,7 @@ def _metrics(metrics: Metrics) -> Json:
         advisor_passes=[{"model": one.model, **to_builtins(one.usage)} for one in billing.advisor_passes],
         billed_model=metrics.billed_model,
     )
-    written |= _said(extra=extra) | ({} if metrics.cost_usd is None else {"cost_usd": metrics.cost_usd})
+    written |= {} if metrics.cost_usd is None else {"cost_usd": metrics.cost_usd}
     return written | _said(extra=extra | _said(cost_lacks=list(metrics.cost_lacks)))
 
 

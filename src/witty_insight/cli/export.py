@@ -13,14 +13,13 @@ from witty_insight.cli.values import Parsed, Word
 from witty_insight.errors import WittyError
 from witty_insight.model.call import Kind
 from witty_insight.model.filters import Filters
-from witty_insight.query import Store, Which, open_store
+from witty_insight.query import Queries, Which, open_store
 from witty_insight.query.data_sets import DOUBTFUL, DataSet
 from witty_insight.query.exports import VERSIONS, Version
 from witty_insight.render.terminal import counted, say
 
 _FILE_SUFFIXES = (".jsonl", ".ndjson", ".json")
 _KINDS: tuple[Kind, ...] = ("trace", "session", "conversation")
-_LEFT_OUT = {"side": "side call", "failed": "failed call", "incomplete": "incomplete session"}
 
 
 @click.command("export")
@@ -100,7 +99,7 @@ def command(
             say_none(store, f"no {named or 'session'}s match")
 
 
-def _har(store: Store, kind: Kind | None, which: Which, writer: Output, output: Path | None) -> None:
+def _har(store: Queries, kind: Kind | None, which: Which, writer: Output, output: Path | None) -> None:
     from witty_insight.interchange.har_export import har_chunks
 
     with store.recordings(kind, which) as recordings:
@@ -112,7 +111,7 @@ def _har(store: Store, kind: Kind | None, which: Which, writer: Output, output: 
 
 
 def _chat(
-    store: Store, kind: Kind | None, which: Which, data_set: DataSet, writer: Output, output: Path | None
+    store: Queries, kind: Kind | None, which: Which, data_set: DataSet, writer: Output, output: Path | None
 ) -> None:
     written = 0
     with store.chats(kind, which, data_set) as lines, writer.opened(output) as file:
@@ -122,4 +121,5 @@ def _chat(
     say(f"wrote {counted(written, 'line')}")
     for doubt, ids in data_set.left_out.items():
         if ids:
-            say(f"left out {counted(len(ids), _LEFT_OUT[doubt])}; --include {doubt} keeps such ones")
+            what = f"{doubt} {'session' if doubt == 'incomplete' else 'call'}"
+            say(f"left out {counted(len(ids), what)}; --include {doubt} keeps such ones")

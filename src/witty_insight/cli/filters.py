@@ -9,7 +9,7 @@ import click
 from witty_insight.cli.values import Parsed
 from witty_insight.model.filters import Filters, parse_time
 from witty_insight.model.tags import parse_filter
-from witty_insight.query import Store, Unchecked
+from witty_insight.query import Queries, Unchecked
 from witty_insight.query.ids import HOW_TO_RECORD
 from witty_insight.render.terminal import say
 
@@ -55,10 +55,10 @@ def filter_options(function: Callable[..., None]) -> Callable[..., None]:
     return command
 
 
-def say_unchecked(store: Store, filters: Filters) -> None:
+def say_unchecked(store: Queries, filters: Filters) -> None:
     if sessions := store.unchecked(filters):
         say(str(Unchecked(sessions, [])))
 
 
-def say_none(store: Store, message: str) -> None:
+def say_none(store: Queries, message: str) -> None:
     say(f"the store holds nothing yet; {HOW_TO_RECORD}" if store.is_empty() else message)

@@ -11,7 +11,7 @@ from witty_insight.cli.common import db_option, store_path, tag_option
 from witty_insight.interchange.files import Progress
 from witty_insight.interchange.importing import Importer
 from witty_insight.pipeline.ingest import Ingest
-from witty_insight.pipeline.summary import Summary
+from witty_insight.pipeline.summary import IngestSummary
 from witty_insight.render.terminal import counted, say
 
 _WORTH_A_BAR_BYTES = 32 << 20
@@ -56,7 +56,7 @@ def _progress(files: tuple[Path, ...]) -> Iterator[Progress]:
         yield bar.update
 
 
-def _describe(summary: Summary) -> str:
+def _describe(summary: IngestSummary) -> str:
     amounts = [counted(summary.calls, "call")] if summary.calls or not summary.documents else []
     amounts += [counted(summary.documents, "ATIF document")] if summary.documents else []
     parts = [f"imported {' and '.join(amounts)}"]

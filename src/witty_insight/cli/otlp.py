@@ -13,7 +13,7 @@ from witty_insight.model.filters import Filters
 from witty_insight.query import open_store
 from witty_insight.render.terminal import counted, say
 from witty_insight.store.database import Database
-from witty_insight.store.sent import Sent
+from witty_insight.store.sent import SentSpans
 
 _POLL_SECONDS = 1
 _RETRY_SECONDS = 15
@@ -40,7 +40,7 @@ def command(follow: bool, content: bool, again: bool, filters: Filters, db: str 
     path, collector = store_path(db), Collector(with_content=content)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with closing(Database(path, create=follow)) as database, open_store(path) as store:
-        sent = Sent(database, collector.destination)
+        sent = SentSpans(database, collector.destination)
         if again:
             sent.forget()
         sender, version, due, is_down = Sender(store, sent, collector), None, 0.0, False

@@ -24,7 +24,7 @@ from witty_insight.store.shipped import unshipped
 _REWRITTEN_BESIDE_A_RECORDER = 256 << 20
 
 
-class _Choice(NamedTuple):
+class _Criteria(NamedTuple):
     older_than: datetime | None
     max_size: int | None
     named: tuple[str, ...]
@@ -58,7 +58,7 @@ def command(
     path = store_path(db)
     if not path.exists():
         raise WittyError(f"the store {path} does not exist; name another with --db")
-    choice = _Choice(older_than, max_size, named, dry_run, force, for_watch)
+    choice = _Criteria(older_than, max_size, named, dry_run, force, for_watch)
     try:
         _prune(path, choice)
     except DiskFull:
@@ -79,7 +79,7 @@ def _still_there(path: Path, named: tuple[str, ...]) -> tuple[str, ...]:
         )
 
 
-def _prune(path: Path, choice: _Choice) -> None:
+def _prune(path: Path, choice: _Criteria) -> None:
     older_than, max_size, named, dry_run, force, for_watch = choice
     with closing(LocalReader(path, Prices(), may_copy=dry_run)) as reader:
         with reader.reading():

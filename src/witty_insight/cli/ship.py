@@ -45,14 +45,14 @@ def command(url: str, follow: bool, again: bool, shards: int, db: str | None) ->
     """Send what is new to a fleet: an OpenSearch cluster at http(s)://HOST:PORT/PREFIX."""
     from witty_insight.fleet.bulk import Patience
     from witty_insight.fleet.cluster import Cluster
-    from witty_insight.fleet.shipment import Sender
+    from witty_insight.fleet.shipment import SendingHost
     from witty_insight.fleet.shipper import Shipper
 
     cluster, path = Cluster(url), store_path(db)
     if not follow and not path.exists():
         raise WittyError(f"the store {path} does not exist; name another with --db")
     with closing(Database(path, create=True)) as database:
-        sender = Sender(this_host(), store_identity(database))
+        sender = SendingHost(this_host(), store_identity(database))
     patiently = Patience(math.inf if follow else PATIENCE_SECONDS, say)
     if follow:
         signal.signal(signal.SIGTERM, signal.default_int_handler)

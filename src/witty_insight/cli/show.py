@@ -14,10 +14,10 @@ from witty_insight.model.finding import identity_of
 from witty_insight.model.printable import printable
 from witty_insight.model.tags import written
 from witty_insight.model.trajectory import OutOfOrder
-from witty_insight.query import Store, open_store
+from witty_insight.query import Queries, open_store
 from witty_insight.render.markdown import SMALLEST, markdown
 from witty_insight.render.terminal import say
-from witty_insight.render.transcript import Item, Style, Transcript, cut, heading
+from witty_insight.render.transcript import Paragraph, Style, Transcript, cut, heading
 from witty_insight.trajectory.assembly import Followed
 
 _POLL_SECONDS = 0.25
@@ -87,7 +87,7 @@ def command(
                     _follow(store, followed, full)
 
 
-def _follow(store: Store, followed: Followed, full: bool) -> None:
+def _follow(store: Queries, followed: Followed, full: bool) -> None:
     say("following; Ctrl-C ends it")
     transcript, steps = Transcript(followed.trajectory), followed.trajectory.steps
     printed, notes = (
@@ -116,14 +116,14 @@ def _follow(store: Store, followed: Followed, full: bool) -> None:
         _print_findings(store, followed, told)
 
 
-def _print_findings(store: Store, followed: Followed, told: set[object]) -> None:
+def _print_findings(store: Queries, followed: Followed, told: set[object]) -> None:
     for one in store.findings(followed.trajectory.id):
         if identity_of(one) not in told:
             told.add(identity_of(one))
             click.secho(f"Finding at step {one.step_id}, {one.kind}: {printable(one.summary)}", fg="yellow")
 
 
-def _print(shown: Iterable[Item], full: bool) -> None:
+def _print(shown: Iterable[Paragraph], full: bool) -> None:
     for item in shown:
         margin = "│   " * item.depth
         text = item.text.strip("\n")

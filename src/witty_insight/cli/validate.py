@@ -18,7 +18,7 @@ from witty_insight.model.printable import printable
 from witty_insight.render.terminal import counted, say
 
 
-class Report(Struct):
+class FileFault(Struct):
     file: str
     path: str
     cause: str
@@ -52,7 +52,7 @@ def command(paths: tuple[Path, ...], as_json: bool) -> None:
 
 class _Checker:
     def __init__(self) -> None:
-        self.reports: list[Report] = []
+        self.reports: list[FileFault] = []
         self.documents = 0
         self._continued: dict[Path, dict[Path, Path]] = {}
 
@@ -67,9 +67,9 @@ class _Checker:
                         return
                     self.documents += 1
                     name = files.name_of(file) + (f", document {number}" if number > 1 else "")
-                    self.reports += (Report(name, *fault) for fault in self._faults(value, file, boundary))
+                    self.reports += (FileFault(name, *fault) for fault in self._faults(value, file, boundary))
         except WittyError as error:
-            self.reports += [Report(files.name_of(file), "$", str(error))] if is_wanted else []
+            self.reports += [FileFault(files.name_of(file), "$", str(error))] if is_wanted else []
 
     def _faults(self, value: Any, file: Path, boundary: Path | None) -> Iterator[validation.Fault]:
         if isinstance(value, ValueError):

@@ -7,7 +7,7 @@ from functools import cache
 from itertools import takewhile, zip_longest
 from typing import NamedTuple
 
-from witty_insight.comparing.inputs import Input, Item, Turn
+from witty_insight.comparing.inputs import ComparedTurn, Input, Item
 from witty_insight.comparing.renaming import Renaming
 
 _VARIES = "‹varies›"
@@ -50,7 +50,7 @@ class Comparer:
         self._noise = [re.compile(pattern) for pattern in result_noise]
         self._renaming = Renaming() if renaming is None else renaming
         self._masked = cache(self._mask)
-        self._of_turns: dict[tuple[Turn, Turn], list[Difference]] = {}
+        self._of_turns: dict[tuple[ComparedTurn, ComparedTurn], list[Difference]] = {}
 
     def differences(self, old: Input, new: Input) -> list[Difference]:
         return [
@@ -79,7 +79,7 @@ class Comparer:
                     } | names
         return names
 
-    def _of_history(self, old: Turn, new: Turn) -> list[Difference]:
+    def _of_history(self, old: ComparedTurn, new: ComparedTurn) -> list[Difference]:
         if old.number != new.number:
             return list(self._of_items([*old.backwards()][::-1], [*new.backwards()][::-1]))
         found: list[Difference] = []
@@ -93,7 +93,7 @@ class Comparer:
             found = self._of_turns[one, other] = [*found, *self._of_items([one], [other])]
         return found
 
-    def _of_items(self, old: Sequence[Turn], new: Sequence[Turn]) -> Iterator[Difference]:
+    def _of_items(self, old: Sequence[ComparedTurn], new: Sequence[ComparedTurn]) -> Iterator[Difference]:
         """Items are lined up first, so that one which was dropped or added is a single difference."""
         olds, news = ([item for turn in turns for item in turn.items] for turns in (old, new))
         if olds == news:

@@ -56,20 +56,20 @@ class Input(NamedTuple):
     tools: dict[str, str]
     settings: dict[str, str]
     """The request's other fields, such as its output schema. These and the tools are JSON, by their names."""
-    turns: "Turn"
+    turns: "ComparedTurn"
 
 
-class Turn:
+class ComparedTurn:
     """A reply of the model and what follows it, after the turns before. The first turn has no reply."""
 
     __slots__ = ("items", "number", "previous")
 
-    def __init__(self, previous: "Turn | None", items: tuple[Item, ...]) -> None:
+    def __init__(self, previous: "ComparedTurn | None", items: tuple[Item, ...]) -> None:
         self.previous, self.items = previous, items
         self.number: int = previous.number + 1 if previous else 0
 
-    def backwards(self) -> Iterator["Turn"]:
-        turn: Turn | None = self
+    def backwards(self) -> Iterator["ComparedTurn"]:
+        turn: ComparedTurn | None = self
         while turn:
             yield turn
             turn = turn.previous
@@ -79,12 +79,12 @@ class InputReader:
     """Reads the requests of one run. What they repeat is read once, and is then one object."""
 
     def __init__(self) -> None:
-        self._turns: dict[tuple[Turn | None, tuple[Item, ...]], Turn] = {}
-        self._before_reply: dict[History, Turn] = {}
+        self._turns: dict[tuple[ComparedTurn | None, tuple[Item, ...]], ComparedTurn] = {}
+        self._before_reply: dict[History, ComparedTurn] = {}
         self._texts: dict[str, str] = {}
         self._tools: dict[bytes, dict[str, str]] = {}
 
-    def turns(self) -> list[Turn]:
+    def turns(self) -> list[ComparedTurn]:
         """All so far, each after the turn before it."""
         return list(self._turns.values())
 
@@ -128,8 +128,8 @@ class InputReader:
             self._tools[key] = dict(_named_tools(listed))
         return self._tools[key]
 
-    def _read_turns(self, history: History, kept: tuple[Input, Message] | None) -> Turn:
-        turn: Turn | None = None
+    def _read_turns(self, history: History, kept: tuple[Input, Message] | None) -> ComparedTurn:
+        turn: ComparedTurn | None = None
         unread: list[tuple[History | None, Message]] = []
         for node, message in history.backwards():
             unread.append((node, message))
@@ -150,8 +150,8 @@ class InputReader:
             messages.append(message)
         return self._turn(turn, (*items, *_items(messages)))
 
-    def _turn(self, previous: Turn | None, items: tuple[Item, ...]) -> Turn:
-        return self._turns.setdefault((previous, items), Turn(previous, items))
+    def _turn(self, previous: ComparedTurn | None, items: tuple[Item, ...]) -> ComparedTurn:
+        return self._turns.setdefault((previous, items), ComparedTurn(previous, items))
 
 
 def _items(messages: Sequence[Message]) -> list[Item]:

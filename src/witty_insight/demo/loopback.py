@@ -15,7 +15,7 @@ HOST = "127.0.0.1"
 
 
 @dataclass(frozen=True)
-class Request:
+class LoopbackRequest:
     method: str
     target: str
     headers: dict[str, str]
@@ -24,7 +24,7 @@ class Request:
 
 
 @dataclass(frozen=True)
-class Response:
+class LoopbackResponse:
     headers: Iterable[tuple[str, str]]
     body: bytes | Iterable[bytes]
     """If it is an iterable, each item is sent as one chunk."""
@@ -42,7 +42,7 @@ class Endpoint:
         return f"https://{HOST}:{self.port}"
 
 
-def _handler(answer: Callable[[Request], Response]) -> type[BaseHTTPRequestHandler]:
+def _handler(answer: Callable[[LoopbackRequest], LoopbackResponse]) -> type[BaseHTTPRequestHandler]:
     class Handler(BaseHTTPRequestHandler):
         protocol_version = "HTTP/1.1"
         disable_nagle_algorithm = True
@@ -55,7 +55,7 @@ def _handler(answer: Callable[[Request], Response]) -> type[BaseHTTPRequestHandl
         def respond(self) -> None:
             headers = {name.lower(): value for name, value in self.headers.items()}
             body = self.rfile.read(int(headers.get("content-length", 0)))
-            response = answer(Request(self.command, self.path, headers, body))
+            response = answer(LoopbackRequest(self.command, self.path, headers, body))
             self.send_response_only(response.status)
             for name, value in response.headers:
                 self.send_header(name, value)
@@ -80,7 +80,7 @@ class _Server(ThreadingHTTPServer):
 
 
 @contextmanager
-def serve_https(answer: Callable[[Request], Response]) -> Iterator[Endpoint]:
+def serve_https(answer: Callable[[LoopbackRequest], LoopbackResponse]) -> Iterator[Endpoint]:
     authority = trustme.CA()
     context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
     authority.issue_cert(HOST).configure_cert(context)

@@ -8,8 +8,8 @@ from collections import deque
 from collections.abc import Iterator
 from typing import Any
 
-from witty_insight.demo.loopback import Request, Response
-from witty_insight.demo.story import SUBAGENT_TURNS, TASK, TURNS, Turn
+from witty_insight.demo.loopback import LoopbackRequest, LoopbackResponse
+from witty_insight.demo.story import SUBAGENT_TURNS, TASK, TURNS, ScriptedTurn
 
 Json = dict[str, Any]
 
@@ -33,7 +33,7 @@ def _words(text: str) -> list[str]:
     return re.findall(r"\s*\S+|\s+", text)
 
 
-def _deltas(turn: Turn) -> Iterator[Json]:
+def _deltas(turn: ScriptedTurn) -> Iterator[Json]:
     yield {"role": "assistant"}
     yield from ({"reasoning_content": word} for word in _words(turn.reasoning))
     yield from ({"content": word} for word in _words(turn.text))
@@ -76,5 +76,5 @@ def _events(request: Json) -> Iterator[bytes]:
     yield b"data: [DONE]\n\n"
 
 
-def answer(request: Request) -> Response:
-    return Response([("Content-Type", "text/event-stream")], _events(json.loads(request.body)))
+def answer(request: LoopbackRequest) -> LoopbackResponse:
+    return LoopbackResponse([("Content-Type", "text/event-stream")], _events(json.loads(request.body)))

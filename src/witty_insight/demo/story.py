@@ -30,34 +30,34 @@ TASK = "Count the refunded cups of each tea in refunds.csv."
 
 
 @dataclass(frozen=True)
-class Turn:
+class ScriptedTurn:
     text: str
     reasoning: str = ""
     tool_calls: tuple[tuple[str, dict[str, str]], ...] = ()
 
 
 TURNS = (
-    Turn(
+    ScriptedTurn(
         "Reading the sales and the prices.",
         reasoning="Earnings need both the cups sold and the price of a cup.",
         tool_calls=(("read_file", {"path": "price.csv"}), ("read_file", {"path": "sales.csv"})),
     ),
-    Turn("I guessed that name wrongly.", tool_calls=(("list_files", {}),)),
-    Turn(
+    ScriptedTurn("I guessed that name wrongly.", tool_calls=(("list_files", {}),)),
+    ScriptedTurn(
         "There are refunds too. A helper can count those while I read the prices.",
         tool_calls=(("read_file", {"path": "prices.csv"}), ("delegate", {"task": TASK})),
     ),
-    Turn(
+    ScriptedTurn(
         f"**{_BEST}** earned the most, after refunds.\n\n{TABLE}",
         reasoning="Cups sold, less refunds, times the price.",
     ),
-    Turn(
+    ScriptedTurn(
         "Writing the report.",
         tool_calls=(("write_file", {"path": "report.md", "text": f"# This week\n\n{TABLE}"}),),
     ),
-    Turn("Done: `report.md` has the cups and earnings of each tea."),
+    ScriptedTurn("Done: `report.md` has the cups and earnings of each tea."),
 )
 SUBAGENT_TURNS = (
-    Turn("", tool_calls=(("read_file", {"path": "refunds.csv"}),)),
-    Turn("14 cups of oolong were refunded, and no other tea."),
+    ScriptedTurn("", tool_calls=(("read_file", {"path": "refunds.csv"}),)),
+    ScriptedTurn("14 cups of oolong were refunded, and no other tea."),
 )

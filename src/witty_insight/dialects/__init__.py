@@ -9,7 +9,6 @@ from witty_insight.dialects.common import Dialect
 from witty_insight.dialects.events import Events, read_events
 from witty_insight.dialects.lost_text import around_gaps
 from witty_insight.dialects.recognition import dialect_of, is_model_traffic, may_be_call, path_of
-from witty_insight.dialects.registry import DIALECTS
 from witty_insight.dialects.written_calls import with_written_calls
 from witty_insight.errors import fault
 from witty_insight.model.call import Call, Reply, Request
@@ -17,7 +16,7 @@ from witty_insight.model.exchange import HOLE, Exchange
 from witty_insight.model.json_text import Json, TooDeep, as_str
 from witty_insight.model.pieces import SplitBody
 
-__all__ = ["is_model_traffic", "may_be_call", "path_of", "read_call", "recall", "unread_call"]
+__all__ = ["is_model_traffic", "may_be_call", "path_of", "read_call", "unread_call"]
 
 _LONGEST_ERROR = 2000
 
@@ -35,21 +34,6 @@ def unread_call(id: str, exchange: Exchange, cause: Exception) -> Call:
     problem = f"It could not be read ({why}); it is stored, for a later release to read."
     reply = _with_status(Reply(finished=True, problems=(problem,)), exchange, Events(), b"")
     return Call(id=id, exchange=exchange, dialect="", fields={}, request=Request(), reply=reply)
-
-
-def recall(id: str, exchange: Exchange, request: SplitBody, dialect: str, reply: Reply) -> Call:
-    """Makes the call that `read_call` gave again, from its stored reply and without reading the response."""
-    fields, whole = request.fields() if dialect else ({}, True)
-    parsed = DIALECTS[dialect].read_request(path_of(exchange.url), fields) if dialect else Request()
-    return Call(
-        id=id,
-        exchange=exchange,
-        dialect=dialect,
-        fields=fields,
-        request=parsed,
-        is_cut=not whole and not parsed.piece,
-        reply=reply,
-    )
 
 
 def _read_call(id: str, exchange: Exchange, request: SplitBody, response_body: bytes) -> Call:

@@ -168,7 +168,7 @@ def _as_json(block: Json) -> Text:
     )
 
 
-class _Block:
+class _AnthropicBlock:
     def __init__(self, opening: Json) -> None:
         self._opening = opening
         self._fragments: dict[str, list[str]] = {}
@@ -205,8 +205,8 @@ class _Block:
 def read_reply(events: Events, fields: Json) -> Reply:
     head: Json = {}
     usage: Json = {}
-    blocks: list[_Block] = []
-    open_blocks: dict[int | None, _Block] = {}
+    blocks: list[_AnthropicBlock] = []
+    open_blocks: dict[int | None, _AnthropicBlock] = {}
     error = None
     finished = False
     stop: Json = {}
@@ -218,10 +218,10 @@ def read_reply(events: Events, fields: Json) -> Reply:
                 if index is None and blocks:
                     open_blocks[index] = blocks[-1]
                 elif index not in open_blocks:
-                    blocks.append(open_blocks.setdefault(index, _Block({})))
+                    blocks.append(open_blocks.setdefault(index, _AnthropicBlock({})))
                 open_blocks[index].add(as_dict(event.get("delta")))
             case "content_block_start":
-                blocks.append(_Block(as_dict(event.get("content_block"))))
+                blocks.append(_AnthropicBlock(as_dict(event.get("content_block"))))
                 open_blocks[as_count(event.get("index"))] = blocks[-1]
             case "message_delta":
                 stop |= _stop_in(as_dict(event.get("delta")))
@@ -233,7 +233,7 @@ def read_reply(events: Events, fields: Json) -> Reply:
             case "message_start" | "message" | None:
                 message = as_dict(event.get("message")) or event
                 head = head or message
-                blocks += map(_Block, as_dicts(message.get("content")))
+                blocks += map(_AnthropicBlock, as_dicts(message.get("content")))
                 stop |= _stop_in(message)
                 common.merge_usage(usage, message.get("usage"))
                 finished = finished or (events.done and "content" in event)

@@ -15,7 +15,7 @@ _STRING = 7
 _VALUE_SIZES = {0: 0, 1: 0, 2: 1, 3: 2, 4: 4, 5: 8, 8: 8, 9: 16}
 
 
-class Frame(NamedTuple):
+class AwsFrame(NamedTuple):
     headers: dict[str, str]
     """The headers whose values are strings. The others are left out."""
     payload: bytes
@@ -26,7 +26,7 @@ def is_framed(body: bytes) -> bool:
     return body.startswith(b"\0")
 
 
-def read_frames(body: bytes) -> Iterator[Frame | None]:
+def read_frames(body: bytes) -> Iterator[AwsFrame | None]:
     """Yields each frame, and None for each stretch that is cut or fails a checksum."""
     done = 0
     search_from = 0
@@ -47,7 +47,7 @@ def read_frames(body: bytes) -> Iterator[Frame | None]:
         yield None
 
 
-def write_frame(frame: Frame) -> bytes:
+def write_frame(frame: AwsFrame) -> bytes:
     pairs = ((name.encode()[:255], value.encode()[:65535]) for name, value in frame.headers.items())
     headers = b"".join(
         struct.pack(f">B{len(name)}sBH", len(name), name, _STRING, len(value)) + value
@@ -59,7 +59,7 @@ def write_frame(frame: Frame) -> bytes:
     return data + crc32(data).to_bytes(_CHECKSUM_SIZE)
 
 
-def _read_frame(data: memoryview, size: int, headers_size: int) -> Frame | None:
+def _read_frame(data: memoryview, size: int, headers_size: int) -> AwsFrame | None:
     if len(data) < size or crc32(data[:-_CHECKSUM_SIZE]) != int.from_bytes(data[-_CHECKSUM_SIZE:]):
         return None
     payload_at = _PRELUDE.size + headers_size
@@ -67,7 +67,7 @@ def _read_frame(data: memoryview, size: int, headers_size: int) -> Frame | None:
         headers = dict(_read_headers(bytes(data[_PRELUDE.size : payload_at])))
     except IndexError:
         return None
-    return Frame(headers, bytes(data[payload_at:-_CHECKSUM_SIZE]))
+    return AwsFrame(headers, bytes(data[payload_at:-_CHECKSUM_SIZE]))
 
 
 def _read_headers(data: bytes) -> Iterator[tuple[str, str]]:

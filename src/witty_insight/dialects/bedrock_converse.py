@@ -148,7 +148,7 @@ def _read_media(kind: str, block: Json) -> list[Part]:
     return [common.at_url(kind, as_str(as_dict(source.get("s3Location")).get("uri")), name)]
 
 
-class _Block:
+class _ConverseBlock:
     def __init__(self, kind: str, opening: Json) -> None:
         self._kind = kind
         self._opening = opening
@@ -183,14 +183,14 @@ class _Block:
 
 def read_reply(events: Events, fields: Json) -> Reply:
     listed: list[Json] = []
-    blocks: list[_Block] = []
-    open_blocks: dict[tuple[int | None, str], _Block] = {}
+    blocks: list[_ConverseBlock] = []
+    open_blocks: dict[tuple[int | None, str], _ConverseBlock] = {}
     report: Json = {}
     error = None
     for event in events.items:
         start, delta = as_dict(event.get("contentBlockStart")), as_dict(event.get("contentBlockDelta"))
         for kind, opening in as_dict(start.get("start")).items():
-            blocks.append(_Block(kind, as_dict(opening)))
+            blocks.append(_ConverseBlock(kind, as_dict(opening)))
             open_blocks[as_count(start.get("contentBlockIndex")), kind] = blocks[-1]
         for kind, value in as_dict(delta.get("delta")).items():
             if value is None:
@@ -198,7 +198,7 @@ def read_reply(events: Events, fields: Json) -> Reply:
             # Text and reasoning have no opening event.
             key = as_count(delta.get("contentBlockIndex")), kind
             if key not in open_blocks:
-                blocks.append(open_blocks.setdefault(key, _Block(kind, {})))
+                blocks.append(open_blocks.setdefault(key, _ConverseBlock(kind, {})))
             open_blocks[key].deltas.append(value)
         listed += as_dicts(as_dict(as_dict(event.get("output")).get("message")).get("content"))
         if not delta:

@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from witty_insight.dialects.aws_frames import Frame, is_framed, read_frames
+from witty_insight.dialects.aws_frames import AwsFrame, is_framed, read_frames
 from witty_insight.model.json_text import Json, as_dict, as_dicts, as_str, loads, loads_start
 
 _ERROR_NAME = re.compile(rb"event: ?error\s*$")
@@ -75,7 +75,7 @@ def _read_aws_events(body: bytes) -> Events:
     return events
 
 
-def _payload(frame: Frame | None) -> bytes:
+def _payload(frame: AwsFrame | None) -> bytes:
     """A frame's payload. A `chunk` frame holds the model's own event in base64, and gives no bytes if not."""
     payload = frame.payload if frame else b""
     if frame and frame.headers.get(":event-type") == "chunk":
@@ -86,7 +86,7 @@ def _payload(frame: Frame | None) -> bytes:
     return payload.replace(b"\0", b" ")
 
 
-def _aws_event(frame: Frame) -> Json | None:
+def _aws_event(frame: AwsFrame) -> Json | None:
     """The payload under its event's name, as AWS's SDKs give it, or the model's own event from inside a chunk."""
     headers = frame.headers
     is_failure = headers.get(":message-type") in ("exception", "error")

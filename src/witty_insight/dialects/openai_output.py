@@ -41,7 +41,7 @@ _ADDS_NOTHING = re.compile(
 _IN_BACKGROUND = "It ran in the background, and no fetch of its finished reply was recorded."
 
 
-class _Draft:
+class _ItemDraft:
     """An output item. Its deltas count only if the stream never gives it whole."""
 
     def __init__(self, item: Json) -> None:
@@ -68,7 +68,7 @@ class _Draft:
         return item | lists
 
 
-class _Output:
+class _ResponseState:
     """The state of a response, as far as its events have been read."""
 
     def __init__(self) -> None:
@@ -79,8 +79,8 @@ class _Output:
         self.refused = False
         self.unknown: dict[str, Unknown] = {}
         """The first event of each unknown type."""
-        self._drafts: list[_Draft] = []
-        self._by_key: dict[object, _Draft] = {}
+        self._drafts: list[_ItemDraft] = []
+        self._by_key: dict[object, _ItemDraft] = {}
 
     def add(self, event: Json, is_whole: bool) -> None:
         kind = as_str(event.get("type"))
@@ -119,7 +119,7 @@ class _Output:
             return [item for item in items if item.get("type") != "message"]
         return items
 
-    def _draft_for(self, event: Json, item: Json, item_id: Any) -> _Draft:
+    def _draft_for(self, event: Json, item: Json, item_id: Any) -> _ItemDraft:
         """Finds the item that an event belongs to. Servers name it by id or by index, and some change both."""
         keys = [
             key for key in (as_str(item_id), as_count(event.get("output_index"))) if key not in ("", None)
@@ -133,14 +133,14 @@ class _Output:
             and (not draft.is_done or (keys and keys[0] == draft.item.get("id")))
         )
         if draft is None or not is_same or event["type"] == "response.output_item.added":
-            draft = _Draft(item)
+            draft = _ItemDraft(item)
             self._drafts.append(draft)
         self._by_key.update(dict.fromkeys(keys, draft))
         return draft
 
 
 def read_output(events: Events) -> Reply:
-    output = _Output()
+    output = _ResponseState()
     for event in events.items:
         output.add(event, events.done or len(events.items) == 1)
     response, items = output.response, output.items()

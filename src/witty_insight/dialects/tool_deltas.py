@@ -7,7 +7,7 @@ from witty_insight.model.json_text import Json, as_count, as_dict, as_str, dumps
 from witty_insight.model.message import ToolCall
 
 
-class _Draft(Struct):
+class _ToolCallDraft(Struct):
     index: int | None
     id: str = ""
     name: str = ""
@@ -27,7 +27,7 @@ class _Draft(Struct):
 
 class ToolDeltas:
     def __init__(self) -> None:
-        self._drafts: list[_Draft] = []
+        self._drafts: list[_ToolCallDraft] = []
 
     def add(self, entries: list[Json], *, whole: bool = False) -> None:
         for entry in entries:
@@ -43,7 +43,7 @@ class ToolDeltas:
             )
             draft = None if whole else self._continued(index, id, name, fragment)
             if draft is None:
-                draft = _Draft(index, is_custom=is_custom)
+                draft = _ToolCallDraft(index, is_custom=is_custom)
                 self._drafts.append(draft)
             draft.id = draft.id or id
             # A server either repeats the whole name, or sends it in fragments like the arguments.
@@ -58,7 +58,7 @@ class ToolDeltas:
             if draft.name or draft.fragments
         ]
 
-    def _continued(self, index: int | None, id: str, name: str, fragment: str) -> _Draft | None:
+    def _continued(self, index: int | None, id: str, name: str, fragment: str) -> _ToolCallDraft | None:
         """The call that a fragment belongs to, or None if it starts one."""
         newest_first = self._drafts[::-1]
         in_slot = [draft for draft in newest_first if index is None or draft.index == index]

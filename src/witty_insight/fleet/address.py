@@ -15,7 +15,7 @@ _PREFIX = re.compile(r"[a-z0-9][a-z0-9_.-]{0,99}")
 _VARIABLES = "WITTY_INSIGHT_FLEET_USER and WITTY_INSIGHT_FLEET_PASSWORD, or WITTY_INSIGHT_FLEET_CREDENTIALS"
 
 
-class Address(NamedTuple):
+class FleetAddress(NamedTuple):
     is_tls: bool
     host: str
     port: int
@@ -26,7 +26,7 @@ class Address(NamedTuple):
         return f"http{'s' * self.is_tls}://{host}:{self.port}/{self.prefix}"
 
 
-def parse(url: str) -> Address:
+def parse(url: str) -> FleetAddress:
     if "@" in url:
         raise WittyError(
             f"a fleet's URL may not hold credentials, which others can see there; set {_VARIABLES}"
@@ -40,13 +40,13 @@ def parse(url: str) -> Address:
             and _PREFIX.fullmatch(prefix)
             and not parts.query
         ):
-            return Address(is_tls, parts.hostname, parts.port or (443 if is_tls else 80), prefix)
+            return FleetAddress(is_tls, parts.hostname, parts.port or (443 if is_tls else 80), prefix)
     raise WittyError(
         "a fleet's URL is http(s)://HOST:PORT/PREFIX, with a PREFIX of a-z, 0-9, dots and dashes"
     )
 
 
-def credentials(address: Address) -> bytes | None:
+def credentials(address: FleetAddress) -> bytes | None:
     """As `user:password`."""
     user, file = (os.environ.get(f"WITTY_INSIGHT_FLEET_{name}") for name in ("USER", "CREDENTIALS"))
     found = os.fsencode(f"{user}:{os.environ.get('WITTY_INSIGHT_FLEET_PASSWORD', '')}") if user else None
@@ -73,7 +73,7 @@ def trust(authorities: str | None) -> ssl.SSLContext:
         raise WittyError("WITTY_INSIGHT_FLEET_CA does not name a readable file of PEM certificates") from None
 
 
-def refused(address: Address) -> WittyError:
+def refused(address: FleetAddress) -> WittyError:
     return WittyError(
         f"the cluster at {address} refused the credentials, or their rights; check {_VARIABLES}"
     )

@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeVar
 import msgspec
 
 from witty_insight.fleet import address
-from witty_insight.fleet.cluster import RAISE_LIMIT, Cluster, TooLarge, Unavailable
+from witty_insight.fleet.cluster import RAISE_LIMIT, Cluster, RequestTooLarge, Unavailable
 from witty_insight.fleet.mappings import Name
 
 _REQUEST_BYTES = 5 << 20
@@ -22,7 +22,7 @@ _PASSING = re.compile("cluster_block|^node_|connect|transport|timeout|already_cl
 Result = TypeVar("Result")
 
 
-class Action(NamedTuple):
+class BulkAction(NamedTuple):
     name: Name
     session: str
     key: str
@@ -50,20 +50,20 @@ class Patience:
             pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
 
 
-def send(cluster: Cluster, actions: Sequence[Action], patiently: Patience) -> dict[Action, str]:
+def send(cluster: Cluster, actions: Sequence[BulkAction], patiently: Patience) -> dict[BulkAction, str]:
     """Returns those that were rejected, with the causes. All others were acknowledged."""
-    rejected: dict[Action, str] = {}
+    rejected: dict[BulkAction, str] = {}
     for batch in _batches(actions):
         _send_batch(cluster, batch, patiently, rejected)
     return rejected
 
 
 def _send_batch(
-    cluster: Cluster, batch: list[Action], patiently: Patience, rejected: dict[Action, str]
+    cluster: Cluster, batch: list[BulkAction], patiently: Patience, rejected: dict[BulkAction, str]
 ) -> None:
     try:
         patiently(lambda: _attempt(cluster, batch, rejected))
-    except TooLarge:
+    except RequestTooLarge:
         if half := len(batch) // 2:
             _send_batch(cluster, batch[:half], patiently, rejected)
             _send_batch(cluster, batch[half:], patiently, rejected)
@@ -72,7 +72,7 @@ def _send_batch(
             rejected[batch[0]] = f"413: at {size:,} bytes it is too large even alone; {RAISE_LIMIT}"
 
 
-def _attempt(cluster: Cluster, waiting: list[Action], rejected: dict[Action, str]) -> None:
+def _attempt(cluster: Cluster, waiting: list[BulkAction], rejected: dict[BulkAction, str]) -> None:
     """Leaves in `waiting` those that are to be tried again."""
     lines = []
     for name, session, key, source in waiting:
@@ -105,8 +105,8 @@ def _attempt(cluster: Cluster, waiting: list[Action], rejected: dict[Action, str
         raise Unavailable(f"the cluster at {cluster.address} cannot take documents now ({cause})")
 
 
-def _batches(actions: Sequence[Action]) -> Iterator[list[Action]]:
-    batch: list[Action] = []
+def _batches(actions: Sequence[BulkAction]) -> Iterator[list[BulkAction]]:
+    batch: list[BulkAction] = []
     size = 0
     for action in actions:
         batch.append(action)

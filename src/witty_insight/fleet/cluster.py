@@ -11,7 +11,7 @@ import msgspec
 
 from witty_insight.errors import StoreError, WittyError
 from witty_insight.fleet import address, mappings
-from witty_insight.fleet.address import Address
+from witty_insight.fleet.address import FleetAddress
 from witty_insight.fleet.mappings import Name
 from witty_insight.model.json_text import Json, as_dict
 
@@ -29,12 +29,14 @@ class Unavailable(StoreError):
     """It may pass."""
 
 
-class TooLarge(WittyError):
+class RequestTooLarge(WittyError):
     """The cluster, or a gateway before it, takes no request of this size."""
 
 
 @lru_cache(maxsize=4)
-def _client(where: Address, credentials: bytes | None, authorities: str | None) -> opensearchpy.OpenSearch:
+def _client(
+    where: FleetAddress, credentials: bytes | None, authorities: str | None
+) -> opensearchpy.OpenSearch:
     # Its log repeats requests, and a traceback for each failure.
     logging.getLogger("opensearch").disabled = True
     return opensearchpy.OpenSearch(
@@ -221,7 +223,7 @@ class Cluster:
         if status in (408, 429) or status >= 500 or cause == "cluster_block_exception":
             return Unavailable(f"the cluster at {self.address} cannot answer now ({named}); check its health")
         if status == 413:
-            return TooLarge(
+            return RequestTooLarge(
                 f"the cluster at {self.address} refused a request as too large (413); {RAISE_LIMIT}"
             )
         if status in (401, 403):

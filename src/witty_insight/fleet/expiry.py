@@ -7,7 +7,7 @@ import msgspec
 
 from witty_insight.errors import WittyError
 from witty_insight.fleet import bulk
-from witty_insight.fleet.bulk import Action, Patience
+from witty_insight.fleet.bulk import BulkAction, Patience
 from witty_insight.fleet.cluster import Cluster
 from witty_insight.fleet.queries import all_of, term
 from witty_insight.fleet.shipment import SESSION_KEY
@@ -30,7 +30,7 @@ def expire(cluster: Cluster, sessions: list[Json], patiently: Patience) -> None:
     """A session's own summary goes last, so that a run which is killed is finished by the next."""
     # Until then it is no store's, and a host on which it is resumed sends all of it.
     disowned = [
-        Action("summaries", one["id"], SESSION_KEY, msgspec.json.encode(one | {"store": ""}))
+        BulkAction("summaries", one["id"], SESSION_KEY, msgspec.json.encode(one | {"store": ""}))
         for one in sessions
     ]
     if rejected := bulk.send(cluster, disowned, patiently):

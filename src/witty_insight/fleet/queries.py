@@ -69,11 +69,10 @@ def counts(cluster: Cluster, by: Dimension | ByTag, filters: Filters) -> list[tu
     found: dict[str, list[Counts]] = defaultdict(list)
     for bucket in cluster.buckets("summaries", query, fields, _SUMS, filters.session):
         key = bucket["key"][fields[-1]]
-        if key is None:  # A host with an earlier release ships no roles.
-            found["(unknown)"].append(_counts(bucket))
-            continue
         # The cluster sums quarters of an hour, since it does not know the reader's time zone.
-        found[str(datetime.fromtimestamp(key).date()) if by == "day" else key].append(_counts(bucket))
+        found[str(datetime.fromtimestamp(key).date()) if by == "day" else key or "(unknown)"].append(
+            _counts(bucket)
+        )
     rows = [(key, added(sums)) for key, sums in found.items()]
     return rows if by in ("day", "session") else sorted(rows, key=dearest_first)
 
@@ -98,9 +97,7 @@ def by_agent_and_model(cluster: Cluster) -> list[tuple[str, str, Counts]]:
 
 
 def _counts(bucket: Json) -> Counts:
-    sums = Counts._make(
-        (float if name in _FRACTIONAL else round)(bucket[name]["sum"]) if bucket[name]["count"] else None
-        for name in Counts._fields
+    return Counts._make(
+        (float if name in _FRACTIONAL else round)(bucket[name]["sum"]) if bucket[name]["count"] else default
+        for name, default in Counts._field_defaults.items()
     )
-    # A host with an earlier release does not ship this count.
-    return sums._replace(uncounted_calls=sums.uncounted_calls or 0)

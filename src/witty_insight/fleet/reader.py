@@ -1,4 +1,4 @@
-"""A fleet, as `query.Store` reads it."""
+"""A fleet, as `query.Queries` reads it."""
 
 import base64
 from collections.abc import Iterator, Sequence

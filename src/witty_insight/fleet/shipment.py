@@ -19,7 +19,7 @@ from witty_insight.store.derived import Derived
 SESSION_KEY = "session"
 
 
-class Sender(NamedTuple):
+class SendingHost(NamedTuple):
     host: str
     store: str
     """Lasts when the host is renamed."""
@@ -31,7 +31,7 @@ class Shipment(NamedTuple):
 
 
 def shipment(
-    reader: LocalReader, indexed: Indexed, sender: Sender, is_sent: Callable[[str], bool]
+    reader: LocalReader, indexed: Indexed, sender: SendingHost, is_sent: Callable[[str], bool]
 ) -> Shipment:
     """Runs while the reader is reading."""
     session = indexed.groups[0].group

@@ -10,9 +10,9 @@ import msgspec
 
 from witty_insight.errors import WittyError, fault
 from witty_insight.fleet import bulk
-from witty_insight.fleet.bulk import Action, Patience
+from witty_insight.fleet.bulk import BulkAction, Patience
 from witty_insight.fleet.cluster import Cluster
-from witty_insight.fleet.shipment import SESSION_KEY, Sender, shipment
+from witty_insight.fleet.shipment import SESSION_KEY, SendingHost, shipment
 from witty_insight.model.counts import Indexed
 from witty_insight.model.group import Group
 from witty_insight.model.json_text import Json
@@ -24,14 +24,14 @@ _BATCH_BYTES = 16 << 20
 
 
 @dataclass
-class _Plan:
+class _ShippingPlan:
     session: str
     revision: int
     before: Held
     after: Held | None
-    parts: list[Action] = field(default_factory=list)
-    summaries: list[Action] = field(default_factory=list)
-    deletions: list[Action] = field(default_factory=list)
+    parts: list[BulkAction] = field(default_factory=list)
+    summaries: list[BulkAction] = field(default_factory=list)
+    deletions: list[BulkAction] = field(default_factory=list)
     takes_over: bool = False
 
 
@@ -40,7 +40,7 @@ class Shipper:
         self,
         reader: LocalReader,
         cluster: Cluster,
-        sender: Sender,
+        sender: SendingHost,
         patiently: Patience,
         tell: Callable[[str], None],
     ) -> None:
@@ -58,7 +58,7 @@ class Shipper:
                 (id, revision) for id, revision in shipped.pending() if self.refused.get(id) != revision
             ]
         for at in range(0, len(pending), _BATCH_SESSIONS):
-            plans: list[_Plan] = []
+            plans: list[_ShippingPlan] = []
             size = 0
             for plan in self._plans(pending[at : at + _BATCH_SESSIONS], shipped):
                 plans.append(plan)
@@ -68,7 +68,7 @@ class Shipper:
                     plans, size = [], 0
             self._carry_out(plans, shipped)
 
-    def _plans(self, pending: list[tuple[str, int]], shipped: Shipped) -> Iterator[_Plan]:
+    def _plans(self, pending: list[tuple[str, int]], shipped: Shipped) -> Iterator[_ShippingPlan]:
         # The fleet may have expired a session, or have it from another host.
         theirs = self._patiently(
             lambda: self._cluster.get("summaries", [(id, SESSION_KEY) for id, _ in pending])
@@ -83,7 +83,7 @@ class Shipper:
                     plan = self._refuse(id, revision, f"it could not be exported ({fault(error)})")
             yield from [plan] if plan else []
 
-    def _plan(self, id: str, revision: int, held: Held, there: Json | None) -> _Plan | None:
+    def _plan(self, id: str, revision: int, held: Held, there: Json | None) -> _ShippingPlan | None:
         # One that we shipped and then pruned is as good as another host's.
         is_anothers = there is not None and (there["store"] != self._sender.store or not held.summaries)
         indexed = self._reader.indexed(id)
@@ -92,7 +92,7 @@ class Shipper:
             if revision or self._reader.exact(id, "session") is None:
                 return None
             gone = Held() if is_anothers else held
-            return _Plan(
+            return _ShippingPlan(
                 id, 0, held, None, deletions=_deletions(id, gone.summaries, gone.parts | gone.retired)
             )
         if there and is_anothers:
@@ -102,36 +102,36 @@ class Shipper:
                     id, revision, f"the host {other.host} has shipped another session with this id"
                 )
             if other.calls >= ours.calls and there["store"]:
-                return _Plan(id, revision, Held(), Held())
+                return _ShippingPlan(id, revision, Held(), Held())
         if is_anothers or there is None:
             held = held.in_doubt()
         plan = self._changes(id, revision, held, indexed)
         plan.takes_over = is_anothers
         return plan
 
-    def _changes(self, id: str, revision: int, held: Held, indexed: Indexed) -> _Plan:
+    def _changes(self, id: str, revision: int, held: Held, indexed: Indexed) -> _ShippingPlan:
         parts, summaries = shipment(self._reader, indexed, self._sender, held.parts.__contains__)
         sources = {key: msgspec.json.encode(summary) for key, summary in summaries.items()}
         digests = {key: hashlib.sha256(source).hexdigest()[:16] for key, source in sources.items()}
-        return _Plan(
+        return _ShippingPlan(
             id,
             revision,
             held,
             Held(set(parts), held.parts - parts.keys(), digests),
             [
-                Action("parts", id, key, msgspec.json.encode(part))
+                BulkAction("parts", id, key, msgspec.json.encode(part))
                 for key, part in parts.items()
                 if key not in held.parts
             ],
             [
-                Action("summaries", id, key, sources[key])
+                BulkAction("summaries", id, key, sources[key])
                 for key in digests
                 if digests[key] != held.summaries.get(key)
             ],
             _deletions(id, held.summaries.keys() - digests.keys(), held.retired - parts.keys()),
         )
 
-    def _carry_out(self, plans: list[_Plan], shipped: Shipped) -> None:
+    def _carry_out(self, plans: list[_ShippingPlan], shipped: Shipped) -> None:
         # Noted first: if we are killed and the session then changes, these must still be found and deleted.
         for plan in plans:
             touched = (action.key for action in plan.summaries + plan.deletions if action.name == "summaries")
@@ -151,7 +151,9 @@ class Shipper:
         shipped.note((plan.session, plan.revision, plan.after) for plan in whole)
         self.sessions += sum(bool(plan.summaries) for plan in whole)
 
-    def _send(self, plans: list[_Plan], actions_of: Callable[[_Plan], list[Action]]) -> list[_Plan]:
+    def _send(
+        self, plans: list[_ShippingPlan], actions_of: Callable[[_ShippingPlan], list[BulkAction]]
+    ) -> list[_ShippingPlan]:
         """Returns the plans of which all was acknowledged."""
         actions = [action for plan in plans for action in actions_of(plan)]
         rejected = bulk.send(self._cluster, actions, self._patiently)
@@ -166,13 +168,13 @@ class Shipper:
                 self._refuse(plan.session, plan.revision, causes[plan.session])
         return [plan for plan in plans if plan.session not in causes]
 
-    def _refuse(self, id: str, revision: int, cause: str) -> _Plan | None:
+    def _refuse(self, id: str, revision: int, cause: str) -> _ShippingPlan | None:
         self.refused[id] = revision
         self._tell(f"session {id} is not shipped, as {cause}")
         return None
 
 
-def _deletions(session: str, summaries: Iterable[str], parts: Iterable[str]) -> list[Action]:
-    return [Action("summaries", session, key, None) for key in summaries] + [
-        Action("parts", session, key, None) for key in parts
+def _deletions(session: str, summaries: Iterable[str], parts: Iterable[str]) -> list[BulkAction]:
+    return [BulkAction("summaries", session, key, None) for key in summaries] + [
+        BulkAction("parts", session, key, None) for key in parts
     ]

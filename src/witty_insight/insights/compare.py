@@ -68,7 +68,7 @@ class Amount(NamedTuple):
     lacks_calls: int = 0
 
 
-class _Action(NamedTuple):
+class _Move(NamedTuple):
     step: Step
     anchor: str
     aspects: dict[Difference, str]
@@ -100,7 +100,7 @@ def compare(a: Trajectory, b: Trajectory) -> Comparison:
     )
 
 
-def _actions(run: Trajectory) -> list[_Action]:
+def _actions(run: Trajectory) -> list[_Move]:
     """Side calls come and go between runs, and say nothing of what the agent did."""
     steps, profile = [step for step in run.steps if step.source == "user" or step.is_call], profile_of(run)
 
@@ -113,10 +113,10 @@ def _actions(run: Trajectory) -> list[_Action]:
         }
 
     anchors, deeds = anchors_of(run.steps), [step for step in steps if step.thread != "side"] or steps
-    return [_Action(step, anchors[step.number - 1], aspects(step)) for step in deeds]
+    return [_Move(step, anchors[step.number - 1], aspects(step)) for step in deeds]
 
 
-def _align(a: list[_Action], b: list[_Action], depth: int = 2) -> list[Pair]:
+def _align(a: list[_Move], b: list[_Move], depth: int = 2) -> list[Pair]:
     """First by tools with their arguments; then, within what is left over, by tools alone; then by position."""
     if depth == 0:
         return [_pair(*steps) for steps in zip_longest(a, b)]
@@ -132,7 +132,7 @@ def _align(a: list[_Action], b: list[_Action], depth: int = 2) -> list[Pair]:
     return pairs
 
 
-def _pair(a: _Action | None, b: _Action | None) -> Pair:
+def _pair(a: _Move | None, b: _Move | None) -> Pair:
     if a is None or b is None:
         return Pair(_side(a), _side(b), ["only_b" if a is None else "only_a"])
     excerpts = _excerpts(a.aspects, b.aspects)
@@ -145,7 +145,7 @@ def _excerpts(a: Mapping[_Name, str], b: Mapping[_Name, str]) -> dict[str, tuple
     return {name: around_first_difference(a[name], b[name]) for name in a if a[name] != b[name]}
 
 
-def _side(action: _Action | None) -> Side | None:
+def _side(action: _Move | None) -> Side | None:
     if action is None:
         return None
     step = action.step

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from witty_insight.insights.findings import cache, calls, effects, tools
 from witty_insight.insights.findings.results import has_failed, profile_of
-from witty_insight.insights.tokens import Part, Prompts
+from witty_insight.insights.tokens import PromptPart, Prompts
 from witty_insight.insights.usage import Tallies
 from witty_insight.lineage.profile import Profile
 from witty_insight.model.counts import Counts, Indexed, Listed
@@ -67,7 +67,7 @@ class Examination:
         self._names: dict[int, str] = {}
         """A name for each step that, unlike its number, never changes."""
         self._last_calls: dict[int, Step] = {}
-        self._oversized: dict[str, dict[Part, None]] = defaultdict(dict)
+        self._oversized: dict[str, dict[PromptPart, None]] = defaultdict(dict)
         self._rules: dict[str, _Rule] = {}
         self._due: dict[str, _Rule] = {}
         self._found: dict[str, list[Finding]] = {}
@@ -124,16 +124,14 @@ class Examination:
         )
         return Listed(whole, figures.models, bool(figures.errors))
 
-    def changes(self, group_of: Callable[[str], Group | None]) -> Indexed:
-        """All that has changed since `forget_changes`."""
+    def take_changes(self, group_of: Callable[[str], Group | None]) -> Indexed:
+        """All that has changed since the last time."""
         ids = [self.trajectory.id, *sorted(self._changed_groups - {self.trajectory.id})]
         findings = {key: self._found.get(key, []) for key in self._changed_keys}
-        return Indexed(
-            list(map(self.listed, filter(None, map(group_of, ids)))), self._tallies.changes(), findings
-        )
-
-    def forget_changes(self) -> None:
+        listed = list(map(self.listed, filter(None, map(group_of, ids))))
+        indexed = Indexed(listed, self._tallies.changes(), findings)
         self._changed_keys, self._changed_groups, self._tallies.changed = set(), set(), {}
+        return indexed
 
     def _unchecked(self) -> tuple[str, ...]:
         callers = self.trajectory.callers
@@ -210,9 +208,10 @@ class Examination:
         self._due[f"{self._names[id(step)]} {name}"] = rule
 
     def _renumber(self, first: int) -> None:
-        """Steps were put before others. A loop names several steps, so it is always run again."""
+        """Steps were put before others. A loop names several steps of its trace."""
+        traces = {step.trace for step in self.trajectory.steps[first - 1 :]}
         for key, found in self._found.items():
-            if any(one.step_id >= first or one.kind == "loop" for one in found):
+            if any(one.step_id >= first or (one.kind == "loop" and one.trace_id in traces) for one in found):
                 self._due.setdefault(key, self._rules[key])
 
     def _run_rules(self) -> list[Finding]:

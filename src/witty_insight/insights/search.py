@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from itertools import filterfalse
 from typing import Any
 
 from msgspec import Struct
@@ -18,6 +19,7 @@ _UNSPACED = (
     "\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af\uf900-\ufaff\U00020000-\U0003ffff"
 )
 _WORD = re.compile(f"[{_UNSPACED}]|[^\\W_{_UNSPACED}]+")
+_ASCII_BREAKS = bytes(code if code > 127 or chr(code).isalnum() else 32 for code in range(256))
 _HAS_HUMP = re.compile(r"[a-z][A-Z]")
 _HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])")
 
@@ -62,10 +64,17 @@ def _lines(value: Any, name: str = "") -> Iterator[str]:
 
 def index_words(text: str) -> set[str]:
     """With the tails of camelCase words, so that `config` finds `loadConfig`."""
-    words = set(_WORD.findall(text))
-    mixed = [word for word in filter(_HAS_HUMP.search, words) if len(word) <= _LONGEST_WORD]
-    words.update(word[hump.start() :] for word in mixed for hump in _HUMP.finditer(word))
-    return {word.casefold()[:_LONGEST_WORD] for word in words}
+    # Splitting bytes is several times as fast as the pattern, which is then needed only outside ASCII.
+    words = set(text.encode(errors="replace").translate(_ASCII_BREAKS).decode().split())
+    if not text.isascii():
+        words = {part for word in words for part in ((word,) if word.isascii() else _WORD.findall(word))}
+    mixed = [
+        word
+        for word in filterfalse(str.islower, words)
+        if len(word) <= _LONGEST_WORD and _HAS_HUMP.search(word)
+    ]
+    words.update([word[hump.start() :] for word in mixed for hump in _HUMP.finditer(word)])
+    return {word[:_LONGEST_WORD] for word in " ".join(words).casefold().split()}
 
 
 def query_words(query: str) -> list[str]:

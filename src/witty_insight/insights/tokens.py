@@ -60,7 +60,7 @@ class Breakdown(Struct, kw_only=True):
 
 
 @dataclass(eq=False, slots=True)
-class Part:
+class PromptPart:
     step: Step
     category: Category
     size: float
@@ -68,7 +68,7 @@ class Part:
     use: ToolUse | None = None
     sums: list[float] = field(default_factory=lambda: [0.0, 0.0, 0.0])
     """Calls, tokens for each token of size, and dollars for each. The sums of its holders are still to be added."""
-    holders: list["_Prompt"] = field(default_factory=list)
+    holders: list["_RunningPrompt"] = field(default_factory=list)
 
     def sent(self) -> tuple[int, float, float]:
         """How many calls have sent it so far, and the tokens and dollars that this took."""
@@ -90,23 +90,23 @@ class Part:
         )
 
 
-class Sent(NamedTuple):
+class SentPrompt(NamedTuple):
     """What one call's prompt held."""
 
     results: dict[str, tuple[float, float | None]]
     """For each tool, the tokens and dollars that its results took."""
     first_sent: list[str]
     """The tool of each result that no call had sent before."""
-    oversized: list[Part]
+    oversized: list[PromptPart]
 
 
-class _Prompt:
+class _RunningPrompt:
     """What one conversation sends. Running sums make one more call cost the same however long this is."""
 
     def __init__(self) -> None:
-        self.setup: dict[str, Part] = {}
-        self.dialogue: deque[Part] = deque()
-        self.ever: list[Part] = []
+        self.setup: dict[str, PromptPart] = {}
+        self.dialogue: deque[PromptPart] = deque()
+        self.ever: list[PromptPart] = []
         self.last_call: Step | None = None
         self.last_fork: Step | None = None
         self.open: Step | None = None
@@ -114,9 +114,9 @@ class _Prompt:
         self.size, self.scale, self.sums = 0.0, 1.0, [0.0, 0.0, 0.0]
         self._results: dict[str, float] = defaultdict(float)
         self._unsent: list[str] = []
-        self._oversized: dict[Part, None] = {}
+        self._oversized: dict[PromptPart, None] = {}
 
-    def add(self, part: Part) -> None:
+    def add(self, part: PromptPart) -> None:
         if part.category in _SETUP:
             if replaced := self.setup.get(part.category):
                 self._drop(replaced)
@@ -142,21 +142,21 @@ class _Prompt:
                 break
             self._drop(self.dialogue.popleft())
 
-    def send(self, tokens: int, cost: float | None) -> Sent:
+    def send(self, tokens: int, cost: float | None) -> SentPrompt:
         self.scale, price = tokens / self.size, (cost or 0) / self.size
         self.sums = [a + b for a, b in zip(self.sums, (1, self.scale, price), strict=True)]
         results = {
             name: (size * self.scale, cost and size * price) for name, size in self._results.items() if size
         }
         first_sent, self._unsent = self._unsent, []
-        return Sent(results, first_sent, list(self._oversized))
+        return SentPrompt(results, first_sent, list(self._oversized))
 
-    def _drop(self, part: Part) -> None:
+    def _drop(self, part: PromptPart) -> None:
         part.holders.remove(self)
         self._oversized.pop(part, None)
         self._count(part, 1)
 
-    def _count(self, part: Part, sign: int) -> None:
+    def _count(self, part: PromptPart, sign: int) -> None:
         part.sums = [sent + sign * so_far for sent, so_far in zip(part.sums, self.sums, strict=True)]
         self.size -= sign * part.size
         if part.use and part.step.is_call:
@@ -168,8 +168,8 @@ class Prompts:
 
     def __init__(self, trajectory: Trajectory, prices: Prices) -> None:
         self._trajectory, self._prices = trajectory, prices
-        self._prompts: dict[str, _Prompt] = defaultdict(_Prompt)
-        self._of_call: dict[str, _Prompt] = {}
+        self._prompts: dict[str, _RunningPrompt] = defaultdict(_RunningPrompt)
+        self._of_call: dict[str, _RunningPrompt] = {}
         self._definitions: dict[str, Json | None] = {}
 
     def check(self, answered: list[Step]) -> None:
@@ -179,7 +179,7 @@ class Prompts:
         ):
             raise OutOfOrder
 
-    def add(self, step: Step) -> Sent | None:
+    def add(self, step: Step) -> SentPrompt | None:
         prompt, call, sent = self._prompts[step.conversation], step.call, None
         if prompt.last_fork and prompt.last_fork.number > step.number:
             raise OutOfOrder
@@ -217,7 +217,7 @@ class Prompts:
             parts=sorted((share for _, share in sent), key=lambda share: -share.tokens),
         )
 
-    def _fork(self, origin: _Prompt, prompt: _Prompt, step: Step) -> None:
+    def _fork(self, origin: _RunningPrompt, prompt: _RunningPrompt, step: Step) -> None:
         if origin.last_call and origin.last_call.number > step.number:
             raise OutOfOrder
         origin.read_open_step()
@@ -225,25 +225,25 @@ class Prompts:
         for part in list(origin.dialogue):
             prompt.add(part)
 
-    def _send(self, prompt: _Prompt, step: Step, tokens: int) -> Sent:
+    def _send(self, prompt: _RunningPrompt, step: Step, tokens: int) -> SentPrompt:
         call = step.call
         if call.compacted and call.linked_by not in _HOLDS_HISTORY:
             prompt.drop_oldest(0)
         elif call.compacted or (call.prompt_change and call.prompt_change.where == "history"):
             prompt.drop_oldest(tokens)
         if prompt.size < 0.1:
-            prompt.add(Part(step, "unknown", 1, "a prompt that was not recorded"))
+            prompt.add(PromptPart(step, "unknown", 1, "a prompt that was not recorded"))
         return prompt.send(tokens, cost_of(step, self._prices, completion_tokens=0, reasoning_tokens=None))
 
 
-def _part(step: Step, category: Category, body: Body, label: str, use: ToolUse | None = None) -> Part:
+def _part(step: Step, category: Category, body: Body, label: str, use: ToolUse | None = None) -> PromptPart:
     size = len(text_of(body).encode()) / BYTES_A_TOKEN + len(images_of(body)) * IMAGE_TOKENS
-    return Part(step, category, size, shortened(label, 80), use)
+    return PromptPart(step, category, size, shortened(label, 80), use)
 
 
-def parts_of(step: Step) -> Iterator[Part]:
+def parts_of(step: Step) -> Iterator[PromptPart]:
     """What a step adds to the prompts after it."""
-    if step.call.error or step.kind == "unread_call":
+    if step.call.error or step.kind in ("unread_call", "cancelled_call"):
         return
     calls = " ".join(use.call_text for use in step.tools if use.name)
     category = "system_prompt" if step.kind == "system_prompt" else _BY_SOURCE[step.source]

@@ -5,7 +5,7 @@ from functools import reduce
 
 from msgspec import Struct
 
-from witty_insight.insights.tokens import Sent
+from witty_insight.insights.tokens import SentPrompt
 from witty_insight.model.counts import BUCKET_SECONDS, Counts, Tally
 from witty_insight.model.step import COST_DIGITS, Step, ToolUse
 
@@ -84,7 +84,7 @@ class Tallies:
             )
         return tallies
 
-    def add_call(self, step: Step, previous: Step | None, sent: Sent | None) -> None:
+    def add_call(self, step: Step, previous: Step | None, sent: SentPrompt | None) -> None:
         """`previous` is the call before it in its conversation and trace, whose tools ran in between."""
         call, usage = step.call, step.usage
         if call.replayed:

@@ -16,7 +16,7 @@ LARGEST_MEDIA = 64 << 20
 _MEDIA_NAME = re.compile(r"\.(png|jpe?g|gif|webp|wav|mp3|mpga|m4a|mp4|aac|og[ga]|opus|flac|webm|aiff?)", re.I)
 
 
-class Followed(NamedTuple):
+class FollowedReference(NamedTuple):
     reference: walk.Reference
     path: Path | None
     problem: str = ""
@@ -51,14 +51,16 @@ def tidy(document: Any) -> Json:
         return plain
 
 
-def follow(document: Json, file: Path, boundary: Path | None) -> Iterator[Followed]:
+def follow(document: Json, file: Path, boundary: Path | None) -> Iterator[FollowedReference]:
     """A URL is passed over, and nothing outside the boundary is looked at."""
     for reference in walk.references(document):
         if walk.is_url(reference.path):
             continue
         found = boundary and files.inside(boundary, file.parent / reference.path)
         where = f"there is no such file within {boundary.resolve()}" if boundary else "stdin has no folder"
-        yield Followed(reference, found, "" if found else f"{reference.path[:200]} is not followed: {where}")
+        yield FollowedReference(
+            reference, found, "" if found else f"{reference.path[:200]} is not followed: {where}"
+        )
 
 
 def read_one(path: Path) -> Any:

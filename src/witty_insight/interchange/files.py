@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from witty_insight.errors import WittyError
-from witty_insight.interchange.json_stream import JsonStream, TooLarge
+from witty_insight.interchange.json_stream import JsonStream, ValueTooLarge
 from witty_insight.model.json_text import TooDeep, depth_of, loads
 
 STDIN = Path("-")
@@ -77,7 +77,7 @@ def values(stream: JsonStream) -> Iterator[Any | ValueError]:
             else:
                 # This way round, it holds nothing that cannot be stored: half a character, or infinity.
                 yield loads(json.dumps(value).encode(), DEEPEST)
-        except (TooLarge, UnicodeDecodeError):
+        except (ValueTooLarge, UnicodeDecodeError):
             raise
         except ValueError as error:
             yield error

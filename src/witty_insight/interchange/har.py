@@ -33,8 +33,6 @@ class HarFile:
     def __init__(self, stream: JsonStream) -> None:
         self._stream = stream
         self._creator = ""
-        self.restored: set[str] = set()
-        """Ids of the exchanges whose bodies were not saved as the standard says."""
         self.faults: list[str] = []
         """Entries that could not be read at all."""
         self.annotations: list[Annotation] = []
@@ -57,8 +55,7 @@ class HarFile:
         exchange = _read_entry(entry, partial(read_saved_by, self._creator))
         if exchange == standard or exchange.status == 101:
             return exchange
-        self.restored.add(id := exchange_id(standard))
-        return replace(exchange, id=id)
+        return replace(exchange, id=exchange_id(standard))
 
     def _read_annotations(self, lists: Json) -> None:
         for name, kind in KINDS.items():
@@ -136,6 +133,7 @@ def _read_entry(entry: Json, read_body: BodyReader) -> Exchange:
         response_headers=response_headers,
         response_body=response_body,
         losses=tuple(losses),
+        connection=as_str(entry.get("connection")),
     )
 
 

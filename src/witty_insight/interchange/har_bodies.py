@@ -12,7 +12,7 @@ from witty_insight.model.exchange import Headers, header
 from witty_insight.model.json_text import Json, as_str
 from witty_insight.wire.encoding import decode
 from witty_insight.wire.headers import header_tokens
-from witty_insight.wire.limits import Limits
+from witty_insight.wire.limits import ParserLimits
 
 BodyReader = Callable[[Json, Headers, str, list[str]], bytes]
 """Takes a `content` or `postData`, its headers, "request" or "response", and the losses to add to."""
@@ -77,6 +77,8 @@ def _is_base64(content: Json) -> bool:
 
 
 def _decompressed(body: bytes, codings: list[str], which: str, losses: list[str]) -> bytes:
-    body, fault = decode(body, [coding for coding in codings if coding != "identity"], Limits().body_bytes)
+    body, fault = decode(
+        body, [coding for coding in codings if coding != "identity"], ParserLimits().body_bytes
+    )
     losses += [f"The {which} {fault}."] if fault else []
     return body

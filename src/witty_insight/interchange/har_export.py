@@ -10,15 +10,14 @@ from msgspec.structs import replace
 
 from witty_insight import __version__
 from witty_insight.atif.text import to_bytes
-from witty_insight.model.exchange import Annotation, Exchange, Exit, Headers, Miss, header, subject_of
+from witty_insight.model.exchange import Annotation, Exchange, Headers, Miss, header, subject_of
 from witty_insight.model.json_text import Json
 from witty_insight.model.recording import Recording
 
 
 def har_chunks(recordings: Iterable[Recording]) -> Iterator[bytes]:
     """An entry at a time, since each request repeats the ones before and the whole can be very large."""
-    # Earlier releases need both of these lists, even when they are empty.
-    annotations: dict[str, list[Annotation]] = {Exit.kind: [], Miss.kind: []}
+    annotations: dict[str, list[Annotation]] = {}
     yield (
         b'{"log":{"version":"1.2","creator":{"name":"witty-insight","version":"%b"},"entries":[\n'
         % __version__.encode()

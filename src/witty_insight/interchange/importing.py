@@ -75,11 +75,6 @@ class Importer:
     def _add_har(self, path: Path, stream: JsonStream) -> None:
         har = HarFile(stream)
         for batch in _batches(har.exchanges()):
-            restored = [exchange for exchange in batch if exchange.id in har.restored]
-            if restored and (corrected := self._ingest.correct(restored)):
-                self.warnings.append(
-                    f"{files.name_of(path)}: corrected {corrected:,} of its calls, which an earlier import had misread"
-                )
             self._note_tags(self._ingest.add(batch), {})
         self._ingest.add(har.annotations)
         self.has_read = True

@@ -95,7 +95,7 @@ class JsonStream:
         """Doubling keeps the work linear, although a value is parsed from its start each time."""
         held = len(self._window) - self._at
         if held > LARGEST_VALUE:
-            raise TooLarge(f"has a single value of more than {LARGEST_VALUE >> 20} MB")
+            raise ValueTooLarge(f"has a single value of more than {LARGEST_VALUE >> 20} MB")
         more = self._text.read(max(_WINDOW, min(held, LARGEST_VALUE + 1 - held)))
         if more:
             self._window, self._at, self._dropped = (
@@ -106,5 +106,5 @@ class JsonStream:
         return bool(more)
 
 
-class TooLarge(ValueError):
+class ValueTooLarge(ValueError):
     pass

@@ -1,5 +1,5 @@
-"""Sorts calls into sessions, traces and conversations.
+"""Sorts calls into conversations, traces and sessions, by where their text came from. See docs/lineage.md.
 
-`fingerprint` reduces each call to what linking needs. `link` then places a set of fingerprints, whatever the
-order in which they were recorded.
+`linking` gives each call its edges to earlier calls, which make up the sessions. `placing` then reads one session
+from its start, and gives each call its thread, conversation, trace and query.
 """

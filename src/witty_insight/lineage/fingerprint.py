@@ -1,56 +1,94 @@
-"""Reads from a call the few things that linking needs."""
+"""Reads from a call the few things that linking and placing need."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from copy import copy
+from functools import cached_property
 from itertools import islice
-from typing import Any
+from typing import Literal
 
 from witty_insight.lineage.identity import identify
-from witty_insight.lineage.keys import DISTINCT_TASK, TURNS_SEARCHED, offers, seeks
-from witty_insight.lineage.labels import metadata_tags
-from witty_insight.lineage.profile import Profile, first_value, holds, starts
-from witty_insight.lineage.turns import client_calls, echo_digest, spoken, turns_backwards
-from witty_insight.lineage.user_text import Said, closes_turn, has_appended_result, read_speech, tool_results
+from witty_insight.lineage.labels import metadata_tags, run_marks
+from witty_insight.lineage.phrases import arguments_of, first_phrase, phrases_of
+from witty_insight.lineage.profile import Profile, Profiles, RuleReader, compiled, holds, starts
+from witty_insight.lineage.turns import Turn, client_calls, echo_digest, spoken, turns_backwards
+from witty_insight.lineage.user_text import Said, closes_turn, has_action, read_speech, tool_results
 from witty_insight.model.call import Call
 from witty_insight.model.exchange import header
-from witty_insight.model.fingerprint import DISTINCT_TEXT, Ask, Fingerprint, Task, is_distinct
-from witty_insight.model.message import Attachment, History, Message, Text, ToolResult, digest
+from witty_insight.model.fingerprint import Ask, Fingerprint
+from witty_insight.model.message import Attachment, Message, Text, digest
+from witty_insight.model.pieces import SplitBody
 
 EXCERPT_LENGTH = 200
 # Texts that an agent makes from one template open alike for about this long.
 _STEM_LENGTH = 20
-_OUTPUT_SEARCHED = 4000
-SYSTEM_TEXT, LAST_TURN_TEXT = 0, 1
-
-_CODE = re.compile(r"<code>|```|^Action", re.MULTILINE)
-_STRING = re.compile(r'"""(.+?)"""|"([^"\n]+)"|(?<!\w)\'([^\'\n]+)\'', re.DOTALL)
+_SEARCHED = 4000
+_OUTPUT_SETTINGS = ("response_format", "text", "output_config", "generationConfig")
+_NUMBER, _WORD = re.compile(r"\d+"), re.compile(r"[A-Za-z_]{4,}")
 
 
-def squeezed(text: str) -> str:
-    """Text as it is searched: agents re-indent what they quote."""
-    return " ".join(text.split())
+class Reading:
+    """A call as lineage reads it. All but its fingerprint is worked out only if it is needed."""
+
+    def __init__(self, call: Call, request: SplitBody, profiles: Profiles) -> None:
+        self.call, self.request, self.rules = call, request, RuleReader(call)
+        self.profile = profiles.of(self.rules)
+        self._read(next(turns_backwards(call.request.history)))
+
+    def _read(self, turn: Turn) -> None:
+        self.last_turn, self.speech = turn, read_speech(turn, self.profile)
+        self.fingerprint = _fingerprint(self, self.rules)
+
+    def ending_in(self, turn: Turn) -> "Reading":
+        """The same call, where what is new in it is not at the end of its history."""
+        other = copy(self)
+        other._read(turn)
+        return other
+
+    def turn(self, back: int) -> Turn | None:
+        return next(islice(turns_backwards(self.call.request.history), back, None), None)
+
+    @cached_property
+    def opening(self) -> list[Message]:
+        """What comes before the model's first word."""
+        *_, first = turns_backwards(self.call.request.history)
+        return first.after
+
+    @cached_property
+    def system_text(self) -> str:
+        return text_in(self.call.request.system + self.call.request.history.preamble)
+
+    @cached_property
+    def prompt(self) -> str:
+        """The texts in which a first call could quote another call."""
+        said = [message for _, message in self.call.request.history.backwards()][::-1]
+        # An agent's own system prompt may recall an earlier query, whereas a lone call may have all its input there.
+        return f"{'' if self.fingerprint.tools else self.system_text}\n{text_in(said)}"
 
 
-def excerpt(text: str) -> str:
-    return squeezed(text.lstrip()[: 8 * EXCERPT_LENGTH])[:EXCERPT_LENGTH]
+def text_in(messages: Sequence[Message]) -> str:
+    """Leaves out tool calls and their results."""
+    parts = (part for message in messages for part in message.parts)
+    return "\n".join(
+        part.text if isinstance(part, Text) else part.name
+        for part in parts
+        if isinstance(part, Text | Attachment)
+    )
 
 
-def fingerprint(call: Call, profile: Profile) -> Fingerprint:
-    exchange, request, reply = call.exchange, call.request, call.reply
-    turns = list(islice(turns_backwards(request.history), TURNS_SEARCHED))
-    speech = read_speech(turns[0], profile)
-    opening = read_speech(turns[-1], profile) if len(turns) > 1 else speech
-    tools = request.tools + request.history.tools
-    agent, version = identify(call, profile)
-    answer = spoken([reply.message])
-    process = exchange.process
-    command = process.command if process else ()
+def _fingerprint(reading: Reading, rules: RuleReader) -> Fingerprint:
+    call, profile, turn, speech = reading.call, reading.profile, reading.last_turn, reading.speech
+    exchange, request, reply, process = call.exchange, call.request, call.reply, call.exchange.process
+    tools, calls = request.tools + request.history.tools, client_calls([reply.message])
+    agent, version = identify(call, profile, rules)
+    answer, command = spoken([reply.message]).strip(), process.command if process else ()
+    asks = tuple(_ask(said, command, profile) for said in speech if said.kind in ("ask", "peer", "result"))
     conversation = request.server_conversation or (reply.id if request.piece == "input" else "")
-    is_compaction = request.compacts or first_value(profile.compaction, call)
-    keeps_setup = request.previous_response_id and not request.system
-    results = tool_results(turns[0].after)
-    is_side = request.fills_cache or first_value(profile.side, call)
-    own_session = first_value(profile.session, call)
+    own_session = rules.first(profile.session)
+    metadata = metadata_tags(call, own_session)
+    is_unfinished = (
+        not reply.finished and not exchange.losses and (reply.error is None or not exchange.status)
+    )
     return Fingerprint(
         id=call.id,
         started_ns=exchange.started_ns,
@@ -59,69 +97,64 @@ def fingerprint(call: Call, profile: Profile) -> Fingerprint:
         agent=agent,
         agent_version=version,
         client=digest(profile.name or header(exchange.request_headers, "user-agent").removeprefix("Async")),
-        process=digest("process", process.pid, process.started_ns) if process else 0,
+        process=process_digest(process.pid, process.started_ns) if process else 0,
         pid=process.pid if process else 0,
-        process_started_ns=process.started_ns if process else 0,
-        ancestors=tuple(digest("process", *ancestor) for ancestor in process.ancestors) if process else (),
         host=digest(exchange.url.partition("://")[2].partition("/")[0]),
-        relays=exchange.relays,
+        connection=exchange.connection,
         model=reply.model or request.model,
         usage=reply.usage,
         is_call=request.generates,
         understood=bool(call.dialect),
-        failed=reply.error is not None,
-        cut_short=not reply.finished and not exchange.losses and reply.error is None,
+        failed=reply.error is not None and not is_unfinished,
+        cut_short=is_unfinished,
+        closed_by=exchange.closed_by or "",
         partial=bool(exchange.losses or reply.problems),
         is_cut=call.is_cut,
         own_session=_in_run(own_session, call),
-        own_parent_session=_in_run(first_value(profile.parent_session, call), call),
-        own_subagent=first_value(profile.subagent, call),
-        declared="compaction" if is_compaction else "side" if is_side else "",
-        housekeeping=bool(speech and first_value(profile.housekeeping, call)),
+        own_parent_session=_in_run(rules.first(profile.parent_session), call),
+        own_subagent=rules.first(profile.subagent),
+        declared=_declared(call, profile, rules),
+        sounds_like=_sounds_like(profile, rules) if speech else "",
         knows_injections=profile.knows_injections,
-        system=0
-        if keeps_setup
-        else digest(profile.system_prompt(request.system + request.history.preamble, stable=True)),
-        tools=digest(*sorted(tool["function"]["name"] for tool in tools)) if tools else 0,
+        system=_system_digest(call, profile),
+        tools=digest(*sorted([tool["function"]["name"] for tool in tools])) if tools else 0,
+        output_form=0 if tools else digest(repr([call.fields.get(name) for name in _OUTPUT_SETTINGS])),
         history=digest(request.previous_response_id, request.history.digest)
         if request.previous_response_id
         else request.history.digest,
         first_input=request.history.first_part,
-        replies=request.history.replies,
         last_input=request.history.last_part,
-        shorter=tuple(_shorter(request.history, len(turns[0].after))),
-        joins_midway=bool(request.previous_response_id or any(client_calls(turn.said) for turn in turns)),
-        has_summary=any(said.kind == "summary" for said in speech + opening),
-        has_results=bool(results)
-        or any(said.kind == "result" for said in speech)
-        or has_appended_result(turns[0], profile),
-        was_interrupted=any(_is_interruption(result, profile) for result in results[-1:]),
-        ends_in_acknowledgement=starts(profile.acknowledgements, spoken(turns[0].said)),
-        asks=_asks(speech, command, profile),
-        earlier_asks=_asks(read_speech(turns[1], profile), command, profile)
-        if turns[1:] and not profile.knows_injections
-        else (),
+        replies=request.history.replies,
+        joins_midway=bool(request.previous_response_id or request.history.has_tool_calls),
+        has_summary=_has_summary(reading),
+        has_results=bool(tool_results(turn.after)),
+        was_interrupted=bool(speech) and _was_interrupted(turn, profile),
+        ends_in_acknowledgement=bool(asks) and starts(profile.acknowledgements, spoken(turn.said)),
+        asks=asks,
         ends_with_ask=bool(speech) and speech[-1].kind == "ask",
-        lead=() if turns[-1].said else tuple(said.digest for said in opening[:3]),
-        seeks=tuple(seeks(call, turns)),
         response_id=digest(reply.id) if reply.id else 0,
         reply=echo_digest([reply.message]),
         summarises=bool(reply.message.summaries),
-        offers=tuple(offers(call)),
-        tool_calls=len(client_calls([reply.message])),
-        tool_names=tuple(tool.name for tool in client_calls([reply.message])),
-        closes_turn=closes_turn(reply.message.tool_calls, profile),
-        tasks=tuple(_tasks(reply.message)),
-        answer=excerpt(answer),
-        answer_end=_answer_end(answer),
-        answer_digest=digest(answer.strip()) if answer.strip() else 0,
+        tool_names=tuple([tool.name for tool in calls]),
+        tool_id=calls[-1].id if calls else "",
+        closes_turn=closes_turn(calls, profile),
+        writes_action=not calls and has_action(answer, profile),
+        is_taught=any(ask.reads_as_result for ask in asks) and _is_taught(reading, asks),
+        arguments=tuple(arguments_of(reply.message)),
+        phrases=_own_phrases(answer, turn),
+        answer_start=first_phrase(answer),
         server_conversation=digest("conversation", conversation) if conversation else 0,
         steers=request.steers,
         piece=request.piece,
         replay=exchange.replay.started_ns if exchange.replay else 0,
         tags=(*exchange.tags, *(process.tags if process else ())),
-        metadata=metadata_tags(call, own_session),
+        metadata=metadata,
+        marks=run_marks(call, metadata),
     )
+
+
+def process_digest(pid: int, started_ns: int) -> int:
+    return digest("process", pid, started_ns)
 
 
 def _in_run(own_session: str, call: Call) -> str:
@@ -130,84 +163,71 @@ def _in_run(own_session: str, call: Call) -> str:
     return f"replay-{replay.started_ns}-{own_session}" if replay and own_session else own_session
 
 
-def prompt_texts(call: Call) -> dict[int, str]:
-    """The texts of a request in which a quotation could be: those in the user's role by digest, and two more."""
-    messages = [message for _, message in call.request.history.backwards() if message.role != "assistant"]
-    texts = {
-        part_hash: squeezed(part.text if isinstance(part, Text) else part.name)
-        for message in messages
-        for part, part_hash in zip(message.parts, message.digests, strict=True)
-        if isinstance(part, Text | Attachment)
-    }
-    system = " ".join(message.text for message in call.request.system + call.request.history.preamble)
-    last_turn = spoken(next(turns_backwards(call.request.history)).said)
-    return {SYSTEM_TEXT: squeezed(system), LAST_TURN_TEXT: squeezed(last_turn), **texts}
+def _declared(call: Call, profile: Profile, rules: RuleReader) -> Literal["", "side", "compaction"]:
+    if call.request.compacts or rules.first(profile.compaction):
+        return "compaction"
+    return "side" if call.request.fills_cache or rules.first(profile.side) else ""
 
 
-def _is_interruption(result: ToolResult, profile: Profile) -> bool:
+def _sounds_like(profile: Profile, rules: RuleReader) -> Literal["", "housekeeping", "summary"]:
+    if rules.first(profile.summary_requests):
+        return "summary"
+    return "housekeeping" if rules.first(profile.housekeeping) else ""
+
+
+def _system_digest(call: Call, profile: Profile) -> int:
+    request = call.request
+    if request.previous_response_id and not request.system:
+        return 0
+    return digest(profile.system_prompt(request.system + request.history.preamble, stable=True))
+
+
+def _has_summary(reading: Reading) -> bool:
+    """A summary is at the end of a history, or opens one that is still short."""
+    is_short = 0 < reading.call.request.history.replies < 6 and reading.profile.summaries
+    opening = read_speech(Turn([], [], reading.opening), reading.profile) if is_short else []
+    return any(said.kind == "summary" for said in (*reading.speech, *opening))
+
+
+def _was_interrupted(turn: Turn, profile: Profile) -> bool:
+    outputs = (part for result in tool_results(turn.after)[-1:] for part in result.content[:1])
+    parts = (*outputs, *(part for message in turn.after for part in message.parts))
     return any(
-        isinstance(part, Text) and holds(profile.interruptions, part.text) for part in result.content[:1]
+        isinstance(part, Text) and holds(profile.interruptions, part.text[:_SEARCHED]) for part in parts
     )
 
 
-def _asks(speech: list[Said], command: Sequence[str], profile: Profile) -> tuple[Ask, ...]:
-    asks = []
-    for said in speech:
-        if said.kind in ("ask", "peer"):
-            text = said.part.text if isinstance(said.part, Text) else ""
-            start = excerpt(text)
-            asks.append(
-                Ask(
-                    said.digest,
-                    start,
-                    said.message,
-                    is_peer=said.kind == "peer",
-                    stem=digest(re.sub(r"\d+", "0", start)[:_STEM_LENGTH]) if start else said.digest,
-                    is_on_command_line=bool(start) and _is_on_command_line(text, command),
-                    is_output=holds(profile.outputs, text[:_OUTPUT_SEARCHED]),
-                )
-            )
-    return tuple(asks)
+def _is_taught(reading: Reading, asks: tuple[Ask, ...]) -> bool:
+    """Whether the first word of the action, or of its result, is in the instructions."""
+    instructions, said = reading.system_text + text_in(reading.opening), spoken(reading.last_turn.said)
+    actions = (compiled(pattern).search(said) for pattern in reading.profile.actions)
+    labels = [ask.excerpt for ask in asks if starts(reading.profile.results, ask.excerpt)]
+    words = (_WORD.search(text) for text in (*(found[0] for found in actions if found), *labels))
+    return any(word[0] in instructions for word in words if word)
+
+
+def _own_phrases(answer: str, turn: Turn) -> tuple[str, ...]:
+    """A line that the model only copied from its prompt proves nothing."""
+    phrases = phrases_of(answer) if answer else ()
+    given = text_in(turn.after) if phrases else ""
+    return tuple(phrase for phrase in phrases if phrase not in given)
+
+
+def _ask(said: Said, command: Sequence[str], profile: Profile) -> Ask:
+    text = said.part.text if isinstance(said.part, Text) else ""
+    start = text.lstrip()[:EXCERPT_LENGTH].rstrip()
+    return Ask(
+        said.digest,
+        start,
+        said.message,
+        stem=digest(_NUMBER.sub("0", start)[:_STEM_LENGTH]) if start else said.digest,
+        is_peer=said.kind == "peer",
+        is_on_command_line=bool(start and command) and _is_on_command_line(text, command),
+        reads_as_result=said.kind == "result" or holds(profile.outputs, text[:_SEARCHED]),
+    )
 
 
 def _is_on_command_line(text: str, command: Sequence[str]) -> bool:
     """Either the text is some of the arguments, or it holds one that is a phrase."""
     phrases = (word.strip() for word in command[1:] if " " in word.strip() or not word.isascii())
     return f" {text.strip()} " in f" {' '.join(command[1:])} " or any(phrase in text for phrase in phrases)
-
-
-def _answer_end(answer: str) -> str:
-    """The last words before any closing tags."""
-    words = [text.strip() for text in re.split(r"</?[\w-]+>", squeezed(answer[-4 * EXCERPT_LENGTH :]))]
-    return next(
-        (text[-EXCERPT_LENGTH // 2 :] for text in reversed(words) if is_distinct(text, DISTINCT_TEXT)), ""
-    )
-
-
-def _shorter(history: History, messages: int) -> Iterator[int]:
-    for node, _ in islice(history.backwards(), 1, min(messages, 6)):
-        if node.digest != history.digest:
-            yield node.digest
-
-
-def _tasks(reply: Message) -> Iterator[Task]:
-    for index, call in enumerate(reply.tool_calls):
-        for text in sorted(set(_strings(call.arguments)), key=lambda text: (-len(text), text))[:4]:
-            if text:
-                yield Task(index, digest(text), excerpt(text))
-    if not reply.tool_calls and (code := _CODE.search(reply.text)):
-        literals = {
-            found[found.lastindex or 0].strip() for found in _STRING.finditer(reply.text, code.start())
-        }
-        for text in sorted(literals, key=lambda text: (-len(text), text))[:4]:
-            # What follows an escape reads differently once the code has run.
-            if is_distinct(start := text.partition("\\")[0], DISTINCT_TASK):
-                yield Task(None, digest(text), excerpt(start))
-
-
-def _strings(value: Any, depth: int = 0) -> Iterator[str]:
-    if isinstance(value, str):
-        yield value.strip()
-    elif isinstance(value, dict | list) and depth < 4:
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _strings(item, depth + 1)

@@ -12,6 +12,7 @@ from witty_insight.model.tags import MOST_TAGS, Tags, changed, tags_among, tags_
 
 # OpenAI's and Anthropic's name for it, then Vertex AI's and Bedrock's.
 _METADATA = ("metadata", "labels", "requestMetadata")
+_MARKS = ("user", "safety_identifier", "seed")
 _DISTINCT_ID = 16
 
 
@@ -25,6 +26,12 @@ def metadata_tags(call: Call, own_session: str) -> tuple[str, ...]:
     return written({key: value for key, value in given if not is_agents(value)})
 
 
+def run_marks(call: Call, metadata: tuple[str, ...]) -> tuple[str, ...]:
+    """The metadata, and the other fields that a harness may set for each of its runs."""
+    named = ((name, call.fields.get(name)) for name in _MARKS)
+    return (*metadata, *(f"{name}={value}" for name, value in named if isinstance(value, str | int)))
+
+
 class Labels:
     """The result does not depend on the order in which calls are added."""
 
@@ -34,17 +41,19 @@ class Labels:
         self._changes: set[tuple[int, str]] = set()
         self._own_id: tuple[bool, int, str] | None = None
 
-    def add(self, call: Fingerprint, changes: Iterable[tuple[int, str]], *, is_main: bool) -> None:
-        """`changes` were made to the call afterwards, each at its time."""
+    def add(self, call: Fingerprint, *, is_main: bool) -> None:
         # Metadata may differ in every call, so its first value stands. A resumed run may be given a new one.
         metadata = call.metadata if is_main else ()
         for chosen, texts, choose in ((self._metadata, metadata, min), (self._given, call.tags, max)):
-            for key, value in tags_in(texts).items():
+            for key, value in tags_in(texts).items() if texts else ():
                 chosen[key] = choose(chosen.get(key, (call.started_ns, value)), (call.started_ns, value))
-        self._changes.update(changes)
         if call.own_session:
             own = not is_main, call.started_ns, call.own_session.removeprefix(f"replay-{call.replay}-")
             self._own_id = min(self._own_id or own, own)
+
+    def change(self, changes: Iterable[tuple[int, str]]) -> None:
+        """Takes the changes that were made afterwards, each with its time."""
+        self._changes.update(changes)
 
     def applied_to(self, session: Group) -> Group:
         earliest = sorted(self._metadata.items(), key=lambda tag: (tag[1][0], tag[0]))[:MOST_TAGS]

@@ -1,257 +1,202 @@
-"""Places calls in conversations, traces and sessions, by the strongest evidence that each has."""
+"""Reads a session from its start, and gives each call its conversation, its trace and its query."""
 
-from typing import NamedTuple
+from collections import defaultdict
+from collections.abc import Iterable
 
-from witty_insight.lineage.agent_teams import Relays
-from witty_insight.lineage.agent_texts import Habits
-from witty_insight.lineage.graph import (
-    ALONGSIDE_NS,
-    Graph,
-    Node,
-    may_share_session,
-    same_own_thread,
-    same_setup,
-)
-from witty_insight.lineage.incremental import Log, Table, logs
-from witty_insight.lineage.queries import new_queries, outputs_sent_back
-from witty_insight.lineage.sessions import Sessions
-from witty_insight.lineage.side_calls import quotes_query
-from witty_insight.model.call import Thread
-from witty_insight.model.fingerprint import Ask
+from msgspec.structs import replace
+
+from witty_insight.lineage.hindsight import Hindsight
+from witty_insight.lineage.queries import Speech, Surroundings
+from witty_insight.lineage.split_calls import joined
+from witty_insight.lineage.threads import Threads, Verdict
+from witty_insight.lineage.timing import AT_ONCE_NS, gap_ns
+from witty_insight.model.fingerprint import Ask, Linked
 from witty_insight.model.placement import Placement, group_id
+from witty_insight.model.trajectory import OutOfOrder
 
-_WEAK_LINKS = {
-    "same_tools": "It was linked only because it sends back the tool calls that an earlier call was waiting on.",
+_DOUBTS = {
+    "same_task": "It was linked only because it has the task of an earlier call that was waiting on a tool.",
     "time": "It was given to the call that is nearest in time, since nothing else ties it to one.",
 }
-
-
-class _Conversation(NamedTuple):
-    first: Node
-    thread: Thread
-
-
-class _Place(NamedTuple):
-    conversation: _Conversation
-    trace: Node
-    queries: list[Ask]
-    repeats: Node | None = None
-    compacted: bool = False
+_AMBIGUOUS = (
+    "Several runs had the same history, and nothing in the requests says which one this call continues."
+)
+_MAY_HAVE_FAILED = (
+    "It was taken for stopped by the user because a new query followed, but it may have failed."
+)
 
 
 class Placer:
-    def __init__(self, graph: Graph, sessions: Sessions, habits: Habits) -> None:
-        self._graph, self._sessions, self._habits = graph, sessions, habits
-        self._places = Table[Node, _Place | None](graph.schedule, None)
-        self._calls: dict[_Conversation, Log[Node]] = logs(graph.schedule)
-        self._asked = Table[tuple[_Conversation, int], bool](graph.schedule, False)
-        self._attempts = Table[tuple[_Conversation, Node], Node | None](graph.schedule, None)
-        """For a parent, the latest call of a conversation that continued it."""
-        self._own_threads = Table[tuple[str, str], _Conversation | None](graph.schedule, None)
-        self._latest_in_process = Table[int, Node | None](graph.schedule, None)
-        self._relays = Relays(graph, sessions)
+    def __init__(self, session: str) -> None:
+        self._session, self._hindsight = session, Hindsight()
+        self._threads = Threads(self._hindsight)
+        self.places: dict[str, Placement] = {}
+        """In the order in which the calls are to be read."""
+        self._last_order: tuple[int, int, str] = (-(2**63), 0, "")
+        self._latest: dict[str, Linked] = {}
+        """By conversation."""
+        self._asked: dict[str, set[int]] = defaultdict(set)
+        self._attempts: dict[tuple[str, str], Linked] = {}
+        """By conversation and parent, the latest call that continued that parent."""
+        self._is_appending = False
 
-    def place(self, node: Node) -> None:
-        call = node.call
-        conversation, compacted = self._continued(node)
-        is_new = conversation is None
-        conversation = conversation or _Conversation(node, "subagent" if node.role else "main")
-        previous = self._last(conversation, node)
-        repeats = node.amends or (self._attempts[conversation, node.parent] if node.parent else None)
-        self._sessions.join(node, previous, node.origin)
-        if node.origin and node.origin.role == "side":
-            # A side call may in turn serve this one, and a document's order needs a tree.
-            node.origin, node.origin_tool = self._served(node.origin), None
-            self._sessions.join(node, node.origin)
-        speaker, relayed = (None, set()) if node.role else self._relays.find(node, conversation)
-        if is_new and not node.role:
-            self._sessions.join(node, self._find_source(node, speaker))
-        self._sessions.join(node, speaker)
-        queries = new_queries(
-            self._graph,
-            node,
-            self._habits,
-            previous=previous,
-            repeats=repeats,
-            was_asked=lambda ask: self._asked[conversation, ask.digest],
-            relayed=relayed,
-        )
-        continued = None if queries else speaker or previous
-        cause = continued if conversation.thread == "main" else node.origin or previous
-        trace = self._place(cause).trace if cause else node
-        self._places[node] = _Place(conversation, trace, queries, repeats, compacted)
-        self._calls[conversation].add(node)
-        for ask in node.asks:
-            self._asked[conversation, ask.digest] = True
-        if node.parent:
-            self._attempts[conversation, node.parent] = node
-        starter = conversation.first.origin
-        if call.own_session and not (starter and same_own_thread(node, starter)):
-            self._own_threads[call.own_session, call.own_subagent] = conversation
-        if call.process and conversation.thread == "main":
-            self._latest_in_process[call.process] = node
-        self._relays.add(node, conversation, {ask.digest for ask in self._place(trace).queries})
+    def add(self, members: Iterable[Linked]) -> list[str]:
+        """Returns the ids of the calls that it placed. Raises OutOfOrder if earlier calls must be placed anew."""
+        members, is_first = sorted(members, key=lambda one: one.order), not self._hindsight.calls
+        has_pieces = any(one.call.piece or one.call.server_conversation for one in members)
+        if members and not is_first and (members[0].order < self._last_order or has_pieces):
+            raise OutOfOrder
+        calls = [one for one in (joined(members) if has_pieces else members) if one.call.is_call]
+        calls = [one for one in calls if not one.link.original]
+        for new in calls:
+            self._hindsight.observe(new)
+        if self._hindsight.is_stale:
+            raise OutOfOrder
+        self._is_appending = not is_first
+        for new in calls:
+            self._place(new, self._threads.add(new))
+        # A side call can come before the call that it serves.
+        for new in calls:
+            self._serve(new)
+        self._last_order = members[-1].order if members else self._last_order
+        return [new.call.id for new in calls]
 
-    def place_side(self, node: Node) -> None:
-        earlier = node.amends or node.parent
-        if earlier and earlier.role == "side":
-            place = self._place(earlier)
-            conversation, trace = place.conversation, place.trace
-            self._sessions.join(node, earlier)
-        else:
-            node.origin = self._served(node.origin)
-            self._sessions.join(node, node.origin)
-            node.origin = self._query_ahead(node) or self._current(node.origin, node)
-            conversation = _Conversation(node, "side")
-            trace = self._place(node.origin).trace if node.origin else node
-            # A side call that carries the history has no earlier attempt of its own to be found by.
-            earlier = self._failed_sibling(node)
-            if earlier:
-                conversation = self._place(earlier).conversation
-        repeats = earlier if earlier is not node.parent else None
-        sent = {ask.digest for ask in repeats.call.asks} if repeats else set()
-        self._places[node] = _Place(
-            conversation, trace, [ask for ask in node.call.asks if ask.digest not in sent], repeats
-        )
-
-    def placement(self, node: Node) -> Placement:
-        place = self._place(node)
-        return Placement(
-            session=group_id("session", self._sessions.first(node).call.id),
-            trace=group_id("trace", place.trace.call.id),
-            conversation=group_id("conversation", place.conversation.first.call.id),
-            thread=place.conversation.thread,
-            evidence=node.evidence or "first",
-            doubts=(*filter(None, [_WEAK_LINKS.get(node.evidence)]), *node.doubts),
-            failed=node.failed,
-            results=tuple(ask.digest for ask in outputs_sent_back(node)),
-            queries=tuple(ask.digest for ask in place.queries),
-            query=" ".join(ask.excerpt for ask in place.queries).strip(),
-            parent=_id(node.parent),
-            parent_turn=node.seek.turn if node.seek else 0,
-            extends_parent=node.extends_parent,
-            compacted=place.compacted,
-            retells_plan=node.plan is not None,
-            repeats=_id(place.repeats),
-            prelude=_id(node.prelude),
-            origin=_id(node.origin),
-            origin_tool=node.origin_tool,
-            pieces=node.call.pieces,
-        )
-
-    def _place(self, node: Node) -> _Place:
-        place = self._places[node]
-        assert place
-        return place
-
-    def _last(self, conversation: _Conversation, before: Node) -> Node | None:
-        return next(iter(self._calls[conversation].before(before.position, 1)), None)
-
-    def _served(self, node: Node | None) -> Node | None:
-        """The working call behind any number of side calls."""
-        seen = set()
-        while node and node.role == "side" and node not in seen:
-            seen.add(node)
-            node = node.origin
-        return node if node and self._places[node] and node not in seen else None
-
-    def _continued(self, node: Node) -> tuple[_Conversation | None, bool]:
-        """The conversation that a call goes on with, and whether its history was compacted."""
-        call = node.call
-        earlier = node.amends or node.parent
-        if earlier and self._places[earlier]:
-            if (node.role and earlier.role != node.role) or call.own_subagent != earlier.call.own_subagent:
-                return None, False
-            replaced = call.has_summary and not node.extends_parent
-            return self._place(earlier).conversation, bool(
-                node.summary
-            ) or replaced or earlier.call.summarises
-        if node.summary and (summarised := self._served(node.summary)):
-            node.role, node.origin = summarised.role, None
-            return self._place(summarised).conversation, True
-        own = self._own_threads[call.own_session, call.own_subagent]
-        if own and (last := self._last(own, node)) and not node.origin:
-            compactions = (
-                other.call.declared == "compaction" and other.position > last.position
-                for other in self._graph.before(node, self._graph.own_session(node))
+    def _place(self, new: Linked, verdict: Verdict) -> None:
+        call, link = new
+        if (
+            verdict.thread == "side"
+            and verdict.origin
+            and (served := self.places.get(verdict.origin.call.id))
+        ):
+            # A summary may cover only an older part of the dialogue that it serves.
+            verdict = self._threads.verdicts[call.id] = verdict._replace(
+                origin=self._latest[served.conversation]
             )
-            compacted = call.has_summary or any(compactions)
-            if compacted or node.role or (call.joins_midway and same_setup(node, last)):
-                node.evidence = "agent_session_id"
-                return own, compacted
-        latest = self._latest_in_process[call.process]
-        if latest and call.has_summary and not node.role and may_share_session(node, latest):
-            node.evidence = "process"
-            return self._place(latest).conversation, True
-        if latest and not node.role and may_share_session(node, latest) and _follows_a_loss(node, latest):
-            node.evidence = "process"
-            return self._place(latest).conversation, False
-        return None, False
-
-    def _find_source(self, node: Node, speaker: Node | None) -> Node | None:
-        """The call in whose session a new main conversation belongs, if there is one."""
-        call = node.call
-        if self._graph.own_session(node).before(node.position, 1):
-            node.evidence = "agent_session_id"
-        quoted = (
-            other
-            for other in self._graph.before(node)
-            if self._places[other] and self._builds_on(node, other)
+        parent = self._hindsight.calls.get(link.parent)
+        if verdict.is_compacted and parent and self._threads.thread_of(parent) == "side":
+            parent = None
+        follows = verdict.follows
+        conversation = (
+            self.places[follows.call.id].conversation if follows else group_id("conversation", call.id)
         )
-        if source := speaker or next(quoted, None):
-            node.evidence = node.evidence or "quotation"
-            return source
-        latest = self._latest_in_process[call.process]
-        if latest and may_share_session(node, latest) and not call.own_session:
-            at_rest = latest.call.ended_ns <= call.started_ns and not (
-                latest.call.tool_calls and latest.children
+        previous = self._latest.get(conversation)
+        attempt = self._hindsight.calls.get(link.attempt) or self._attempts.get((conversation, link.parent))
+        around = Surroundings(verdict, parent, previous, attempt, self._asked[conversation])
+        speech = Speech(new, around, self._hindsight) if call.asks and verdict.thread != "side" else None
+        queries = speech.queries if speech else _unsent(new, attempt)
+        is_cancelled, has_failed, ending_doubt = self._ending(new)
+        evidence = verdict.evidence or link.evidence or "first"
+        doubts = (_DOUBTS.get(evidence), _AMBIGUOUS * link.is_ambiguous, verdict.doubt, ending_doubt)
+        self.places[call.id] = Placement(
+            session=self._session,
+            trace=self._trace(new, verdict, previous, has_query=bool(queries)),
+            conversation=conversation,
+            thread=verdict.thread,
+            evidence=evidence,
+            doubts=(*filter(None, doubts), *(speech.doubts if speech else ())),
+            failed=has_failed,
+            cancelled=is_cancelled,
+            queries=tuple([ask.digest for ask in queries]),
+            results=tuple([ask.digest for ask in speech.results]) if speech else (),
+            parent=parent.call.id if parent else "",
+            parent_turn=link.parent_turn if parent else 0,
+            extends_parent=link.extends_parent,
+            compacted=verdict.is_compacted,
+            retells_plan=link.retells_plan and not verdict.is_compacted,
+            repeats=attempt.call.id if attempt else "",
+            prelude=link.prelude,
+            origin=verdict.origin.call.id if verdict.origin and verdict.thread == "subagent" else "",
+            origin_tool=verdict.tool,
+            pieces=call.pieces,
+        )
+        if verdict.thread == "main" and previous and verdict.follows is not None:
+            self._note_rewind(new, parent, previous, has_query=bool(queries))
+        self._latest[conversation] = new
+        around.asked.update([ask.digest for ask in call.asks])
+        if link.parent and link.evidence != "hand_off":
+            self._attempts[conversation, link.parent] = new
+
+    def _trace(self, new: Linked, verdict: Verdict, previous: Linked | None, *, has_query: bool) -> str:
+        heard = [other for _, other in self._hindsight.edges(new, "heard")] if new.link.edges else []
+        speakers = [other for other in heard if self._threads.thread_of(other) == "main"]
+        cause = verdict.origin or previous
+        if verdict.thread == "main":
+            cause = (
+                None
+                if has_query
+                else max(filter(None, (cause, *speakers)), key=lambda one: one.order, default=None)
             )
-            if call.is_cut or (at_rest and not self._sessions.began_like(latest, node)):
-                node.evidence = "process"
-                return latest
-        return None
+        is_known = cause and verdict.thread != "side"
+        return self.places[cause.call.id].trace if cause and is_known else group_id("trace", new.call.id)
 
-    def _builds_on(self, node: Node, other: Node) -> bool:
-        """Whether a prompt quotes a final answer. One that was itself a quotation proves nothing."""
-        if not other.call.has_distinct_answer or other.children or other.call.tool_calls:
-            return False
-        answer = other.call.answer
-        return self._graph.quotes(node, answer) and not self._graph.quotes(other, answer, in_system=True)
+    def _serve(self, new: Linked) -> None:
+        """Gives a side call the trace of the call that it serves."""
+        place, verdict = self.places[new.call.id], self._threads.verdicts[new.call.id]
+        if place.thread != "side":
+            return
+        if origin := self._threads.working(new):
+            served = self.places[origin.call.id]
+            is_own = verdict.follows is None or bool(new.link.attempt)
+            place = replace(
+                place, trace=served.trace, origin=origin.call.id * is_own, abandoned=served.abandoned
+            )
+        elif earlier := verdict.follows:
+            place = replace(place, trace=self.places[earlier.call.id].trace)
+        self.places[new.call.id] = place
 
-    def _current(self, served: Node | None, node: Node) -> Node | None:
-        """Where the served call's conversation stood when a side call began: a summary covers an older part."""
-        return served and (self._last(self._place(served).conversation, node) or served)
+    def _ending(self, new: Linked) -> tuple[bool, bool, str]:
+        """Whether the user stopped the call, whether it failed, and any doubt of that."""
+        call = new.call
+        if not call.cut_short:
+            return False, call.failed, ""
+        sequel = self._hindsight.knows("sequel", call.id)
+        if call.closed_by == "client" and sequel in (None, "stopped", "asked anew"):
+            return True, False, ""
+        if not call.closed_by and sequel in ("stopped", "asked anew"):
+            return True, False, _MAY_HAVE_FAILED * (sequel == "asked anew")
+        # A reply that looks cut short did reach the agent if the agent sent it back.
+        return False, not self._hindsight.knows("continued", call.id), ""
 
-    def _query_ahead(self, node: Node) -> Node | None:
-        """The first call of the trace that a title or routing call comes just before."""
-        if node.call.declared == "compaction" or not node.call.understood:
-            return None
-        for other in self._graph.after(node):
-            place = self._places[other]
-            if other.call.started_ns - node.call.ended_ns > ALONGSIDE_NS:
-                break
-            if place and place.trace is other and self._sessions.are_one(node, other):
-                return other if quotes_query(self._graph, node, other) else None
-        return None
+    def _note_rewind(self, new: Linked, parent: Linked | None, previous: Linked, *, has_query: bool) -> None:
+        """A query that passes over the latest turns takes them back. One that goes on from them brings them back."""
+        place = self.places[new.call.id]
+        if parent and self.places[parent.call.id].abandoned:
+            self._mark(self._line(parent), abandoned=False)
+        elif has_query and parent is not previous and not place.compacted:
+            is_by_person = gap_ns(new.call, previous.call) >= AT_ONCE_NS
+            has_heard = any(other is previous for _, other in self._hindsight.edges(new, "heard"))
+            is_same_run = new.call.own_session == previous.call.own_session and not new.call.is_cut
+            if (
+                is_by_person
+                and is_same_run
+                and not has_heard
+                and not (new.link.parent_turn or (not parent and new.call.joins_midway))
+            ):
+                line = self._line(previous, until=parent)
+                self._mark(line if parent is None or line[-1] is parent else [], abandoned=True, kept=parent)
 
-    def _failed_sibling(self, node: Node) -> Node | None:
-        siblings = node.parent.children if node.parent else ()
-        for other in reversed(siblings):
-            if other.role == "side" and self._places[other] and other.call.history == node.call.history:
-                return other if other.failed else None
-        return None
+    def _line(self, last: Linked, until: Linked | None = None) -> list[Linked]:
+        """The call and those that it follows from, the latest first."""
+        line = [last]
+        while line[-1] is not until and (earlier := self._threads.verdicts[line[-1].call.id].follows):
+            line.append(earlier)
+        return line
+
+    def _mark(self, line: list[Linked], *, abandoned: bool, kept: Linked | None = None) -> None:
+        """A whole turn goes with its sub-agents and side calls."""
+        places = [self.places[one.call.id] for one in line if one is not kept]
+        if all(place.failed or place.cancelled for place in places):
+            return
+        if self._is_appending:
+            raise OutOfOrder
+        ids = {one.call.id for one in line if one is not kept}
+        traces = {place.trace for place in places} - {self.places[kept.call.id].trace if kept else ""}
+        for id, place in self.places.items():
+            if id in ids or place.trace in traces:
+                self.places[id] = replace(place, abandoned=abandoned)
 
 
-def _follows_a_loss(node: Node, latest: Node) -> bool:
-    """Whether a call goes on from its process's latest one, though the reply that would prove it was lost."""
-    call, earlier = node.call, latest.call
-    if not (call.is_cut or call.joins_midway) or (latest.children and not call.is_cut):
-        return False
-    if call.is_cut and not call.replies:
-        # Too little is left of it to tell.
-        return call.first_input in (0, earlier.first_input) or call.system == earlier.system
-    return earlier.is_cut or call.first_input == earlier.first_input
-
-
-def _id(node: Node | None) -> str:
-    return node.call.id if node else ""
+def _unsent(new: Linked, attempt: Linked | None) -> list[Ask]:
+    """All that a side call is newly asked is its instruction."""
+    sent = {ask.digest for ask in attempt.call.asks} if attempt else set()
+    return [ask for ask in new.call.asks if ask.digest not in sent]

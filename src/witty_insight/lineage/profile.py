@@ -4,7 +4,9 @@ import os
 import re
 import tomllib
 from collections.abc import Iterable, Sequence
+from fnmatch import fnmatchcase
 from functools import cache, lru_cache
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +15,6 @@ from msgspec import Struct
 
 from witty_insight.errors import WittyError
 from witty_insight.model.call import Call
-from witty_insight.model.exchange import header
 from witty_insight.model.json_text import as_dict, loads
 from witty_insight.model.message import Message, Text
 from witty_insight.paths import settings_folder
@@ -44,18 +45,60 @@ class Rule(Struct, frozen=True, forbid_unknown_fields=True, rename={"source": "f
     def sources(self) -> tuple[str, ...]:
         return (self.source,) if isinstance(self.source, str) else self.source
 
-    def apply(self, call: Call) -> str:
-        if self.without_tools and (call.request.tools or call.request.history.tools):
-            return ""
-        if self.when and not self.when.apply(call):
-            return ""
-        values = next(filter(None, (_read(call, source) for source in self.sources())), [])
-        for value in values:
-            if not self.match:
+
+class RuleReader:
+    """Applies rules to one call. Each source is read once, however many rules look at it."""
+
+    def __init__(self, call: Call) -> None:
+        self._call = call
+        self.headers = dict(reversed(call.exchange.request_headers))
+        self._values: dict[str, list[str]] = {}
+
+    def first(self, rules: Sequence[Rule]) -> str:
+        """The value of the first rule that finds one."""
+        for rule in rules:
+            source = rule.source
+            values = (
+                self._read(source)
+                if isinstance(source, str)
+                else next(filter(None, map(self._read, source)), [])
+            )
+            if values and (value := self._matched(rule, values)):
                 return value
-            if found := compiled(self.match).search(value):
-                return found[1] if found.lastindex else found[0]
         return ""
+
+    def _matched(self, rule: Rule, values: list[str]) -> str:
+        request = self._call.request
+        if (rule.without_tools and (request.tools or request.history.tools)) or (
+            rule.when and not self.first([rule.when])
+        ):
+            return ""
+        for value in values:
+            if not rule.match:
+                return value
+            if (
+                found := (_found_again if rule.source == "system" else _found)(rule.match, value)
+            ) is not None:
+                return found
+        return ""
+
+    def _read(self, source: str) -> list[str]:
+        if (values := self._values.get(source)) is None:
+            values = self._values[source] = self._values_of(*_parsed(source))
+        return values
+
+    def _values_of(self, kind: str, name: str, keys: tuple[str, ...]) -> list[str]:
+        call = self._call
+        if kind == "header" and "*" in name:
+            value = next((text for key, text in self.headers.items() if _fits(key, name)), None)
+        elif kind in ("header", "body"):
+            value = (self.headers if kind == "header" else call.fields).get(name)
+        elif kind == "command":
+            value = " ".join(call.exchange.process.command) if call.exchange.process else None
+        else:
+            parts = (part for message in _messages(call, kind) for part in message.parts)
+            return [part.text for part in parts if isinstance(part, Text) and part.text]
+        return [text] if value and (text := _field(value, keys)) else []
 
 
 class Profile(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -68,6 +111,7 @@ class Profile(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     side: tuple[Rule, ...]
     compaction: tuple[Rule, ...]
     housekeeping: tuple[Rule, ...]
+    summary_requests: tuple[Rule, ...]
     role: tuple[Rule, ...]
     role_arguments: tuple[str, ...]
     handoff_tools: str
@@ -81,6 +125,7 @@ class Profile(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     final_answers: tuple[str, ...]
     closing_tools: str
     interruptions: tuple[str, ...]
+    typed_queries: tuple[str, ...]
     possible_actions: tuple[str, ...]
     labels: tuple[str, ...]
     outputs: tuple[str, ...]
@@ -103,6 +148,9 @@ class Profile(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
         _check_patterns([*self.result_noise, *self.failures, *self.varying])
         _check_patterns([self.handoff_tools, self.general_tools])
         _check_patterns([*self.labels, *self.possible_actions, *self.outputs, self.result_block])
+        _check_patterns(self.typed_queries)
+        if not all(compiled(pattern).groups for pattern in self.typed_queries):
+            raise ValueError("each of `typed_queries` needs a group for the user's words")
         if not all(
             {"name", "result"} <= set(compiled(pattern).groupindex) for pattern in self.flattened_results
         ):
@@ -131,10 +179,8 @@ class Profiles:
                     raise WittyError(f"the profile {path} is not valid: {error}; mend or remove it") from None
                 self._by_name.setdefault(profile.name, profile)
 
-    def of(self, call: Call) -> Profile:
-        return next(
-            (known for known in self._by_name.values() if first_value(known.recognise, call)), self.default
-        )
+    def of(self, rules: RuleReader) -> Profile:
+        return next((known for known in self._by_name.values() if rules.first(known.recognise)), self.default)
 
     def named(self, name: str) -> Profile:
         return self._by_name.get(name, self.default)
@@ -165,12 +211,8 @@ def user_profile_folder() -> Path:
     return Path(os.environ.get("WITTY_INSIGHT_PROFILES") or settings_folder() / "profiles")
 
 
-def first_value(rules: Sequence[Rule], call: Call) -> str:
-    return next((value for rule in rules if (value := rule.apply(call))), "")
-
-
 def starts(patterns: Sequence[str], text: str) -> bool:
-    start = text.lstrip()
+    start = text.lstrip() if patterns else ""
     return any(compiled(pattern).match(start) for pattern in patterns)
 
 
@@ -190,30 +232,36 @@ def _read_file(path: Path) -> dict[str, Any]:
     return tomllib.loads(path.read_text(encoding="utf-8-sig"))
 
 
-def _read(call: Call, source: str) -> list[str]:
-    kind, _, name = source.partition(".")
-    if kind == "header":
-        name, *keys = name.split(".")
-        values = [_field(header(call.exchange.request_headers, name.lower()), keys)]
-    elif kind == "body":
-        values = [_field(call.fields, name.split("."))]
-    elif kind == "command":
-        values = [" ".join(call.exchange.process.command)] if call.exchange.process else []
-    elif kind == "first_message":
-        first = [message for _, message in call.request.history.backwards()][-1:]
-        values = [part.text for message in first for part in message.parts if isinstance(part, Text)]
-    else:
-        last = (message for _, message in call.request.history.backwards() if message.role != "system")
-        messages = (
-            call.request.system + call.request.history.preamble if kind == "system" else [next(last, None)]
-        )
-        values = [
-            part.text for message in messages if message for part in message.parts if isinstance(part, Text)
-        ]
-    return [value for value in values if value]
+def _found(pattern: str, text: str) -> str | None:
+    found = compiled(pattern).search(text)
+    return (found[1] if found.lastindex else found[0]) if found else None
 
 
-def _field(value: Any, keys: list[str]) -> str:
+# A system prompt is long, and comes again with every call.
+_found_again = lru_cache(maxsize=256)(_found)
+
+
+@cache
+def _parsed(source: str) -> tuple[str, str, tuple[str, ...]]:
+    kind, name, *keys = [*source.split("."), *[""] * ("." not in source)]
+    return kind, name.lower() if kind == "header" else name, tuple(keys)
+
+
+@lru_cache(maxsize=4096)
+def _fits(header: str, pattern: str) -> bool:
+    """The id of a parent is never taken for the call's own."""
+    return fnmatchcase(header, pattern) and ("parent" in header) == ("parent" in pattern)
+
+
+def _messages(call: Call, kind: str) -> Sequence[Message]:
+    request = call.request
+    if kind == "system":
+        return request.system + request.history.preamble
+    said = (message for _, message in request.history.backwards() if message.role != "system")
+    return list(said)[-1:] if kind == "first_message" else list(islice(said, 1))
+
+
+def _field(value: Any, keys: Sequence[str]) -> str:
     for key in keys:
         # Agents put JSON inside a string to get it past a provider's schema.
         if isinstance(value, str) and value.startswith("{"):

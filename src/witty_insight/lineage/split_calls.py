@@ -5,45 +5,25 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from witty_insight.lineage.graph import Graph, Node, Pass
-from witty_insight.lineage.incremental import Table
 from witty_insight.model.call import Call
-from witty_insight.model.fingerprint import Fingerprint
+from witty_insight.model.fingerprint import Fingerprint, Linked
 from witty_insight.model.message import History
 
 _OF_THE_REPLY = (
-    *("ended_ns", "model", "usage", "failed", "cut_short", "partial", "reply"),
-    *(
-        "tool_calls",
-        "tool_names",
-        "closes_turn",
-        "summarises",
-        "tasks",
-        "answer",
-        "answer_end",
-        "answer_digest",
-    ),
+    *("ended_ns", "model", "usage", "failed", "cut_short", "partial", "reply", "summarises"),
+    *("tool_names", "closes_turn", "writes_action", "arguments", "phrases", "answer_start"),
 )
 
 
-def piece_joiners(graph: Graph) -> tuple[Pass, Pass]:
-    """The first pass gathers the pieces, since a reply is fetched after its call. The second joins them."""
-    fetches = Table[int, tuple[Fingerprint, ...]](graph.schedule, ())
-    inputs = Table[int, tuple[Fingerprint, ...]](graph.schedule, ())
-
-    def gather(node: Node) -> None:
-        if (call := node.call).piece == "reply":
-            fetches[call.response_id] += (call,)
-
-    def join(node: Node) -> None:
-        if (call := node.call).piece == "input":
-            inputs[call.server_conversation] += (call,)
-        elif not call.piece and (call.server_conversation or call.lacks_reply):
-            pieces = *inputs[call.server_conversation], *fetches[call.response_id]
-            (node.call,) = whole_calls([*pieces, call])
-            inputs[call.server_conversation] = ()
-
-    return gather, join
+def joined(members: list[Linked]) -> list[Linked]:
+    """Each call with what its pieces add. A link to a piece leads to that call."""
+    calls = {call.id: call for call in whole_calls(member.call for member in members)}
+    owners = {piece: call.id for call in calls.values() for piece in call.pieces}
+    return [
+        Linked(calls[call.id], replace(link, parent=owners.get(link.parent, link.parent)))
+        for call, link in members
+        if call.id in calls
+    ]
 
 
 def whole_calls(calls: Iterable[Fingerprint]) -> list[Fingerprint]:
@@ -83,7 +63,7 @@ def _with_input(call: Fingerprint, added: Fingerprint) -> Fingerprint:
 
 def _with_reply(call: Fingerprint, fetch: Fingerprint) -> Fingerprint:
     told = {name: getattr(fetch, name) for name in _OF_THE_REPLY}
-    return replace(call, **told, offers=call.offers + fetch.offers, pieces=(*call.pieces, fetch.id))
+    return replace(call, **told, pieces=(*call.pieces, fetch.id))
 
 
 def whole_call(call: Call, pieces: Iterable[Call]) -> Call:

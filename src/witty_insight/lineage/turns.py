@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from witty_insight.model.message import History, Message, ToolCall, digest, part_digest
+from witty_insight.model.message import History, Message, ToolCall, digest
 
 _THOUGHT = re.compile(r"\A\s*<think>.*?</think>", re.DOTALL)
 
@@ -42,11 +42,12 @@ def client_calls(messages: Sequence[Message]) -> list[ToolCall]:
 
 def spoken(messages: Sequence[Message]) -> str:
     """The text, without the reasoning that some models put at its start and clients then drop."""
-    return _THOUGHT.sub("", "".join(message.text for message in messages))
+    text = messages[0].text if len(messages) == 1 else "".join([message.text for message in messages])
+    return _THOUGHT.sub("", text) if "</think>" in text else text
 
 
 def echo_digest(messages: Sequence[Message]) -> int:
     """The same for a reply and for the copy of it in a later request; 0 for an empty one."""
     text = "".join(spoken(messages).split())
-    calls = client_calls(messages)
-    return digest(text, *map(part_digest, calls)) if text or calls else 0
+    calls = [one for message in messages for one in message.call_digests]
+    return digest(text, *calls) if text or calls else 0

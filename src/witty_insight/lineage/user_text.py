@@ -11,6 +11,7 @@ from witty_insight.model.message import (
     Attachment,
     Content,
     Message,
+    Part,
     Summary,
     Text,
     ToolCall,
@@ -18,15 +19,17 @@ from witty_insight.model.message import (
     part_digest,
 )
 
-Kind = Literal["ask", "context", "summary", "result", "peer", "tagged"]
+SpeechKind = Literal["ask", "context", "summary", "result", "peer", "tagged"]
 
 _OPENING_TAG = re.compile(r"\s*<([A-Za-z][\w-]*)(?: [^<>\n]*)?>")
+_ANY_TAG = re.compile(r"<([A-Za-z][\w-]*)>")
 _CLOSING_TAG = re.compile(r"</([\w-]+)>\s*\Z")
+_UNSAID = ToolResult | ToolCall | Aside
 _LINE_BREAK = re.compile(r"\n")
 
 
 class Said(NamedTuple):
-    kind: Kind
+    kind: SpeechKind
     """An ask may be a query: lineage decides, since an agent can repeat or relay one."""
     part: Content
     message: int
@@ -42,6 +45,8 @@ def read_speech(turn: Turn, profile: Profile) -> list[Said]:
     speech = [Said("summary", summary_content(found), -1) for said in turn.said for found in said.summaries]
     for index, message in enumerate(turn.after):
         speech += _read_message(message, index, profile, may_be_result=bool(turn.said or index))
+    if not speech:
+        return speech
     if _awaits_text(turn, profile) and not any(said.kind == "result" for said in speech):
         speech = _with_first_words_as_result(speech, turn)
     # An unknown tag, or a bare image, is the user's only if nothing else explains the call.
@@ -58,6 +63,12 @@ def read_speech(turn: Turn, profile: Profile) -> list[Said]:
     return [settle(said) for said in speech]
 
 
+def tagged_query(text: str, profile: Profile) -> str:
+    """What a text holds in a tag that marks the user's words."""
+    tags = (tag for tag in _ANY_TAG.finditer(text) if compiled(profile.query_tags).fullmatch(tag[1]))
+    return next((text[tag.end() :].partition(f"</{tag[1]}>")[0] for tag in tags), "")
+
+
 def tool_results(messages: Sequence[Message]) -> list[ToolResult]:
     return [part for message in messages for part in message.parts if isinstance(part, ToolResult)]
 
@@ -66,7 +77,7 @@ def summary_content(summary: Summary) -> Content:
     return Text(summary.text) if summary.text else Attachment("encrypted summary", is_opaque=True)
 
 
-def _has_action(text: str, profile: Profile) -> bool:
+def has_action(text: str, profile: Profile) -> bool:
     """Whether a reply ends in a tool call that is written as text, and waits for its result."""
     return holds(profile.actions, text) and not holds(profile.final_answers, text)
 
@@ -79,7 +90,7 @@ def _awaits_text(turn: Turn, profile: Profile) -> bool:
         return all(call.is_written for call in calls) and not closes_turn(calls, profile)
     text = spoken(turn.said)
     is_answered_by_agent = bool(profile.actions) and all(message.role == "system" for message in turn.after)
-    return _has_action(text, profile) or (is_answered_by_agent and holds(profile.possible_actions, text))
+    return has_action(text, profile) or (is_answered_by_agent and holds(profile.possible_actions, text))
 
 
 def _with_first_words_as_result(speech: list[Said], turn: Turn) -> list[Said]:
@@ -105,16 +116,17 @@ def appended_result(text: str, profile: Profile, start: int = 0) -> str:
 
 def has_appended_result(turn: Turn, profile: Profile) -> bool:
     text = spoken(turn.said[-1:])
-    has_action = _has_action(text, profile) or any(call.is_written for call in client_calls(turn.said[-1:]))
-    return has_action and (not turn.after or bool(appended_result(text, profile)))
+    acts = has_action(text, profile) or any(call.is_written for call in client_calls(turn.said[-1:]))
+    return acts and (not turn.after or bool(appended_result(text, profile)))
 
 
 def _read_message(message: Message, index: int, profile: Profile, may_be_result: bool) -> Iterator[Said]:
-    kind: Kind = "ask"
+    kind: SpeechKind = "ask"
     for part in message.parts:
-        if isinstance(part, ToolResult | ToolCall | Aside) or (
-            isinstance(part, Text) and not part.text.strip()
-        ):
+        if profile.typed_queries and (typed := list(_typed_in(part, profile))):
+            yield from (Said("ask", Text(words), index) for words in typed)
+            continue
+        if isinstance(part, _UNSAID) or (isinstance(part, Text) and not part.text.strip()):
             continue
         if isinstance(part, Summary):
             yield Said("summary", summary_content(part), index)
@@ -142,6 +154,17 @@ def _read_message(message: Message, index: int, profile: Profile, may_be_result:
             yield from (Said(found, Text(text), index) for found, text in _read_text(part.text, profile))
 
 
+def _typed_in(part: Part, profile: Profile) -> Iterator[str]:
+    """The words that the user typed while a tool ran, where the agent has wrapped them or put them in a result."""
+    for one in part.content if isinstance(part, ToolResult) else [part]:
+        if isinstance(one, Text):
+            yield from (
+                found[1]
+                for pattern in profile.typed_queries
+                for found in compiled(pattern).finditer(one.text)
+            )
+
+
 def _split_off_query(text: str, profile: Profile) -> tuple[str, str]:
     headings = (
         found.start() for pattern in profile.query_headings for found in compiled(pattern).finditer(text, 1)
@@ -150,7 +173,7 @@ def _split_off_query(text: str, profile: Profile) -> tuple[str, str]:
     return (text, "") if start is None else (text[:start].removesuffix("\n"), text[start:])
 
 
-def _read_text(text: str, profile: Profile) -> list[tuple[Kind, str]]:
+def _read_text(text: str, profile: Profile) -> list[tuple[SpeechKind, str]]:
     """Peels tagged context from both ends of a text."""
     is_context = compiled(profile.context_tags).fullmatch
     start, end = 0, len(text)
@@ -169,7 +192,7 @@ def _read_text(text: str, profile: Profile) -> list[tuple[Kind, str]]:
         return [("context", text)]
     if start or end < len(text):
         middle = middle.strip()
-    pieces: list[tuple[Kind, str]] = [
+    pieces: list[tuple[SpeechKind, str]] = [
         ("context", text[:start]),
         (_kind_of(middle, profile), middle),
         ("context", text[end:]),
@@ -177,7 +200,7 @@ def _read_text(text: str, profile: Profile) -> list[tuple[Kind, str]]:
     return [(kind, piece) for kind, piece in pieces if piece]
 
 
-def _kind_of(text: str, profile: Profile) -> Kind:
+def _kind_of(text: str, profile: Profile) -> SpeechKind:
     if starts(profile.injected, text):
         return "context"
     if starts(profile.labels, text):

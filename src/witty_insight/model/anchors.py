@@ -1,8 +1,8 @@
 """Names by which links find a step. Unlike its number, a step's anchor stays when others are put before it."""
 
+import hashlib
 from collections.abc import Sequence
 
-from witty_insight.model.message import digest
 from witty_insight.model.step import Step
 
 
@@ -12,8 +12,12 @@ def anchors_of(steps: Sequence[Step]) -> list[str]:
     following: dict[str, tuple[str, int]] = {}
     for step in reversed(steps):
         if step.is_call:
-            following[step.conversation] = f"at-{digest(step.call.call_id) >> 15:012x}", 0
-        call, back = following.get(step.conversation, (f"at-{digest(step.conversation) >> 15:012x}", 0))
+            following[step.conversation] = _anchor(step.call.call_id), 0
+        call, back = following.get(step.conversation, (_anchor(step.conversation), 0))
         following[step.conversation] = call, back + 1
         anchors.append(f"{call}-{back}" if back else call)
     return anchors[::-1]
+
+
+def _anchor(id: str) -> str:
+    return f"at-{hashlib.sha256(id.encode(errors='replace')).hexdigest()[:12]}"

@@ -79,6 +79,8 @@ class Exchange(Struct, frozen=True, kw_only=True, omit_defaults=True):
     response_body: bytes = b""
     losses: tuple[str, ...] = ()
     """What the capture lost or cut, a sentence each. An exchange with any is partial."""
+    connection: str = ""
+    """Tells its connection from the others of its process, where that is known."""
     closed_by: Side | None = None
     """Who ended the connection, HTTP/2 stream or WebSocket before the response had ended. It is None if the
     response ended normally, or if that is not known."""

@@ -1,11 +1,11 @@
 """What is said to a model and by it, whatever the wire format."""
 
-import hashlib
 from collections.abc import Iterator
 from functools import cached_property
 from typing import Any, Literal
 
 import msgspec
+import xxhash
 from msgspec import Struct
 
 from witty_insight.model.json_text import Json
@@ -85,8 +85,7 @@ Role = Literal["system", "user", "assistant", "peer"]
 
 def digest(*values: str | int) -> int:
     """A hash of the values. It has 63 bits, to fit SQLite's integers."""
-    data = "\x1f".join(map(str, values)).encode("utf-8", "replace")
-    return int.from_bytes(hashlib.sha256(data).digest()[:8]) >> 1
+    return xxhash.xxh3_64_intdigest("\x1f".join(map(str, values)).encode("utf-8", "replace")) >> 1
 
 
 def part_digest(part: Part) -> int:
@@ -135,6 +134,12 @@ class Message(Struct, frozen=True, dict=True, omit_defaults=True):
         return tuple(map(part_digest, self.parts))
 
     @cached_property
+    def call_digests(self) -> tuple[int, ...]:
+        """Of the tool calls that the client runs."""
+        pairs = zip(self.parts, self.digests, strict=True) if self.tool_calls else ()
+        return tuple([one for part, one in pairs if isinstance(part, ToolCall) and not part.on_server])
+
+    @cached_property
     def text(self) -> str:
         return "".join(part.text for part in self.parts if isinstance(part, Text))
 
@@ -162,6 +167,7 @@ class History:
     __slots__ = (
         "digest",
         "first_part",
+        "has_tool_calls",
         "images",
         "last_part",
         "message",
@@ -179,6 +185,7 @@ class History:
         self.digest: int = previous.digest if previous else 0
         self.first_part: int = previous.first_part if previous else 0
         self.replies: int = previous.replies if previous else 0
+        self.has_tool_calls: bool = previous.has_tool_calls if previous else False
         self.last_part: int = previous.last_part if previous else 0
         self.preamble: tuple[Message, ...] = previous.preamble if previous else ()
         """The system messages that come before any other."""
@@ -191,6 +198,7 @@ class History:
         self.reasoning_effort = message.reasoning_effort or self.reasoning_effort
         self.tools += message.tools
         self.replies += message.role == "assistant"
+        self.has_tool_calls |= any(not call.on_server for call in message.tool_calls)
         self.images += tuple(images_in(message.parts))
         self.unknown += tuple(part for part in message.parts if isinstance(part, Unknown))
         if message.role == "system":

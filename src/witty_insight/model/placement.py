@@ -20,15 +20,13 @@ class Placement(Struct, frozen=True, kw_only=True, array_like=True):
     """What tied the call to an earlier one; "first" if nothing did."""
     doubts: tuple[str, ...] = ()
     """Where the evidence was weak, a sentence for each choice that may be wrong."""
-    is_copy: bool = False
-    """True for the second record of a call. It has the first one's placement, and is not counted or shown."""
     failed: bool = False
+    cancelled: bool = False
+    abandoned: bool = False
     queries: tuple[int, ...] = ()
     """The digests of the parts that are a new query."""
-    query: str = ""
-    """The start of that query."""
     results: tuple[int, ...] = ()
-    """The digests of the parts that look like the user's, but are a result of the parent's reply."""
+    """The digests of the parts in the user's role that are a result of the parent's reply."""
     parent: str = ""
     parent_turn: int = 0
     """The number of unrecorded replies that come after the parent's reply in the history."""

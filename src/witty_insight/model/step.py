@@ -54,7 +54,7 @@ class Metrics(Struct, frozen=True, omit_defaults=True):
     """What the cost could not take into account."""
 
 
-class Failure(Struct, frozen=True, omit_defaults=True):
+class CallError(Struct, frozen=True, omit_defaults=True):
     status: int
     message: str
     history_lapsed: bool = False
@@ -92,7 +92,9 @@ class CallDetails(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """The names of the tools on offer, if the conversation's last call offered others."""
     sampling: Json = {}
     unknown: list[Any] = []
-    error: Failure | None = None
+    error: CallError | None = None
+    cancelled: bool = False
+    """The user stopped it."""
     recorded_through: str = ""
     replay_of: str = ""
     replayed: bool = False
@@ -132,6 +134,8 @@ class Step(Struct, kw_only=True, omit_defaults=True):
     message: Body
     is_copied: bool = False
     """It repeats something from before the recording, so it is not counted."""
+    is_abandoned: bool = False
+    """A rewind or an edited query took it back."""
     copied_calls: list[NamedCall] = []
     model_name: str = ""
     reasoning_effort: str = ""
@@ -152,6 +156,11 @@ class Step(Struct, kw_only=True, omit_defaults=True):
     @property
     def is_call(self) -> bool:
         return bool(self.call.call_id)
+
+    @property
+    def has_message(self) -> bool:
+        """The message of a call that ended before its reply only says so."""
+        return bool(self.message) and self.kind not in ("failed_call", "cancelled_call")
 
     @property
     def model(self) -> str:

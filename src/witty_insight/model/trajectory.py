@@ -104,6 +104,8 @@ class CallSteps(Struct, kw_only=True, omit_defaults=True):
     """
 
     started_ns: int
+    number: int = 0
+    """Its place in the order in which the session's calls were read."""
     inputs: list[Step] = []
     step: Step
     prompt_key: int = 0

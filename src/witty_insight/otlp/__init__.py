@@ -8,8 +8,8 @@ from witty_insight.model.group import Group
 from witty_insight.model.trajectory import OutOfOrder
 from witty_insight.otlp.collector import Collector
 from witty_insight.otlp.spans import Span, Spans, number_for
-from witty_insight.query import Store
-from witty_insight.store.sent import Sent
+from witty_insight.query import Queries
+from witty_insight.store.sent import SentSpans
 from witty_insight.trajectory.assembly import Followed
 
 QUIET_SECONDS = 300
@@ -18,7 +18,7 @@ _BATCH_CHARACTERS = 1 << 20
 
 
 class Sender:
-    def __init__(self, store: Store, sent: Sent, collector: Collector) -> None:
+    def __init__(self, store: Queries, sent: SentSpans, collector: Collector) -> None:
         self._store, self._sent, self._collector = store, sent, collector
         self.spans = 0
         self._unfinished: dict[str, tuple[Followed, Spans]] = {}

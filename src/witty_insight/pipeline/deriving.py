@@ -1,51 +1,56 @@
 """Brings the derived tables up to the facts. Recording, importing and rebuilding all run this code."""
 
+import gc
 import time
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 
-from witty_insight import dialects
 from witty_insight.errors import Superseded, WittyError
-from witty_insight.lineage.fingerprint import fingerprint, prompt_texts
-from witty_insight.lineage.profile import Profile, Profiles, current_profiles
-from witty_insight.model.call import Call
-from witty_insight.model.fingerprint import Fingerprint
-from witty_insight.model.message import images_in
+from witty_insight.lineage.fingerprint import Reading
+from witty_insight.lineage.profile import Profiles, current_profiles
 from witty_insight.pipeline.bundles import Bundles
-from witty_insight.pipeline.code_stamp import code_stamp
-from witty_insight.pipeline.kept import Kept
 from witty_insight.pipeline.linking import Linker
 from witty_insight.pipeline.progress import Progress
+from witty_insight.pipeline.sessions import read_call
 from witty_insight.pipeline.stepping import Stepper
+from witty_insight.pricing.prices import Prices
 from witty_insight.render.terminal import say
 from witty_insight.store.database import Database
 from witty_insight.store.derived import Derived
 from witty_insight.store.facts import Facts
-from witty_insight.trajectory.content import image_file
 
-BATCH = 500
+BATCH, _FEW = 500, 50
 # A recorder derives a call well within this time of its end.
 _FRESH_NS = 3 * 10**9
 
 
-class _Reading(NamedTuple):
-    row: int
-    call: Fingerprint
-    dialect: str
-    reply: bytes
-    images: list[str]
+@contextmanager
+def _collecting_seldom() -> Iterator[None]:
+    """Nearly all that deriving makes stays in use for a whole batch, so frequent collections would find nothing."""
+    thresholds = gc.get_threshold()
+    gc.set_threshold(200_000, 10, 10)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*thresholds)
 
 
 class Deriver:
-    def __init__(self, database: Database, facts: Facts, profiles: Profiles | None = None) -> None:
-        """`profiles` are used if the current ones are not valid."""
-        self._database = database
-        self._facts = facts
-        self._derived = Derived(database)
-        self._stamped = False
-        self._profiles = profiles
+    def __init__(
+        self,
+        database: Database,
+        facts: Facts,
+        prices: Callable[[], Prices | None],
+        profiles: Profiles | None = None,
+    ) -> None:
+        """`profiles` are used if the current ones are not valid. Without prices, no index is kept up."""
+        self._database, self._facts, self._derived = database, facts, Derived(database)
+        self._prices, self._profiles = prices, profiles
+        self._has_checked_version = False
         self._complaint = ""
-        self.stepper = Stepper(database, facts, self.profiles)
-        self._linker = Linker(database, self._read_prompt)
+        self._readings: dict[int, Reading] = {}
+        """Those of the batch at hand, so that each call is decoded once."""
+        self.stepper = Stepper(database, facts, self._read)
 
     def profiles(self) -> Profiles:
         """A profile that becomes invalid must not end a recording, which then goes on with those that it had."""
@@ -63,17 +68,19 @@ class Deriver:
         # A profile that is not valid must be refused before anything is dropped.
         self.profiles()
         with self._database.writing():
-            self._derived.reset(code_stamp())
+            self._derived.reset()
 
     def catch_up(self) -> None:
-        """Needs no write access if there is nothing to do."""
-        self._check_stamp()
+        """Needs no write access if there is nothing to do. It leaves what a busy recorder adds meanwhile."""
+        self._check_version()
         with self._database.reading():
-            first = self._derived.cursor()
-            progress = Progress("reading calls", self._facts.last_row() - first)
-        while row := self._link_some(BATCH):
-            progress.report(row - first)
-        self.stepper.catch_up()
+            first, goal = self._derived.cursor(), self._facts.last_row()
+        progress = Progress("reading calls", goal - first)
+        with _collecting_seldom() if goal - first > _FEW else nullcontext():
+            while (row := self._link_some(BATCH)) and row < goal:
+                self._step(self._cheap_sessions())
+                progress.report(row - first)
+            self._step(self.stepper.waiting())
         bundles = Bundles(self._database)
         with self._database.reading():
             is_behind = bundles.is_behind()
@@ -83,12 +90,16 @@ class Deriver:
 
     def derive_some(self, most: int) -> bool:
         """Returns whether more may be waiting."""
-        return bool(self._link_some(most)) or self.stepper.step_some(most)
+        is_behind = self._link_some(most) > 0 and len(self._readings) >= most
+        if waiting := self._cheap_sessions() if is_behind else self.stepper.waiting():
+            self.stepper.step(waiting, 2 * most, self.profiles(), self._prices())
+        self._readings = {}
+        return is_behind or bool(waiting)
 
     def is_left_to_recorder(self) -> bool:
         """Whether what may be waiting is so recent that its recorder is about to derive it, at less cost."""
         with self._database.reading():
-            if self._derived.stamp() != code_stamp():
+            if not self._derived.is_current():
                 return False
             cursor = self._derived.cursor()
             rows = self._facts.rows_after(cursor, 1) or self._facts.rows_after(cursor - 1, 1)
@@ -96,70 +107,53 @@ class Deriver:
                 0 <= time.time_ns() - (self._facts.head(row).ended_ns or 0) < _FRESH_NS for row in rows
             )
 
+    def _cheap_sessions(self) -> list[str]:
+        """The others are left until all calls are linked, so that none is read again for each batch."""
+        waiting = self.stepper.waiting()
+        with self._database.reading():
+            return [id for id in waiting if self.stepper.is_cheap(id, self._readings)]
+
+    def _step(self, waiting: list[str]) -> None:
+        progress = Progress("writing steps", total := len(waiting))
+        while waiting:
+            self.stepper.step(waiting, BATCH, self.profiles(), self._prices())
+            progress.report(total - len(waiting))
+        self._readings = {}
+
     def _link_some(self, most: int) -> int:
-        """Returns the row that it reached if more exchanges may be waiting, and otherwise 0."""
-        self._check_stamp()
+        """Returns the row that it reached, or 0 if no exchange was waiting."""
         while True:
+            self._check_version()
             # Reading is the slow part, and holds no lock.
             with self._database.reading():
                 cursor = self._derived.cursor()
                 if not (rows := self._facts.rows_after(cursor, most)):
                     return 0
+                self._facts.forget_if_swept()
                 profiles = self.profiles()
-                readings = [self._read(row, profiles) for row in rows]
+                self._readings = {row: read_call(self._facts, row, profiles) for row in rows}
             with self._database.writing():
                 # Otherwise another process was quicker.
-                if (self._derived.stamp(), self._derived.cursor()) == (code_stamp(), cursor):
-                    self._place(readings, first=cursor == 0)
-                    self._derived.advance(readings[-1].row)
-                    return rows[-1] if len(rows) == most else 0
-            self._check_stamp()
+                if self._derived.is_current() and self._derived.cursor() == cursor:
+                    Linker(self._database, self._facts, self._read).add(rows)
+                    self._derived.advance(rows[-1])
+                    return rows[-1]
 
-    def forget(self) -> None:
-        self.stepper.kept = Kept()
-        self._linker.forget()
+    def _read(self, row: int) -> Reading:
+        if row not in self._readings:
+            self._readings[row] = read_call(self._facts, row, self._profiles or self.profiles())
+        return self._readings[row]
 
-    def call(self, row: int) -> Call:
-        """A call that has been derived."""
-        return dialects.recall(*self._facts.fact(row), *self._derived.reply(row))
-
-    def _check_stamp(self) -> None:
+    def _check_version(self) -> None:
         with self._database.reading():
-            current = self._derived.stamp() == code_stamp()
-        if not current and self._stamped:
+            is_current = self._derived.is_current()
+        if not is_current and self._has_checked_version:
             # Taking the tables back would have the two releases rebuild them in turn, for ever.
             raise Superseded(
                 f"another release now keeps the store {self._database.path}; start this command again"
             )
-        if not current:
+        if not is_current:
             with self._database.writing():
-                if self._derived.stamp() != code_stamp():
-                    self._derived.reset(code_stamp())
-        self._stamped = True
-
-    def _read(self, row: int, profiles: Profiles) -> _Reading:
-        self._facts.trim()
-        fact = self._facts.fact(row)
-        call = dialects.read_call(*fact, self._facts.response_body(row))
-        try:
-            return self._reading(row, call, profiles.of(call))
-        except Exception as error:
-            return self._reading(row, dialects.unread_call(fact.id, fact.exchange, error), profiles.default)
-
-    def _reading(self, row: int, call: Call, profile: Profile) -> _Reading:
-        files = map(image_file, (*call.request.history.images, *images_in(call.reply.message.parts)))
-        mark, reply = fingerprint(call, profile), self._derived.packed(call.reply)
-        return _Reading(row, mark, call.dialect, reply, [file.name for file in files if file])
-
-    def _read_prompt(self, id: str) -> dict[int, str]:
-        self._facts.trim()
-        row = self._facts.row_of(id)
-        assert row is not None
-        return prompt_texts(self.call(row))
-
-    def _place(self, readings: list[_Reading], *, first: bool) -> None:
-        for reading in readings:
-            self._derived.add_reply(reading.row, reading.dialect, reading.reply)
-        self._linker.place({reading.row: reading.call for reading in readings}, first=first)
-        for reading in readings:
-            self._derived.add_images(reading.row, reading.images)
+                if not self._derived.is_current():
+                    self._derived.reset()
+        self._has_checked_version = True

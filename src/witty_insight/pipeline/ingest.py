@@ -24,7 +24,6 @@ from witty_insight.model.exchange_id import exchange_id
 from witty_insight.model.finding import Finding
 from witty_insight.model.json_text import Json
 from witty_insight.model.pieces import SplitBody
-from witty_insight.pipeline.code_stamp import code_stamp
 from witty_insight.redact import Redactor
 from witty_insight.store.database import Database
 from witty_insight.store.documents import Documents
@@ -37,7 +36,8 @@ if TYPE_CHECKING:
     from witty_insight.pipeline.deriving import Deriver
     from witty_insight.pipeline.indexing import Indexer
     from witty_insight.pipeline.news import News
-    from witty_insight.pipeline.summary import Summary
+    from witty_insight.pipeline.summary import IngestSummary
+    from witty_insight.pricing.prices import Prices
 
 _EXITS_HELD = 1024
 _ROWS_REMEMBERED = 1000
@@ -105,7 +105,7 @@ class Ingest:
     def _deriver(self) -> "Deriver":
         from witty_insight.pipeline.deriving import Deriver
 
-        return Deriver(self._database, self._facts, self._first_profiles or Profiles())
+        return Deriver(self._database, self._facts, self._prices, self._first_profiles or Profiles())
 
     def __enter__(self) -> Self:
         return self
@@ -225,22 +225,6 @@ class Ingest:
             exchange, id=id, request_body=request.join(), response_body=self._facts.response_body(row)
         )
 
-    def correct(self, exchanges: Iterable[Exchange]) -> int:
-        """Gives stored calls the bodies of these, which have their ids. Returns how many had others."""
-        from witty_insight.store.derived import Derived
-
-        try:
-            with self._database.writing():
-                self._facts.forget_if_swept()
-                stored = (one for one in exchanges if self._facts.row_of(one.id) is not None)
-                corrected = sum(self._facts.correct(*fact) for fact in map(self._prepare, stored) if fact)
-                if corrected:
-                    Derived(self._database).reset(code_stamp())
-        finally:
-            self._facts.forget()
-            self._deriver.forget()
-        return corrected
-
     def _prepare(self, exchange: Exchange) -> SplitExchange | None:
         """None if it is no model call. A fault of ours must cost no other exchange, and let no secret through."""
         try:
@@ -316,7 +300,7 @@ class Ingest:
         with suppress(Superseded):
             if self._deriver.derive_some(most):
                 return True
-            if (indexer := self._current_indexer()) and indexer.index_some() == 0:
+            if indexer := self._current_indexer():
                 indexer.index_some()
         return False
 
@@ -336,6 +320,10 @@ class Ingest:
         self._told = self.added
         return found
 
+    def _prices(self) -> "Prices | None":
+        indexer = self._current_indexer()
+        return indexer.prices if indexer else None
+
     def _current_indexer(self) -> "Indexer | None":
         """None while the price file is not valid. That must not end a recording, and every reader reports it."""
         from witty_insight.pipeline.indexing import Indexer
@@ -353,18 +341,18 @@ class Ingest:
 
     def release_memory(self) -> None:
         """The next call then reads its session once more, so nothing is released while a long session runs."""
-        if any(calls >= _LONG_SESSION for calls in self._deriver.stepper.kept.lengths()):
+        if any(kept.weight >= _LONG_SESSION for kept in self._deriver.stepper.kept.values()):
             return
         self._indexer = None
         self._facts.forget()
-        self._deriver.forget()
+        self._deriver.stepper.forget()
         self._database.execute("PRAGMA shrink_memory")
 
     def rebuild(self) -> None:
         self._deriver.start_over()
         self._deriver.catch_up()
 
-    def summary(self) -> "Summary":
+    def summary(self) -> "IngestSummary":
         from witty_insight.pipeline.summary import summary_of
 
         self._deriver.catch_up()

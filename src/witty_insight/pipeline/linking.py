@@ -1,128 +1,126 @@
-"""Places new calls in sessions, and moves the stored calls whose place they change.
+"""Links new calls through the store's table of keys, and links again the later calls that they would have changed."""
 
-Linked calls stay in memory, so that the next call costs the same however long its session is. They are only
-some of the store's: whole sessions, each loaded when a call that is being placed relates to it.
-"""
-
-import gc
+import heapq
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from functools import lru_cache
 
-from witty_insight.lineage.link import Lineage
-from witty_insight.model.fingerprint import Fingerprint
-from witty_insight.pipeline.related import Related
+from witty_insight.lineage.fingerprint import Reading
+from witty_insight.lineage.linking import link
+from witty_insight.lineage.past import NEIGHBOURHOOD_NS
+from witty_insight.model.fingerprint import Linked, Position
+from witty_insight.model.message import images_in
+from witty_insight.model.placement import group_id
 from witty_insight.store.database import Database
 from witty_insight.store.derived import Derived, Member
-
-# Beyond this many calls, memory is kept only if most of them are in sessions that are going on.
-KEPT_CALLS = 500
-KEPT_WHEN_IDLE = 2500
-# A session is going on if it has one of this many latest calls.
-_RECENT_CALLS = 64
-
-
-@dataclass
-class _Memory:
-    lineage: Lineage
-    version: object
-    """It changes when the store is pruned or its derived tables are made anew."""
-    last_row: int
-    calls: dict[int, Fingerprint] = field(default_factory=dict)
-    rows: dict[str, int] = field(default_factory=dict)
-    sessions: dict[int, str] = field(default_factory=dict)
-    limit: int = KEPT_CALLS
-    """It is twice what has proved to be needed, so that no session is loaded over and over."""
-
-    def leads_up_to(self, row: int, version: object) -> bool:
-        """After a rollback the same rows come again. After a long gap, catching up costs more than it saves."""
-        return self.version == version and self.last_row < row <= self.last_row + self.limit
-
-    def is_mostly_in_use(self) -> bool:
-        recent = {self.sessions.get(self.last_row - back) for back in range(_RECENT_CALLS)}
-        return 2 * sum(session in recent for session in self.sessions.values()) > len(self.sessions)
+from witty_insight.store.facts import Facts
+from witty_insight.store.keys import Keys
+from witty_insight.store.revisions import Revisions
+from witty_insight.trajectory.content import image_file
 
 
 class Linker:
-    def __init__(self, database: Database, read_prompt: Callable[[str], dict[int, str]]) -> None:
-        self._database = database
-        self._derived = Derived(database)
-        self._related = Related(database)
-        self._prompt = lru_cache(maxsize=256)(read_prompt)
-        self._memory: _Memory | None = None
+    """It lives for one transaction, so what it remembers cannot go out of date."""
 
-    def forget(self) -> None:
-        """Frees what the next call is unlikely to need. Changes to the store are noticed without this."""
-        self._prompt.cache_clear()
-        if self._memory and (len(self._memory.calls) > KEPT_WHEN_IDLE or not self._memory.is_mostly_in_use()):
-            self._memory = None
+    def __init__(self, database: Database, facts: Facts, read: Callable[[int], Reading]) -> None:
+        self._facts, self._read = facts, read
+        self._derived, self._keys, self._revisions = Derived(database), Keys(database), Revisions(database)
+        self._members: dict[int, Member] = {}
+        self._rows: dict[str, int] = {}
+        self._grown: set[str] = set()
+        self._rearranged: set[str] = set()
+        """The sessions whose calls may now belong together in another way."""
 
-    def place(self, new: dict[int, Fingerprint], *, first: bool) -> set[str]:
-        """Takes calls by their rows, and returns the sessions that changed. It runs in the caller's transaction."""
-        version = self._database.execute("PRAGMA schema_version").fetchone(), self._database.state("prunes")
-        # It is put back only at the end, so that a failure cannot leave it half changed.
-        memory, self._memory = self._memory, None
-        if not (memory and memory.leads_up_to(min(new), version)):
-            self.forget()
-            memory = _Memory(Lineage(self._prompt), version, last_row=min(new))
-        placed_by_others = self._stored(self._related.rows_after(memory.last_row))
-        calls = new | {row: member.call for row, member in placed_by_others.items()}
-        # A call whose parent is among the new ones then looks no further, among calls that are merely alike.
-        for row, call in new.items():
-            self._related.add(row, call)
-        changed = set()
-        for member, stored in self._link(memory, calls, is_everything=first):
-            if stored:
-                self._derived.move_member(member)
-            else:
-                self._derived.add_member(member)
-            changed |= {member.session, (stored or member).session}
-        memory.last_row = max(new)
-        if len(memory.calls) > memory.limit and memory.is_mostly_in_use():
-            memory.limit = 2 * len(memory.calls)
-        # After an import or an upgrade, most of what was linked is in sessions that have ended.
-        if len(memory.calls) <= memory.limit and (len(new) < KEPT_CALLS or memory.is_mostly_in_use()):
-            self._memory = memory
+    def offering(self, key: int, since_ns: int, before: Position, limit: int) -> list[tuple[int, Linked]]:
+        found = self._keys.offering(key, since_ns, before, limit)
+        return [(at_ns, self._member(row).linked) for at_ns, row in found]
+
+    def reading(self, id: str) -> Reading:
+        return self._read(self._row(id))
+
+    def linked(self, id: str) -> Linked:
+        return self._member(self._row(id)).linked
+
+    def add(self, rows: list[int]) -> None:
+        """Calls are taken in the order in which they started, so each is linked at most once."""
+        waiting = [(self._read(row).fingerprint.position, row) for row in rows]
+        heapq.heapify(waiting)
+        latest_ns, new, queued = self._derived.latest_start(), set(rows), set(rows)
+        while waiting:
+            position, row = heapq.heappop(waiting)
+            changed_offers = self._link(row, None if row in new else self._member(row))
+            affected = (
+                self._keys.seeking(changed_offers, NEIGHBOURHOOD_NS) if position[0] <= latest_ns else set()
+            )
+            for later in affected - queued:
+                if (later_position := self._member(later).linked.call.position) > position:
+                    heapq.heappush(waiting, (later_position, later))
+                    queued.add(later)
+        self._regroup()
+        self._revisions.touch(self._grown)
+
+    def _link(self, row: int, old: Member | None) -> set[tuple[int, int]]:
+        """Returns the offers behind which there is something new."""
+        reading = self._read(row)
+        new, offered, sought = link(reading, self)
+        was_offered = set(old.offered) if old else set()
+        self._keys.add(row, new.call.position, offered - was_offered, sought)
+        if old and (old.linked, was_offered) == (new, offered):
+            return set()
+        joined = {self._member(self._row(id)).session for id in new.link.joined()}
+        session = old.session if old else min(joined, default=group_id("session", new.call.id))
+        self._keep(member := Member(row, session, new, tuple(sorted(offered))))
+        self._derived.write(member)
+        if old:
+            self._keys.withdraw(row, new.call.position, was_offered - offered)
         else:
-            # Linked calls refer to each other, and Python seldom looks for such garbage among old objects.
-            del memory
-            gc.collect()
-        return changed
+            self._note_images(row, reading)
+        if old or len(joined) > 1 or (joined and _rank(new) < _rank(self.linked(session[2:]))):
+            self._rearranged |= {session, *joined}
+        self._grown.add(session)
+        return offered | was_offered
 
-    def _link(
-        self, memory: _Memory, calls: dict[int, Fingerprint], *, is_everything: bool
-    ) -> list[tuple[Member, Member | None]]:
-        """Returns each member that is new or has moved, with what is stored of it.
+    def _regroup(self) -> None:
+        """A session is a set of calls that links join, and is named after the first of them."""
+        members = {one.linked.call.id: one for id in self._rearranged for one in self._derived.members(id)}
+        leaders = {id: id for id in members}
 
-        A stored call may seem to move only because the calls around it are not in memory. So no change counts
-        until everything that relates to that call has been loaded.
-        """
-        changes: dict[int, tuple[Member, Member | None]] = {}
-        unchecked, checked = set(calls), set[int]()
-        memory.calls |= calls
-        while unchecked:
-            loaded = {} if is_everything else self._load_related(memory, unchecked)
-            calls = calls | {row: member.call for row, member in loaded.items()}
-            memory.calls |= calls
-            memory.rows |= {call.id: row for row, call in calls.items()}
-            for id, (session, place) in memory.lineage.add(calls.values()).items():
-                row = memory.rows[id]
-                memory.sessions[row] = session
-                member = Member(row, session, memory.calls[row], place)
-                stored = loaded.get(row) or self._derived.member(row)
-                changes.pop(row, None)
-                if member != stored:
-                    changes[row] = member, stored
-            checked |= unchecked
-            calls, unchecked = {}, changes.keys() - checked
-        return [changes[row] for row in sorted(changes)]
+        def leader(id: str) -> str:
+            while leaders[id] != id:
+                leaders[id] = id = leaders[leaders[id]]
+            return id
 
-    def _load_related(self, memory: _Memory, rows: set[int]) -> dict[int, Member]:
-        related = {other for row in rows for other in self._related.rows(memory.calls[row])}
-        sessions = self._related.whole_sessions([row for row in related if row not in memory.calls])
-        loaded = self._stored([row for row in sessions if row not in memory.calls])
-        memory.limit = max(memory.limit, 2 * len(loaded))
-        return loaded
+        for id, member in members.items():
+            for other in filter(members.__contains__, member.linked.link.joined()):
+                first, second = sorted(
+                    (leader(id), leader(other)), key=lambda one: _rank(members[one].linked)
+                )
+                leaders[second] = first
+        sessions = {member.row: group_id("session", leader(id)) for id, member in members.items()}
+        self._derived.move(
+            (one.row, sessions[one.row]) for one in members.values() if one.session != sessions[one.row]
+        )
+        self._revisions.touch(self._rearranged.union(sessions.values()), is_rearranged=True)
 
-    def _stored(self, rows: list[int]) -> dict[int, Member]:
-        return {member.row: member for member in map(self._derived.member, rows) if member}
+    def _note_images(self, row: int, reading: Reading) -> None:
+        call = reading.call
+        if images := (*call.request.history.images, *images_in(call.reply.message.parts)):
+            self._derived.add_images(row, [file.name for file in map(image_file, images) if file])
+
+    def _keep(self, member: Member) -> None:
+        self._members[member.row], self._rows[member.linked.call.id] = member, member.row
+
+    def _member(self, row: int) -> Member:
+        if row not in self._members:
+            member = self._derived.member(row)
+            assert member
+            self._keep(member)
+        return self._members[row]
+
+    def _row(self, id: str) -> int:
+        row = self._rows.get(id) or self._facts.row_of(id)
+        assert row
+        return row
+
+
+def _rank(one: Linked) -> tuple[bool, Position]:
+    is_counted = one.call.is_call and not (one.call.piece or one.link.original)
+    return not is_counted, one.call.position

@@ -1,4 +1,4 @@
-"""A SQLite store, as `query.Store` reads it."""
+"""A SQLite store, as `query.Queries` reads it."""
 
 import re
 from collections.abc import Iterator
@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from witty_insight import dialects
+from witty_insight.effects.session import owners_of
 from witty_insight.errors import Unwritable, WittyError
 from witty_insight.model.call import Call, Kind
 from witty_insight.model.counts import ByTag, Counts, Dimension, Indexed, Totals
@@ -22,6 +23,7 @@ from witty_insight.model.placement import parse_id
 from witty_insight.model.recording import Recording
 from witty_insight.model.trajectory import Change
 from witty_insight.pipeline.deriving import Deriver
+from witty_insight.pipeline.housekeeping import housekeeping
 from witty_insight.pipeline.indexing import Indexer
 from witty_insight.pipeline.sessions import SessionReader
 from witty_insight.pricing.prices import Prices
@@ -35,7 +37,6 @@ from witty_insight.store.revisions import Revisions
 from witty_insight.trajectory.assembly import Followed
 from witty_insight.trajectory.content import image_file
 from witty_insight.trajectory.entry import Entry
-from witty_insight.trajectory.session_effects import owners_of
 
 if TYPE_CHECKING:
     from witty_insight.atif.bundle import Bundle
@@ -62,7 +63,7 @@ class LocalReader:
         self.database = self._opened.enter_context(closing(Database(path, create=False)))
         self._facts = Facts(self.database)
         self._derived = Derived(self.database)
-        self._deriver = Deriver(self.database, self._facts)
+        self._deriver = Deriver(self.database, self._facts, lambda: self.prices)
         self._sessions = SessionReader(self.database, self._facts, self._deriver.profiles, self.prices)
         self._indexer = Indexer(self.database, self._sessions)
         self._index = self._indexer.index
@@ -95,6 +96,8 @@ class LocalReader:
         parsed = parse_id(id)
         row = parsed and self._facts.row_of(parsed[1])
         member = self._derived.member(row) if row else None
+        if member and member.linked.link.original:
+            return self.exact(f"{id[:2]}{member.linked.link.original}", kind)
         if parsed and member and member.placement:
             return self._derived.group(getattr(member.placement, parsed[0]))
         named = [*(self._derived.sessions_named(id, id, 1)), *self._derived.aliased(id, id, kind, 1)]
@@ -126,20 +129,18 @@ class LocalReader:
     def entries(self, session: Group) -> list[Entry]:
         if self.bundle(session):
             raise WittyError(f"{session.id} was imported as ATIF, so its steps are where its file put them")
-        return list(self._sessions.from_facts(session.id).entries.values())
+        return list(self._sessions.from_facts(session.id).entries.entries.values())
 
     def answered_calls(self, session: Group) -> list[tuple[Call, bytes]]:
         """In time order, each with its response's body. Warm-ups and second records of a call are among them."""
         facts = Facts(self.database)
-        return [
-            (dialects.recall(*facts.fact(row), *self._derived.reply(row)), facts.response_body(row))
-            for row, *_ in self._derived.members(session.id)
-        ]
+        bodies = ((row, facts.response_body(row)) for row, *_ in self._derived.members(session.id))
+        return [(dialects.read_call(*facts.fact(row), body), body) for row, body in bodies]
 
     def housekeeping(self, session: Group) -> list[Effect]:
         if self.bundle(session):
             return []
-        return self._sessions.from_facts(session.id).effects.housekeeping(Processes(self.database))
+        return housekeeping(self.database, self._sessions, session)
 
     def bundle(self, group: Group) -> "Bundle | None":
         return self._sessions.bundle(group.session_id or group.id)
@@ -148,7 +149,7 @@ class LocalReader:
         row = self._derived.row_with_image(name)
         if row is None:
             return Documents(self.database).file(name)
-        call = self._deriver.call(row)
+        call = dialects.read_call(*self._facts.fact(row), self._facts.response_body(row))
         images = (*images_in(call.reply.message.parts), *reversed(call.request.history.images))
         return next((file.data for file in map(image_file, images) if file and file.name == name), None)
 
@@ -165,9 +166,9 @@ class LocalReader:
         if not members:
             return Recording([], [])
         found = [process for member in members if (process := self._facts.head(member.row).process)]
-        processes = dict.fromkeys(map(subject_of, found))
-        subjects = [*processes, *([subject_of(None)] if processes else []), *(one.call.id for one in members)]
-        span = members[0].call.started_ns - NEAR_NS, max(member.call.ended_ns for member in members) + NEAR_NS
+        processes, calls = dict.fromkeys(map(subject_of, found)), [one.linked.call for one in members]
+        subjects = [*processes, *([subject_of(None)] if processes else []), *(call.id for call in calls)]
+        span = calls[0].started_ns - NEAR_NS, max(call.ended_ns for call in calls) + NEAR_NS
         facts, others = Processes(self.database), set().union(*map(owners_of, found)) - set(processes)
         annotations = [*facts.about(subjects, *span), *facts.activities_of(others, *span)]
         return Recording((self._whole(member.row) for member in members), annotations)
@@ -196,7 +197,6 @@ class LocalReader:
 
     def indexed(self, session: str) -> Indexed | None:
         """For a shipper, which then reads that session's documents in the same transaction."""
-        self._sessions.forget()
         return self._indexer.whole(session)
 
     def _whole(self, row: int) -> Exchange:

@@ -10,12 +10,11 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from witty_insight.pipeline.code_stamp import code_stamp
 from witty_insight.redact import Redactor
 from witty_insight.store.blobs import Blobs, Damaged, checked
 from witty_insight.store.database import Database
 from witty_insight.store.derived import Derived
-from witty_insight.store.facts import Head, read_head
+from witty_insight.store.facts import ExchangeHead, read_head
 from witty_insight.store.processes import Processes
 from witty_insight.store.shipped import retire_all_parts
 
@@ -93,7 +92,7 @@ class Redaction:
         return execute(update, (*new.values(), row, old)).rowcount
 
     def _drop_derived(self) -> None:
-        Derived(self._database).reset(code_stamp())
+        Derived(self._database).reset()
         # Tells recorders to forget the pieces that they hold.
         self._database.set_state("sweeps", (self._database.state("sweeps") or 0) + 1)
 
@@ -112,7 +111,7 @@ class Redaction:
             replace(hole, offset=offset, keys=tuple(self._redactor.document(hole.keys)))
             for hole, offset in zip(old.holes, accumulate(map(len, stretches)), strict=False)
         ]
-        new = Head(self._redactor.exchange(old.exchange), b"".join(stretches), holes)
+        new = ExchangeHead(self._redactor.exchange(old.exchange), b"".join(stretches), holes)
         return {} if new == old else {"head": self._blobs.pack(msgspec.msgpack.encode(new))}
 
     def _response(self, stored: bytes) -> Columns:

@@ -1,15 +1,19 @@
 """Reads sessions back as trajectories, whole or from a revision on."""
 
+import sqlite3
 from collections.abc import Callable
 from contextlib import suppress
 from functools import lru_cache
 
+from witty_insight import dialects
+from witty_insight.errors import WittyError
+from witty_insight.lineage.fingerprint import Reading
 from witty_insight.lineage.profile import Profiles
 from witty_insight.model.group import Group
 from witty_insight.model.tags import Tags
 from witty_insight.model.trajectory import CallSteps, Change, OutOfOrder
 from witty_insight.pipeline.bundles import Bundles
-from witty_insight.pipeline.live_session import LiveSession
+from witty_insight.pipeline.session import DerivedSession
 from witty_insight.pricing.cost import add_costs
 from witty_insight.pricing.prices import Prices
 from witty_insight.store.blobs import Damaged
@@ -20,6 +24,18 @@ from witty_insight.store.processes import Processes
 from witty_insight.store.revisions import Revisions
 from witty_insight.store.steps import Steps
 from witty_insight.trajectory.assembly import Followed, Setups, assemble
+
+
+def read_call(facts: Facts, row: int, profiles: Profiles) -> Reading:
+    """A call that we fail to read is kept and marked, and blocks no other."""
+    facts.trim()
+    id, exchange, request = facts.fact(row)
+    try:
+        return Reading(dialects.read_call(id, exchange, request, facts.response_body(row)), request, profiles)
+    except (WittyError, sqlite3.Error):
+        raise
+    except Exception as error:
+        return Reading(dialects.unread_call(id, exchange, error), request, profiles)
 
 
 class SessionReader:
@@ -64,18 +80,13 @@ class SessionReader:
             raise OutOfOrder
         if state.revision == followed.revision:
             return None
-        is_renamed = (group.agent, group.agent_version, group.model) != (
-            known.agent,
-            known.agent_version,
-            known.model,
-        )
-        is_renamed |= (known.tags, known.agent_session_id) != self._labels(known.session_id)
-        if not (assembly and setups) or is_renamed or state.rewritten > followed.revision:
+        is_relabelled = (known.tags, known.agent_session_id) != self._labels(known.session_id)
+        if not (assembly and setups and assembly.is_named_like(group)) or is_relabelled:
+            raise OutOfOrder
+        if state.rewritten > followed.revision:
             raise OutOfOrder
         try:
-            change = assembly.add(
-                list(map(setups.filled, self._steps.read(known.session_id, followed.revision)))
-            )
+            change = assembly.add(setups.filled(self._steps.read(known.session_id, followed.revision)))
         except Damaged as error:
             raise OutOfOrder from error
         assembly.add_callers(self._processes)
@@ -83,9 +94,10 @@ class SessionReader:
         followed.revision = state.revision
         return change
 
-    def from_facts(self, id: str) -> LiveSession:
-        session = LiveSession(self._database)
-        session.add(self._derived.members(id), self.profiles())
+    def from_facts(self, id: str) -> DerivedSession:
+        facts, profiles = Facts(self._database), self.profiles()
+        session = DerivedSession(id, self._processes, profiles)
+        session.add(self._derived.members(id), lambda row: read_call(facts, row, profiles))
         return session
 
     def _labels(self, id: str) -> tuple[Tags, str]:
@@ -97,7 +109,4 @@ class SessionReader:
         # Steps that are made again from the facts have notes on whatever is damaged there.
         with suppress(Damaged):
             calls = self._steps.read(id, first=first_calls)
-        if not calls:
-            session = self.from_facts(id)
-            calls = list(map(session.steps_of, session.entries.values()))
-        return list(map(setups.filled, calls)), setups
+        return setups.filled(calls or self.from_facts(id).steps.values()), setups

@@ -1,92 +1,72 @@
-"""Writes the steps, groups and searchable words of the sessions that have changed.
+"""Brings the sessions that have changed up to date in the store.
 
 The slow work is done without the write lock. Its result is written only if nobody has written the session or moved
 its calls meanwhile.
 """
 
 import sqlite3
-from collections import deque
-from collections.abc import Callable
-from contextlib import suppress
-from dataclasses import dataclass, field
+from collections import OrderedDict
+from collections.abc import Callable, Container
+from typing import NamedTuple
 
+from witty_insight.effects.session import topics_of
 from witty_insight.errors import WittyError, fault
-from witty_insight.insights.search import index_words, searched
-from witty_insight.lineage.groups import Groups
-from witty_insight.lineage.labels import Labels
+from witty_insight.insights.search import index_words
+from witty_insight.lineage.fingerprint import Reading
 from witty_insight.lineage.profile import Profiles
-from witty_insight.lineage.split_calls import whole_calls
-from witty_insight.model.exchange import ALL_TIME, Activity, Process, Tagging, subject_of
-from witty_insight.model.group import Group, timestamp
-from witty_insight.model.trajectory import OutOfOrder
+from witty_insight.model.exchange import Activity, Tagging, subject_of
+from witty_insight.model.group import timestamp
+from witty_insight.model.placement import group_id
+from witty_insight.model.step import CallDetails, Metrics, Step
 from witty_insight.pipeline.bundles import Bundles
-from witty_insight.pipeline.kept import Kept, bulk_of
-from witty_insight.pipeline.live_session import LiveSession
-from witty_insight.pipeline.progress import Progress
+from witty_insight.pipeline.indexing import unexamined
+from witty_insight.pipeline.session import DerivedSession, Unwritten
+from witty_insight.pricing.prices import Prices
 from witty_insight.store.database import Database
 from witty_insight.store.derived import Derived, Member
 from witty_insight.store.facts import Facts
+from witty_insight.store.index import Index
 from witty_insight.store.processes import Processes
 from witty_insight.store.revisions import Revisions, State
-from witty_insight.store.steps import Packed, Steps
+from witty_insight.store.steps import Steps
 from witty_insight.store.words import Words
+from witty_insight.trajectory.groups import Groups
 from witty_insight.trajectory.processes import ANYONES_NEAR_NS
-from witty_insight.trajectory.session_effects import topics_of
 
-_BATCH_CALLS = 300
-
-
-@dataclass
-class _Unwritten:
-    is_whole: bool
-    bulk: int = 0
-    steps: dict[int, Packed] = field(default_factory=dict)
-    groups: dict[str, Group] = field(default_factory=dict)
-    texts: set[str] = field(default_factory=set)
-    subjects: dict[str, int] = field(default_factory=dict)
+KEPT_CALLS = 10_000
+_IDLE_NS = 600 * 10**9
 
 
-@dataclass
-class _Work:
+class _Kept(NamedTuple):
+    session: DerivedSession
     layout: int
-    session: LiveSession | None
-    """None after a fault of ours. The session then has groups, and no stored steps."""
-    groups: Groups = field(default_factory=Groups)
-    labels: Labels = field(default_factory=Labels)
-    bulk: int = 0
-    last_row: int = 0
-    last_process: Process | None = None
-    unwritten: _Unwritten = field(default_factory=lambda: _Unwritten(is_whole=True))
+    weight: int
+    active_ns: int
 
 
 class Stepper:
-    def __init__(self, database: Database, facts: Facts, profiles: Callable[[], Profiles]) -> None:
-        self._database, self._facts, self._profiles = database, facts, profiles
+    def __init__(self, database: Database, facts: Facts, read: Callable[[int], Reading]) -> None:
+        self._database, self._facts, self._read = database, facts, read
         self._derived, self._revisions = Derived(database), Revisions(database)
-        self._processes, self._steps = Processes(database), Steps(database, facts)
-        self.kept = Kept[_Work]()
+        self._processes, self._steps, self._words = (
+            Processes(database),
+            Steps(database, facts),
+            Words(database),
+        )
+        self.kept: OrderedDict[str, _Kept] = OrderedDict()
+        """The sessions that may go on, the latest last."""
+        self._weight = 0
 
-    def catch_up(self) -> None:
-        """Does the sessions that are waiting now, since a busy recorder would otherwise keep a reader here."""
-        waiting = self._waiting(-1)
-        progress = Progress("writing steps", total := len(waiting))
-        while waiting:
-            self._step(waiting, _BATCH_CALLS)
-            progress.report(total - len(waiting))
+    def forget(self) -> None:
+        self.kept, self._weight = OrderedDict(), 0
 
-    def step_some(self, calls: int) -> bool:
-        """Returns whether more sessions may be waiting."""
-        if waiting := self._waiting(calls + 1):
-            self._step(waiting, calls)
-        return bool(waiting)
-
-    def _waiting(self, limit: int) -> deque[str]:
+    def waiting(self) -> list[str]:
         with self._database.reading():
             if self._processes.version() == self._database.state("derived_annotations_to"):
-                return deque(self._revisions.touched(limit))
+                return self._revisions.touched()
         with self._database.writing():
             self._touch_annotated()
-            return deque(self._revisions.touched(limit))
+            return self._revisions.touched()
 
     def _touch_annotated(self) -> None:
         """An exit, a miss, an effect or a tag changes a session without adding a call to it."""
@@ -110,76 +90,112 @@ class Stepper:
         Bundles(self._database).derive_again(tagged)
         self._database.set_state("derived_annotations_to", self._processes.version())
 
-    def _step(self, waiting: deque[str], calls: int) -> None:
-        """Takes sessions from `waiting` until they have this many new steps."""
-        done, profiles = [], self._profiles()
+    def is_cheap(self, id: str, rows_read: Container[int]) -> bool:
+        """Whether a session can be brought up to date without reading its earlier calls again."""
+        return id in self.kept or self._facts.row_of(id[2:]) in rows_read
+
+    def step(self, waiting: list[str], calls: int, profiles: Profiles, prices: Prices | None) -> None:
+        """Takes sessions from the end of `waiting` until they have this many new steps."""
+        done = []
         with self._database.reading():
             while waiting and calls > 0:
-                if (state := self._revisions.state(id := waiting.popleft())).touched:
-                    done.append((id, state, work := self._worked(id, state, profiles)))
-                    calls -= len(work.unwritten.steps) + work.unwritten.bulk or 1
-                    has_ended = work.last_process and self._processes.exit_of(work.last_process)
-                    if work.session and not has_ended and (group := work.groups.get(id)):
-                        self.kept.keep(group, work, work.bulk)
+                if (state := self._revisions.state(id := waiting.pop())).touched:
+                    done.append((id, state, new := self._derive(id, state, profiles, prices)))
+                    calls -= len(new.steps) or 1
         if not done:
             return
-        with self._database.writing():
-            written = [(id, work, self._write(id, state, work.unwritten)) for id, state, work in done]
-        for id, work, is_written in written:
-            if is_written:
-                work.unwritten = _Unwritten(is_whole=False)
-            else:
-                waiting.append(id)
-
-    def _worked(self, id: str, state: State, profiles: Profiles) -> _Work:
+        overtaken = [id for id, _, _ in done]
         try:
-            if (work := self.kept.take(id)) and work.layout == state.layout:
-                with suppress(OutOfOrder):
-                    return self._added(work, self._derived.members(id, work.last_row), profiles)
-            return self._added(
-                _Work(state.layout, LiveSession(self._database)), self._derived.members(id), profiles
-            )
+            with self._database.writing():
+                index = (
+                    Index(self._database, prices.stamp).if_current(self._revisions.latest())
+                    if prices
+                    else None
+                )
+                unwritten = [id for id, state, new in done if not self._write(id, state, new, index)]
+                if index:
+                    index.advance(self._revisions.latest())
+            waiting += (overtaken := unwritten)
+        finally:
+            for id in overtaken:
+                self._take(id)
+
+    def _derive(self, id: str, state: State, profiles: Profiles, prices: Prices | None) -> Unwritten:
+        """A fault of ours on one session must not stop the others. Reading that session shows the fault again."""
+        kept, new = self._take(id), None
+        is_current = kept and kept.layout == state.layout
+        session = kept.session if kept and is_current else DerivedSession(id, self._processes, profiles)
+        members = self._derived.members(id, session.last_row)
+        try:
+            session.add(members, self._read)
+            new, changed = session.take_unwritten()
+            if prices:
+                new.indexed, new.is_index_whole = session.examine(changed, prices)
         except (WittyError, sqlite3.Error):
             raise
         except Exception as error:
-            # A fault of ours on one session must not stop the others. Reading that session shows the fault again.
             fault(error)
-            return self._added(_Work(state.layout, None), self._derived.members(id), profiles)
+            new = new or _without_steps(id, self._derived.members(id))
+            groups = {
+                one.id: one for one in (*([] if new.is_whole else self._derived.groups_of(id)), *new.groups)
+            }
+            new.indexed = unexamined(groups.values())
+            return new
+        if prices and not session.has_ended:
+            active_ns = max(
+                (one.linked.call.ended_ns for one in members), default=kept.active_ns if kept else 0
+            )
+            self._keep(_Kept(session, state.layout, session.weight, active_ns))
+        return new
 
-    def _added(self, work: _Work, members: list[Member], profiles: Profiles) -> _Work:
-        unwritten, places = work.unwritten, {member.call.id: member.placement for member in members}
-        placed = (
-            (call, place) for call in whole_calls(one.call for one in members) if (place := places[call.id])
-        )
-        for _, _, call, place in members:
-            is_main = place is not None and place.thread == "main"
-            work.labels.add(call, self._processes.tag_changes([call.id]), is_main=is_main)
-        for group in work.groups.add(placed):
-            unwritten.groups[group.id] = work.labels.applied_to(group) if group.kind == "session" else group
-        work.last_row = max([work.last_row, *(member.row for member in members)])
-        if session := work.session:
-            for entry in sorted(session.add(members, profiles), key=lambda one: session.rows[one.call.id]):
-                steps, row = session.steps_of(entry), session.rows[entry.call.id]
-                unwritten.steps[row] = self._steps.packed(row, steps, session.sources_of(entry, steps))
-                unwritten.texts |= searched([*steps.inputs, steps.step]) | {steps.system_prompt or ""} - {""}
-                bulk = bulk_of([*steps.inputs, steps.step])
-                work.bulk, unwritten.bulk = work.bulk + bulk, unwritten.bulk + bulk
-                if process := entry.call.exchange.process:
-                    unwritten.subjects[subject_of(process)] = ALL_TIME[1]
-                    work.last_process = process if entry.place.thread == "main" else work.last_process
-            unwritten.subjects |= session.effects.take_topics()
-        return work
+    def _take(self, id: str) -> _Kept | None:
+        kept = self.kept.pop(id, None)
+        self._weight -= kept.weight if kept else 0
+        return kept
 
-    def _write(self, id: str, seen: State, new: _Unwritten) -> bool:
+    def _keep(self, new: _Kept) -> None:
+        """The latest session stays, however long it is."""
+        self.kept[new.session.id], self._weight = new, self._weight + new.weight
+        while (oldest := next(iter(self.kept.values()))) is not new and (
+            self._weight > KEPT_CALLS or new.active_ns - oldest.active_ns > _IDLE_NS
+        ):
+            self._take(oldest.session.id)
+
+    def _write(self, id: str, seen: State, new: Unwritten, index: Index | None) -> bool:
         now = self._revisions.state(id)
         if (now.layout, now.revision) != (seen.layout, seen.revision):
             return False
-        revision, words = (
-            self._revisions.settle(id, seen.touched, is_rewritten=new.is_whole),
-            Words(self._database),
-        )
-        self._steps.write(id, revision, new.steps.values(), is_whole=new.is_whole)
-        self._derived.replace_groups([id] * new.is_whole, new.groups.values())
-        (words.replace if new.is_whole else words.add)(id, new.texts, index_words)
+        revision = self._revisions.settle(id, seen.touched, is_rewritten=new.is_whole)
+        has_rows = new.is_whole and bool(seen.revision)
+        self._steps.write(id, revision, new.steps.values(), replaces=has_rows)
+        self._derived.replace_groups([id] * has_rows, new.groups)
+        (self._words.replace if has_rows else self._words.add)(id, new.texts, index_words)
         self._revisions.subscribe(id, new.subjects)
+        if index and new.is_index_whole and seen.revision:
+            index.remove(id)
+        if index and new.indexed:
+            index.update(new.indexed)
         return True
+
+
+def _without_steps(id: str, members: list[Member]) -> Unwritten:
+    """Only lists the session, with its calls and tokens."""
+    groups, trace, conversation = Groups(id), group_id("trace", id[2:]), group_id("conversation", id[2:])
+    for call in (
+        one.linked.call for one in members if one.linked.call.is_call and not one.linked.link.original
+    ):
+        step = Step(
+            timestamp=timestamp(call.started_ns),
+            source="agent",
+            thread="main",
+            message="",
+            trace=trace,
+            conversation=conversation,
+        )
+        step.model_name, step.metrics, step.call = (
+            call.model,
+            Metrics(call.usage),
+            CallDetails(call_id=call.id),
+        )
+        groups.add(step, (call.agent, call.agent_version), timestamp(call.ended_ns))
+    return Unwritten(is_whole=True, groups=groups.take_changed())

@@ -10,7 +10,7 @@ from witty_insight.store.database import Database
 from witty_insight.store.derived import Derived
 
 
-class Summary(NamedTuple):
+class IngestSummary(NamedTuple):
     calls: int
     failed_calls: int
     incomplete_calls: int
@@ -26,36 +26,24 @@ class Summary(NamedTuple):
     """Those that were not model calls, and were not stored."""
 
 
-def summary_of(database: Database, rows: Iterable[int], documents: Sequence[str]) -> Summary:
+def summary_of(database: Database, rows: Iterable[int], documents: Sequence[str]) -> IngestSummary:
     """The rows must have been derived."""
     derived = Derived(database)
-    calls = failed = incomplete = uncounted = 0
-    prompt = completion = None
-    sessions: dict[str, int] = {}
     with database.reading():
-        members = {member.call.id: member for member in filter(None, map(derived.member, rows))}
-        for call in whole_calls(member.call for member in members.values()):
-            place = members[call.id].placement
-            if place is None or place.is_copy:
-                continue
-            calls, failed, incomplete = (
-                calls + 1,
-                failed + place.failed,
-                incomplete + (call.partial or call.cut_short),
-            )
-            sessions[place.session] = min(call.started_ns, sessions.get(place.session, call.started_ns))
-            if not place.failed:
-                prompt = total(prompt, call.usage.prompt_tokens)
-                completion = total(completion, call.usage.completion_tokens)
-                uncounted += None in (call.usage.prompt_tokens, call.usage.completion_tokens)
+        members = {member.linked.call.id: member for member in filter(None, map(derived.member, rows))}
         imported = [Bundles(database).session_of(id) for id in documents]
-    return Summary(
-        calls=calls,
-        failed_calls=failed,
-        incomplete_calls=incomplete,
-        prompt_tokens=prompt,
-        completion_tokens=completion,
-        uncounted_calls=uncounted,
-        session_ids=list(dict.fromkeys([*sorted(sessions, key=sessions.__getitem__), *imported])),
+    calls = whole_calls(member.linked.call for member in members.values())
+    placed = [(call, place) for call in calls if (place := members[call.id].placement)]
+    counts = [call.usage for call, place in placed if not place.failed]
+    return IngestSummary(
+        calls=len(placed),
+        failed_calls=len(placed) - len(counts),
+        incomplete_calls=sum(
+            call.partial or (call.cut_short and not place.cancelled) for call, place in placed
+        ),
+        prompt_tokens=total(*(usage.prompt_tokens for usage in counts)),
+        completion_tokens=total(*(usage.completion_tokens for usage in counts)),
+        uncounted_calls=sum(None in (usage.prompt_tokens, usage.completion_tokens) for usage in counts),
+        session_ids=list(dict.fromkeys([*(place.session for _, place in placed), *imported])),
         documents=len(documents),
     )

@@ -21,10 +21,12 @@ def taggings(database: Database, session: str, changes: Sequence[str]) -> list[T
         raise WittyError(f"{session} would have more than {2 * MOST_TAGS} tags; remove some first")
     # Each part gets them, so that they outlast any new division of the calls, and travel with any export.
     members = derived.members(session)[::-1]
-    firsts = {(place.trace, place.conversation): call.id for _, _, call, place in members if place}
+    firsts = {
+        (place.trace, place.conversation): one.linked.call.id for one in members if (place := one.placement)
+    }
     subjects = list(firsts.values()) or Bundles(database).members(session)[:1]
     # An earlier change may come from a machine whose clock was ahead.
-    earlier = Processes(database).tag_changes([*subjects, *(member.call.id for member in members)])
+    earlier = Processes(database).tag_changes([*subjects, *(member.linked.call.id for member in members)])
     at_ns = max([time.time_ns(), *(at_ns + 1 for at_ns, _ in earlier)])
     facts = []
     for change in changes:

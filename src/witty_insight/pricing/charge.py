@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from witty_insight.model.call import Billing, Usage
 from witty_insight.model.step import COST_DIGITS
+from witty_insight.pricing.unit_rates import sums_at
 
 if TYPE_CHECKING:
     from genai_prices.types import ModelPrice
@@ -60,16 +61,14 @@ def counts_of(usage: Usage, billing: Billing) -> dict[str, int] | None:
 
 
 def charge(rates: Rates, counts: dict[str, int], usage: Usage, billing: Billing) -> Charge | None:
-    from genai_prices import types
-
     price = rates.price
     try:
-        sums = price.calc_price(types.Usage(**counts))
+        tokens, fees = sums_at(price, counts)
     except ValueError:  # The counts of sound contradict the others, so the call is reported as unpriced.
         return None
-    tokens = sums["input_price"] + sums["output_price"]
-    fees = sums["total_price"] - tokens
     if half_day := usage.cache_write_12h_tokens:
+        from genai_prices import types
+
         # The library has no such unit. They cost twice the input rate, and have been charged once as input.
         prompt = types.Usage(input_tokens=counts["input_tokens"])
         whole = types.ModelPrice(input_mtok=price.input_mtok).calc_price(prompt)["total_price"]

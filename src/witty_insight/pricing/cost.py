@@ -22,7 +22,8 @@ def cost_of(step: Step, prices: Prices, **changes: int | None) -> float | None:
 
 def add_costs(steps: Iterable[Step], prices: Prices) -> None:
     for step in steps:
-        if not step.call.replayed:
+        has_counts = step.metrics.usage.prompt_tokens is not None or step.metrics.billing.billed_tokens
+        if has_counts and not step.call.replayed:
             step.metrics = priced(step.metrics, step.model, step.call.host, step.time, prices)
 
 

@@ -32,7 +32,7 @@ _Rate = Annotated[float, Meta(ge=0, le=1e6)]
 _Pattern = Annotated[str, Meta(min_length=1)]
 
 
-class _Rates(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+class _WrittenRates(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     input: _Rate
     output: _Rate
     cache_read: _Rate | Literal["unknown"] | None = None
@@ -46,11 +46,11 @@ class _Rates(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     audio_output: _Rate | None = None
 
 
-class _Tier(_Rates, frozen=True, kw_only=True):
+class _Tier(_WrittenRates, frozen=True, kw_only=True):
     above: Annotated[int, Meta(gt=0)]
 
 
-class _Entry(_Rates, frozen=True, kw_only=True):
+class _PriceEntry(_WrittenRates, frozen=True, kw_only=True):
     model: _Pattern | tuple[_Pattern, ...]
     host: _Pattern | tuple[_Pattern, ...] = "*"
     service_tier: _Pattern | None = None
@@ -59,13 +59,13 @@ class _Entry(_Rates, frozen=True, kw_only=True):
     file_search: _Rate | None = None
     tiers: tuple[_Tier, ...] = ()
 
-    def rates_for(self, prompt_tokens: int) -> _Rates:
+    def rates_for(self, prompt_tokens: int) -> _WrittenRates:
         passed = [tier for tier in self.tiers if prompt_tokens > tier.above]
         return max(passed, key=lambda tier: tier.above) if passed else self
 
 
-class _Table(Struct, forbid_unknown_fields=True):
-    price: tuple[_Entry, ...] = ()
+class _PriceFile(Struct, forbid_unknown_fields=True):
+    price: tuple[_PriceEntry, ...] = ()
 
 
 class Prices:
@@ -75,8 +75,6 @@ class Prices:
         self._users_file, self._users_entries = _read_users_file()
         self._our_file = Path(__file__).with_name("dashscope_prices.toml").read_bytes()
         self._entry = lru_cache(maxsize=4096)(self._find_entry)
-        # A call is priced for its session, its conversation and its trace, and the arithmetic is slow.
-        self.charge = lru_cache(maxsize=1024)(self._charge)
 
     @cached_property
     def stamp(self) -> str:
@@ -84,7 +82,7 @@ class Prices:
         sources = (_RULES_VERSION, price_list.edition(), self._our_file, self._users_file)
         return hashlib.sha256(repr(sources).encode()).hexdigest()[:16]
 
-    def _charge(
+    def charge(
         self, names: tuple[str, ...], host: str, usage: Usage, billing: Billing, at: datetime
     ) -> Charge | None:
         """Takes the model's names, the most exact first. None if the price or the counts are unknown."""
@@ -102,10 +100,10 @@ class Prices:
         return charge(rates, counts, usage, billing) if rates else None
 
     @cached_property
-    def _entries(self) -> tuple[_Entry, ...]:
+    def _entries(self) -> tuple[_PriceEntry, ...]:
         return self._users_entries + _parse(self._our_file)
 
-    def _find_entry(self, names: tuple[str, ...], host: str, tier: str) -> _Entry | None:
+    def _find_entry(self, names: tuple[str, ...], host: str, tier: str) -> _PriceEntry | None:
         for entry in self._entries:
             if (
                 any(_matches(name, entry.model) for name in names)
@@ -128,7 +126,7 @@ def entry_to_fill(model: str) -> str:
     return f'[[price]]\nmodel = "{pattern}"{rates}'
 
 
-def _read_users_file() -> tuple[bytes, tuple[_Entry, ...]]:
+def _read_users_file() -> tuple[bytes, tuple[_PriceEntry, ...]]:
     named, path = os.environ.get("WITTY_INSIGHT_PRICES"), users_file()
     try:
         content = path.read_bytes()
@@ -145,8 +143,8 @@ def _read_users_file() -> tuple[bytes, tuple[_Entry, ...]]:
         ) from error
 
 
-def _parse(content: bytes) -> tuple[_Entry, ...]:
-    return msgspec.convert(tomllib.loads(content.decode("utf-8-sig")), _Table).price
+def _parse(content: bytes) -> tuple[_PriceEntry, ...]:
+    return msgspec.convert(tomllib.loads(content.decode("utf-8-sig")), _PriceFile).price
 
 
 def _matches(name: str, patterns: str | tuple[str, ...]) -> bool:
@@ -154,9 +152,8 @@ def _matches(name: str, patterns: str | tuple[str, ...]) -> bool:
     return any(fnmatchcase(name, pattern.lower()) for pattern in choices)
 
 
-def _price(entry: _Entry, usage: Usage) -> "ModelPrice | None":
+def _price(entry: _PriceEntry, usage: Usage) -> "ModelPrice | None":
     """The rates that hold for this call, by genai-prices' names. None if it needs one that is unknown."""
-    from genai_prices.types import ModelPrice
 
     def first(*choices: float | str | None) -> float | str:
         return next((choice for choice in choices if choice is not None), rates.input)
@@ -180,4 +177,11 @@ def _price(entry: _Entry, usage: Usage) -> "ModelPrice | None":
     }
     for kind in ("cache", "cache_audio"):
         named |= {f"{kind}_read_mtok": read, f"{kind}_write_mtok": write, f"{kind}_write_1h_mtok": write_1h}
-    return ModelPrice(**{name: Decimal(str(rate)) for name, rate in named.items() if rate is not None})
+    return _model_price(tuple(named.items()))
+
+
+@lru_cache(maxsize=1024)
+def _model_price(rates: tuple[tuple[str, float | str | None], ...]) -> "ModelPrice":
+    from genai_prices.types import ModelPrice
+
+    return ModelPrice(**{name: Decimal(str(rate)) for name, rate in rates if rate is not None})

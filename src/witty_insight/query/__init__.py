@@ -60,7 +60,7 @@ class NoneTagged(WittyError):
     """One side of a comparison has no sessions."""
 
 
-class Store:
+class Queries:
     """For one thread at a time. Each method sees all that was recorded before it was called."""
 
     def __init__(self, reader: Reader, prices: Prices) -> None:
@@ -337,10 +337,10 @@ def _bare(effect: Effect) -> tuple[object, ...]:
     return effect.time, effect.pid, effect.text
 
 
-def open_store(place: Place) -> Store:
+def open_store(place: Place) -> Queries:
     prices = Prices()
     if isinstance(place, str):
         from witty_insight.fleet.reader import FleetReader
 
-        return Store(FleetReader(place, prices), prices)
-    return Store(LocalReader(place, prices, may_copy=True), prices)
+        return Queries(FleetReader(place, prices), prices)
+    return Queries(LocalReader(place, prices, may_copy=True), prices)

@@ -12,7 +12,7 @@ from witty_insight.query.reader import Reader
 from witty_insight.render.chat import chat_line
 from witty_insight.trajectory.dialogues import from_steps, from_wire
 
-Doubtful = Literal["side", "failed", "incomplete"]
+Doubtful = Literal["side", "failed", "cancelled", "abandoned", "incomplete"]
 DOUBTFUL: tuple[Doubtful, ...] = get_args(Doubtful)
 
 
@@ -20,13 +20,13 @@ class DataSet:
     def __init__(self, included: Collection[str]) -> None:
         self._included = included
         self.left_out: dict[Doubtful, set[str]] = {name: set() for name in DOUBTFUL}
-        """The ids of the side calls, the failed calls, and the sessions that are incomplete."""
+        """The ids of calls, and under `incomplete` those of sessions."""
 
     def lines(self, reader: Reader, group: Group) -> Iterator[Json]:
         trajectory = reader.follow(group).trajectory
         if trajectory.notes and not self._takes("incomplete", trajectory.session_id):
             return
-        steps = [step for step in trajectory.steps if not step.is_call or self._takes_call(step)]
+        steps = list(filter(self._takes_step, trajectory.steps))
         if isinstance(reader, LocalReader) and not trajectory.is_imported:
             ids = {step.call.call_id for step in steps}
             entries = {
@@ -37,11 +37,16 @@ class DataSet:
             dialogues = from_steps(trajectory, steps, reader.file)
         yield from map(chat_line, dialogues)
 
-    def _takes_call(self, step: Step) -> bool:
-        id = step.call.call_id
-        return (step.thread != "side" or self._takes("side", id)) and (
-            not step.call.error or self._takes("failed", id)
-        )
+    def _takes_step(self, step: Step) -> bool:
+        if not step.is_call:
+            return not step.is_abandoned or "abandoned" in self._included
+        applies: dict[Doubtful, bool] = {
+            "side": step.thread == "side",
+            "abandoned": step.is_abandoned,
+            "failed": step.call.error is not None,
+            "cancelled": step.call.cancelled,
+        }
+        return all(self._takes(doubt, step.call.call_id) for doubt in applies if applies[doubt])
 
     def _takes(self, doubt: Doubtful, id: str) -> bool:
         if doubt not in self._included:

@@ -1,4 +1,4 @@
-"""What `Store` needs of the place that holds the sessions: a SQLite file, or a fleet."""
+"""What `Queries` needs of the place that holds the sessions: a SQLite file, or a fleet."""
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager

@@ -13,7 +13,6 @@ from witty_insight.capture.source import Source
 from witty_insight.dialects import may_be_call
 from witty_insight.model.exchange import Annotation, Exchange, Miss
 from witty_insight.model.stream import Chunk, Event
-from witty_insight.pipeline.code_stamp import code_stamp
 from witty_insight.recording.effects import EffectKeeper
 from witty_insight.recording.secret_sources import SecretSources
 from witty_insight.recording.storing import Storing
@@ -137,4 +136,3 @@ def _import_deriving() -> None:
     """The command has started by now. Any later, it might have changed our install, and its end would wait."""
     for name in ("deriving", "indexing", "summary", "tagging"):
         import_module(f"witty_insight.pipeline.{name}")
-    code_stamp()

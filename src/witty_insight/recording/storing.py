@@ -18,7 +18,7 @@ from witty_insight.redact import Redactor
 from witty_insight.render.terminal import counted, say
 
 if TYPE_CHECKING:
-    from witty_insight.pipeline.summary import Summary
+    from witty_insight.pipeline.summary import IngestSummary
 
 LOCK_SECONDS = 30
 """How long a recorder that is ending waits for a lock."""
@@ -135,7 +135,7 @@ class Storing:
         if self._untold and self._write(list(self._untold.values()), Ingest.add, needs_room=False):
             self._untold.clear()
 
-    def summary(self) -> "Summary | None":
+    def summary(self) -> "IngestSummary | None":
         """None if the store has none of the calls, or has not placed them in sessions yet."""
         if self._store and self._is_derived:
             try:

@@ -15,7 +15,7 @@ from witty_insight.render.terminal import counted
 from witty_insight.wire.traffic import Traffic
 
 if TYPE_CHECKING:
-    from witty_insight.pipeline.summary import Summary
+    from witty_insight.pipeline.summary import IngestSummary
 
 _SESSIONS_NAMED = 3
 _MISSES_NAMED = 3
@@ -45,7 +45,12 @@ class WireMisses:
 
 
 def call_lines(
-    summary: "Summary | None", storing: Storing, means: str, source: Source, db: str | None, spend: Spend
+    summary: "IngestSummary | None",
+    storing: Storing,
+    means: str,
+    source: Source,
+    db: str | None,
+    spend: Spend,
 ) -> Iterator[str]:
     flag = _db_flag(db)
     if summary and summary.calls:
@@ -64,7 +69,7 @@ def loss_lines(source: Source, traffic: Traffic, missed: WireMisses) -> Iterator
     yield from source.remarks()
 
 
-def lookout_lines(lookout: Lookout, summary: "Summary | None", db: str | None) -> Iterator[str]:
+def lookout_lines(lookout: Lookout, summary: "IngestSummary | None", db: str | None) -> Iterator[str]:
     """The last lines: what went wrong, and where to look."""
     yield from lookout.remarks
     sessions = summary.session_ids if summary else []
@@ -89,7 +94,7 @@ def _cost(spend: Spend) -> str:
     return f", {dollars(spend.usd)}{lacking}" if spend.usd else ""
 
 
-def _totals(summary: "Summary") -> str:
+def _totals(summary: "IngestSummary") -> str:
     troubles = {"failed": summary.failed_calls, "incomplete": summary.incomplete_calls}
     tokens = {"prompt": summary.prompt_tokens, "completion": summary.completion_tokens}
     remarks = ", ".join(f"{count:,} {name}" for name, count in troubles.items() if count)

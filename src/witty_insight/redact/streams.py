@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import accumulate, pairwise
 
-from witty_insight.dialects.aws_frames import Frame, is_framed, read_frames, write_frame
+from witty_insight.dialects.aws_frames import AwsFrame, is_framed, read_frames, write_frame
 from witty_insight.redact.json_strings import CONTENT, content_of, hide_in_body, text_of
 from witty_insight.redact.patterns import Span
 from witty_insight.redact.secrets import Finder, placeholder, replaced
@@ -117,11 +117,11 @@ def _hide_in_frames(body: bytes, finder: Finder) -> bytes:
     )
 
 
-def _chunk_in(frame: Frame) -> re.Match[bytes] | None:
+def _chunk_in(frame: AwsFrame) -> re.Match[bytes] | None:
     return _CHUNK.search(frame.payload) if frame.headers.get(":event-type") == "chunk" else None
 
 
-def _event_in(frame: Frame | None) -> bytes:
+def _event_in(frame: AwsFrame | None) -> bytes:
     chunk = frame and _chunk_in(frame)
     event = frame.payload if frame else b""
     if chunk:
@@ -130,7 +130,7 @@ def _event_in(frame: Frame | None) -> bytes:
     return event.replace(b"\n", b" ")
 
 
-def _with_event(frame: Frame, event: bytes) -> bytes:
+def _with_event(frame: AwsFrame, event: bytes) -> bytes:
     if chunk := _chunk_in(frame):
         event = replaced(frame.payload, [(*chunk.span(), base64.b64encode(event))])
     return write_frame(frame._replace(payload=event))

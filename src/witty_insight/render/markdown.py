@@ -5,7 +5,7 @@ from bisect import bisect_left
 
 from witty_insight.model.printable import printable, shortened
 from witty_insight.model.trajectory import Trajectory
-from witty_insight.render.transcript import Item, Transcript, cut, heading
+from witty_insight.render.transcript import Paragraph, Transcript, cut, heading
 
 SMALLEST = 500
 _SHORTEST_TEXT = 80
@@ -28,7 +28,7 @@ def markdown(trajectory: Trajectory, size: int) -> str:
     head = f"# {trajectory.id}\n{_code(shortened(heading(trajectory), 160))}\n"
     if notes := trajectory.notes:
         head += f"Incomplete: {_code(shortened(notes, max(80, size // 10)))}\n"
-    steps: list[list[Item]] = []
+    steps: list[list[Paragraph]] = []
     for item in Transcript(trajectory).items(trajectory.steps):
         if item.step_id:
             steps.append([])
@@ -53,7 +53,7 @@ def markdown(trajectory: Trajectory, size: int) -> str:
     return written(lengths[too_long - 1])
 
 
-def _block(item: Item, length: int) -> str:
+def _block(item: Paragraph, length: int) -> str:
     text = cut(item.text.strip("\n"), int(length * _ROOM[item.style]))
     title = _code(item.title) if item.title else ""
     start = (

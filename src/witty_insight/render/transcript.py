@@ -17,7 +17,7 @@ from witty_insight.render.terminal import counted
 Style = Literal["user", "agent", "context", "reasoning", "call", "result", "error", "doubt", "effect"]
 
 
-class Item(NamedTuple):
+class Paragraph(NamedTuple):
     key: tuple[object, ...]
     """Stays the same as the session grows, which a step's number may not."""
     step_id: int | None
@@ -70,7 +70,7 @@ class Transcript:
         self.trajectory = trajectory
         self._depths, self._profile = Depths(trajectory), profile_of(trajectory)
 
-    def items(self, steps: list[Step]) -> Iterator[Item]:
+    def items(self, steps: list[Step]) -> Iterator[Paragraph]:
         """Takes all steps at first, and later those that are new or have changed."""
         self._depths.add(steps)
         for step in steps:
@@ -81,16 +81,16 @@ class Transcript:
                 text_of(step.message),
             )
             for number, (part, style, title, text) in enumerate(_parts(step, self._profile)):
-                yield Item(
+                yield Paragraph(
                     (where, part), None if number else step.number, self._depths.of(step), style, title, text
                 )
 
 
 def _parts(step: Step, profile: Profile) -> Iterator[tuple[str, Style, str, str]]:
     call, message = step.call, text_of(step.message)
-    thread = "" if step.thread == "main" else f"{step.thread} "
+    thread = "abandoned " * step.is_abandoned + ("" if step.thread == "main" else f"{step.thread} ")
     if step.source == "user":
-        yield "", "user", f"{thread}{'task' if thread else 'user'}", message
+        yield "", "user", f"{thread}{'user' if step.thread == 'main' else 'task'}", message
     elif not step.is_call:
         yield "", "context", thread + (step.kind or "system").replace("_", " "), message
     else:
@@ -101,11 +101,13 @@ def _parts(step: Step, profile: Profile) -> Iterator[tuple[str, Style, str, str]
             facts.append("replayed" if call.replayed else "live")
         if call.compacted:
             facts.append("after a compaction")
+        if call.cancelled:
+            facts.append("cancelled")
         title = (
             f"{thread}{call.role}{': ' * bool(call.role)}{step.model if step.source == 'agent' else 'call'}"
         )
         title += f" ({', '.join(facts)})" if facts else ""
-        yield "", "agent", title, "" if step.reasoning or step.kind == "failed_call" else message
+        yield "", "agent", title, "" if step.reasoning or not step.has_message else message
         if step.reasoning:
             yield "reasoning", "reasoning", "reasoning", step.reasoning
             if message:

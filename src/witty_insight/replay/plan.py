@@ -10,18 +10,18 @@ from urllib.parse import urlsplit
 
 from msgspec.structs import replace
 
-from witty_insight.comparing.inputs import Turn
+from witty_insight.comparing.inputs import ComparedTurn
 from witty_insight.dialects import openai_responses, path_of
 from witty_insight.dialects.aws_frames import is_framed
 from witty_insight.errors import WittyError
-from witty_insight.lineage.profile import current_profiles
+from witty_insight.lineage.profile import RuleReader, current_profiles
 from witty_insight.model.call import Call
 from witty_insight.model.exchange import HOLE, Exchange, Headers, header
 from witty_insight.model.json_text import as_count, dumps
 from witty_insight.replay.answers import Answer, work_key
 from witty_insight.replay.folders import Whereabouts, whereabouts
 from witty_insight.replay.own_replies import WRITERS, OwnReply, body_of
-from witty_insight.replay.positions import Positions, Request
+from witty_insight.replay.positions import PlacedRequest, Positions
 from witty_insight.replay.recordings import Original
 
 MARK = "witty-replay"
@@ -49,7 +49,7 @@ class Recorded:
     is_side: bool
     url: str
     started_ns: int
-    request: Request
+    request: PlacedRequest
     answer: Answer | None
     """None if it was not recorded whole."""
     first: int | None
@@ -64,7 +64,7 @@ class Recorded:
 @dataclass
 class Plan:
     session: str
-    turns: list[Turn] = field(default_factory=list)
+    turns: list[ComparedTurn] = field(default_factory=list)
     """Those of all the inputs. They come first and in order, so that pickle need not recurse along a history."""
     calls: list[Recorded] = field(default_factory=list)
     live_from: int | None = None
@@ -104,7 +104,7 @@ def make_plan(
         step = steps.get(call.id)
         if not (step or call.request.piece) and call.request.generates:
             continue  # It is a second record of another call.
-        number, request = step.number if step else 0, positions.read(call, profiles.of(call))
+        number, request = step.number if step else 0, positions.read(call, profiles.of(RuleReader(call)))
         after = request.position.after
         recorded = Recorded(
             step=number,
@@ -160,7 +160,7 @@ def make_plan(
     return plan
 
 
-def _actions(call: Call, request: Request, body: bytes) -> tuple[str, ...]:
+def _actions(call: Call, request: PlacedRequest, body: bytes) -> tuple[str, ...]:
     if not call.dialect:
         return (body.decode(errors="replace"),)
     messages = (call.reply.message, *call.reply.alternatives)
@@ -229,7 +229,7 @@ def _gap(call: Call, body: bytes) -> str:
     return ""
 
 
-def _answer(call: Call, request: Request, body: bytes, is_paced: bool) -> Answer:
+def _answer(call: Call, request: PlacedRequest, body: bytes, is_paced: bool) -> Answer:
     exchange = call.exchange
     is_cut = call.reply.streamed and not call.reply.finished and call.reply.error is None
     ended_ns = exchange.ended_ns or exchange.started_ns
@@ -263,7 +263,7 @@ def _in_seconds(retry_after: str, exchange: Exchange) -> str:
     return retry_after
 
 
-def _own_answer(reply: OwnReply, call: Call, request: Request, step: int) -> Answer:
+def _own_answer(reply: OwnReply, call: Call, request: PlacedRequest, step: int) -> Answer:
     if call.dialect not in WRITERS or "/invoke-with-response-stream" in call.exchange.url:
         raise WittyError(f"--reply cannot write the format of step {step}; it writes {', '.join(WRITERS)}")
     body = body_of(reply, request.position.form, call.request.model, f"own{call.id}", call.exchange.url)

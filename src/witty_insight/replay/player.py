@@ -11,7 +11,7 @@ from witty_insight import dialects
 from witty_insight.comparing.differences import likeness
 from witty_insight.dialects import openai_responses
 from witty_insight.errors import WittyError
-from witty_insight.lineage.profile import Profile, current_profiles
+from witty_insight.lineage.profile import Profile, RuleReader, current_profiles
 from witty_insight.model.call import Call
 from witty_insight.model.exchange import Exchange
 from witty_insight.model.pieces import SplitBody
@@ -22,7 +22,7 @@ from witty_insight.replay.answers import Answer, refusal
 from witty_insight.replay.folders import whereabouts
 from witty_insight.replay.own_replies import OwnReply, body_of
 from witty_insight.replay.plan import Plan, Recorded
-from witty_insight.replay.positions import Position, Positions, Request
+from witty_insight.replay.positions import PlacedRequest, Position, Positions
 from witty_insight.replay.redacted import Secrets
 from witty_insight.replay.report import Report, Unanswered
 from witty_insight.store.facts import CACHE_BYTES
@@ -67,7 +67,7 @@ class Player:
         if not (path in self._paths or dialects.is_model_traffic(exchange, body)):
             return None
         call = dialects.read_call("", exchange, body, b"")
-        profile = current_profiles().of(call)
+        profile = current_profiles().of(RuleReader(call))
         request = self._positions.read(call, profile)
         index = self._take(request, profile)
         recorded = None if index is None else self._plan.calls[index]
@@ -109,7 +109,7 @@ class Player:
     def _piece(self, recorded: Recorded, exchange: Exchange, request: SplitBody) -> Answer:
         assert recorded.answer
         call = self._answered(exchange, request, recorded.answer)
-        profile = current_profiles().of(call)
+        profile = current_profiles().of(RuleReader(call))
         self._account.add(recorded, self._positions.inputs.read(call), profile)
         try:
             return replace(recorded.answer, body=self._adapter.body(recorded, recorded.answer.body))
@@ -120,7 +120,7 @@ class Player:
         calls = (self._plan.calls[index] for waiting in self._waiting.values() for index in waiting)
         return [call for call in calls if 0 < call.step < (self._plan.live_from or 1 << 62)]
 
-    def _take(self, request: Request, profile: Profile) -> int | None:
+    def _take(self, request: PlacedRequest, profile: Profile) -> int | None:
         """Of the recorded calls at its position, takes the most alike, and of equal ones the earliest."""
         position, calls = request.position, self._plan.calls
         waiting = self._waiting[position, request.is_warm_up]
@@ -145,7 +145,7 @@ class Player:
             return recorded.step >= first
         return bool(self._report.live) or all(call.is_side for call in self._unasked())
 
-    def _warm_up(self, call: Call, request: Request) -> Answer | None:
+    def _warm_up(self, call: Call, request: PlacedRequest) -> Answer | None:
         if not (request.is_warm_up and call.dialect == openai_responses.NAME):
             return None
         id = f"warmup{os.urandom(8).hex()}"
@@ -153,14 +153,14 @@ class Player:
         body = body_of(OwnReply(), request.position.form, call.request.model, id, "")
         return Answer(200, (("content-type", kind),), body)
 
-    def _nearest(self, request: Request) -> Recorded:
+    def _nearest(self, request: PlacedRequest) -> Recorded:
         calls, after = [call for call in self._plan.calls if call.step], request.position.after
         following = [call for call in calls if call.request.position.after == after]
         if after is not None and not following:
             return self._plan.calls[after]
         return max(following or calls, key=lambda call: likeness(call.request.input, request.input))
 
-    def _refuse(self, request: Request, matched: Recorded | None, why: str, profile: Profile) -> Answer:
+    def _refuse(self, request: PlacedRequest, matched: Recorded | None, why: str, profile: Profile) -> Answer:
         """`why` is the reason why the call that it matched cannot answer it."""
         nearest, position = matched or self._nearest(request), request.position
         found = self._account.trial(nearest, request.input, profile)

@@ -83,7 +83,7 @@ class PortSource:
                 self._events.put(Closed(number, time.time_ns()))
 
     async def _connect(self, address: upstream.Address, is_secure: bool) -> Stream:
-        return await upstream.open_server(self._routes, _Trust(), address, is_secure)
+        return await upstream.open_server(self._routes, _SystemTrust(), address, is_secure)
 
 
 def _process_at(client: _Peer) -> Process | None:
@@ -95,5 +95,5 @@ def _process_at(client: _Peer) -> Process | None:
     return None
 
 
-class _Trust:
+class _SystemTrust:
     context = staticmethod(ssl.create_default_context)

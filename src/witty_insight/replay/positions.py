@@ -1,13 +1,11 @@
 """Places a request by the reply that it continues. The replay supplied that reply, so it is the same in each run."""
 
-from itertools import islice
 from typing import NamedTuple
 
 from witty_insight.comparing.inputs import Input, InputReader
 from witty_insight.dialects.recognition import path_of
-from witty_insight.lineage.keys import TURNS_SEARCHED, offers, seeks
-from witty_insight.lineage.profile import Profile, first_value
-from witty_insight.lineage.turns import turns_backwards
+from witty_insight.lineage.keys import offers, seeks
+from witty_insight.lineage.profile import Profile, RuleReader
 from witty_insight.model.call import Call
 from witty_insight.model.message import Message
 
@@ -25,7 +23,7 @@ class Position(NamedTuple):
     """The agent's profile says so."""
 
 
-class Request(NamedTuple):
+class PlacedRequest(NamedTuple):
     position: Position
     input: Input
     is_warm_up: bool
@@ -33,7 +31,7 @@ class Request(NamedTuple):
 
 class _Answered(NamedTuple):
     recorded: int | None
-    request: Request
+    request: PlacedRequest
     reply: Message
 
 
@@ -44,9 +42,9 @@ class Positions:
         self._by_key: dict[int, _Answered] = {}
         self.inputs = InputReader()
 
-    def read(self, call: Call, profile: Profile) -> Request:
-        request, turns = call.request, list(islice(turns_backwards(call.request.history), TURNS_SEARCHED))
-        found = [(seek, self._by_key[seek.key]) for seek in seeks(call, turns) if seek.key in self._by_key]
+    def read(self, call: Call, profile: Profile) -> PlacedRequest:
+        request, chores = call.request, profile.side + profile.housekeeping + profile.summary_requests
+        found = [(seek, self._by_key[seek.key]) for seek in seeks(call) if seek.key in self._by_key]
         kept = next((one for seek, one in found if seek.evidence == "response_id"), None)
         # A warm-up only sends a part of the next request ahead.
         ahead = kept.request if kept and kept.request.is_warm_up else None
@@ -61,15 +59,11 @@ class Positions:
             seek.turn if seek else 0,
             (call.dialect, is_socket, is_streamed),
             bool(new.tools or (kept and kept.request.position.has_tools)),
-            bool(
-                request.fills_cache
-                or first_value(profile.side, call)
-                or first_value(profile.housekeeping, call)
-            ),
+            bool(request.fills_cache or RuleReader(call).first(chores)),
         )
-        return Request(position, new, not request.generates)
+        return PlacedRequest(position, new, not request.generates)
 
-    def answer(self, call: Call, request: Request, index: int | None) -> None:
+    def answer(self, call: Call, request: PlacedRequest, index: int | None) -> None:
         """Takes a call with the reply that it got. `index` is that of the recorded call."""
         if call.reply.error is None:
             self._by_key |= dict.fromkeys(offers(call), _Answered(index, request, call.reply.message))

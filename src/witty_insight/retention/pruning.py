@@ -5,6 +5,7 @@ from datetime import datetime
 from itertools import accumulate
 from typing import NamedTuple
 
+from witty_insight.effects.session import owners_in
 from witty_insight.model.exchange import ALL_TIME, NEAR_NS
 from witty_insight.model.group import Group, timestamp
 from witty_insight.retention.sweeping import Marks, sweep
@@ -15,7 +16,6 @@ from witty_insight.store.index import all_indexes
 from witty_insight.store.processes import Processes
 from witty_insight.store.revisions import Revisions
 from witty_insight.store.words import Words
-from witty_insight.trajectory.session_effects import owners_in
 
 _BATCH_CALLS = 5000
 # Roughly what a call adds to the derived tables and the index.

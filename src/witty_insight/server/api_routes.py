@@ -15,7 +15,7 @@ from witty_insight.model.counts import DIMENSIONS, parse_dimension
 from witty_insight.model.effect import Effect
 from witty_insight.model.finding import Finding
 from witty_insight.model.group import Group
-from witty_insight.query import Store
+from witty_insight.query import Queries
 from witty_insight.query.exports import VERSIONS
 from witty_insight.render.markdown import SMALLEST, markdown
 from witty_insight.server.metrics import exposition
@@ -38,7 +38,7 @@ _KINDS: tuple[Kind, ...] = ("trace", "session", "conversation")
 
 
 def _exporter(kind: Kind) -> Handler:
-    def export(request: Request, store: Store) -> Response:
+    def export(request: Request, store: Queries) -> Response:
         version = choice_in(request, "version", VERSIONS, "1.6")
         # A reference to a sub-agent is a relative path that ends so.
         return json_reply(store.export(kind, request.path_params["id"].removesuffix(".json"), version))
@@ -47,7 +47,7 @@ def _exporter(kind: Kind) -> Handler:
 
 
 def _lister(kind: Kind) -> Handler:
-    def page(request: Request, store: Store) -> Response:
+    def page(request: Request, store: Queries) -> Response:
         limit = number_in(request, "limit", PAGE, 1, LARGEST_PAGE)
         groups = store.groups(
             kind, filters_in(request), after=request.query_params.get("after"), limit=limit + 1
@@ -62,31 +62,31 @@ def _lister(kind: Kind) -> Handler:
     return page
 
 
-def _image(request: Request, store: Store) -> Response:
+def _image(request: Request, store: Queries) -> Response:
     name = request.path_params["name"]
     if (data := store.file(name)) is None:
         raise HTTPException(404, "image not found")
     return Response(data, headers=HEADERS, media_type=media_type_of(name))
 
 
-def _tokens(request: Request, store: Store) -> Response:
+def _tokens(request: Request, store: Queries) -> Response:
     return json_reply(store.tokens(request.path_params["id"]))
 
 
-def _effects(request: Request, store: Store) -> Response:
+def _effects(request: Request, store: Queries) -> Response:
     effects = store.effects(request.path_params["id"])
     if effects is None:
         raise HTTPException(404, "effects were not recorded")
     return json_reply(effects)
 
 
-def _show(request: Request, store: Store) -> Response:
+def _show(request: Request, store: Queries) -> Response:
     size = number_in(request, "max_chars", 20_000, SMALLEST, _LONGEST_MARKDOWN)
     text = markdown(store.trajectory(None, request.path_params["id"]), size)
     return Response(text, headers=HEADERS, media_type="text/markdown")
 
 
-def _usage(request: Request, store: Store) -> Response:
+def _usage(request: Request, store: Queries) -> Response:
     try:
         by = parse_dimension(request.query_params.get("by", "model"))
     except ValueError as error:
@@ -94,29 +94,29 @@ def _usage(request: Request, store: Store) -> Response:
     return json_reply(store.usage(by, filters_in(request)))
 
 
-def _savings(request: Request, store: Store) -> Response:
+def _savings(request: Request, store: Queries) -> Response:
     return json_reply(store.savings(None, filters_in(request)))
 
 
-def _findings(request: Request, store: Store) -> Response:
+def _findings(request: Request, store: Queries) -> Response:
     return json_reply(store.findings(None, filters_in(request)))
 
 
-def _search(request: Request, store: Store) -> Response:
+def _search(request: Request, store: Queries) -> Response:
     limit = number_in(request, "limit", PAGE, 1, LARGEST_PAGE)
     return json_reply(store.search(text_in(request, "q"), filters_in(request), limit))
 
 
-def _compare(request: Request, store: Store) -> Response:
+def _compare(request: Request, store: Queries) -> Response:
     return json_reply(store.compare(text_in(request, "a"), text_in(request, "b")))
 
 
-def _compare_groups(request: Request, store: Store) -> Response:
+def _compare_groups(request: Request, store: Queries) -> Response:
     by = request.query_params.get("by", "").strip() or None
     return json_reply(store.compare_groups(text_in(request, "a"), text_in(request, "b"), by, {}))
 
 
-def _metrics(request: Request, store: Store) -> Response:
+def _metrics(request: Request, store: Queries) -> Response:
     return Response(exposition(store.totals()), headers=HEADERS, media_type="text/plain; version=0.0.4")
 
 

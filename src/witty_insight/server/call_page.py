@@ -10,7 +10,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from witty_insight.model.anchors import anchors_of
-from witty_insight.query import Store
+from witty_insight.query import Queries
 from witty_insight.query.ids import NotFound
 from witty_insight.render.transcript import cut
 from witty_insight.server.responses import page_reply, text_reply
@@ -19,13 +19,13 @@ from witty_insight.viewer.text import verbatim
 _LONGEST_BODY = 400_000
 
 
-class _Body(NamedTuple):
+class _ShownBody(NamedTuple):
     html: Markup
     size: int
     is_cut: bool
 
 
-def call(request: Request, store: Store) -> Response:
+def call(request: Request, store: Queries) -> Response:
     id = request.path_params["id"]
     exchange = store.exchange(id)
     if exchange is None:
@@ -46,10 +46,10 @@ def call(request: Request, store: Store) -> Response:
     return page_reply(request, "call.html", 200, **page)
 
 
-def _readable(body: bytes) -> _Body:
+def _readable(body: bytes) -> _ShownBody:
     try:
         text = msgspec.json.format(body).decode("utf-8", "replace")
     except (ValueError, RecursionError):
         text = body.decode("utf-8", "replace")
     shown = cut(text, _LONGEST_BODY)
-    return _Body(verbatim(shown), len(body), shown != text)
+    return _ShownBody(verbatim(shown), len(body), shown != text)

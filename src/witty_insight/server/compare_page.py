@@ -4,14 +4,14 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from witty_insight.model.tags import written
-from witty_insight.query import NoneTagged, Store
+from witty_insight.query import NoneTagged, Queries
 from witty_insight.query.ids import Ambiguous, NotFound
 from witty_insight.server.responses import page_reply
 
 _SUGGESTED = 1000
 
 
-def compare(request: Request, store: Store) -> Response:
+def compare(request: Request, store: Queries) -> Response:
     """`id` gives A and B in that order. Of the sessions that `run` gives, the older is A."""
     asked = request.query_params
     latest = store.groups("session", limit=_SUGGESTED, newest_first=True)

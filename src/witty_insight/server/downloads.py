@@ -9,12 +9,12 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from witty_insight.atif.text import to_bytes
-from witty_insight.query import Store
+from witty_insight.query import Queries
 from witty_insight.query.exports import Export, inner_folders
 from witty_insight.server.responses import HEADERS
 
 
-def download(request: Request, store: Store) -> Response:
+def download(request: Request, store: Queries) -> Response:
     group = store.listed(request.path_params["id"])
     name = re.sub(r"[^A-Za-z0-9_-]", "_", group.id)
     with store.exporting(group.kind, group.id) as exports:

@@ -12,7 +12,7 @@ from witty_insight.insights.search import pattern_of
 from witty_insight.model.filters import Filters
 from witty_insight.model.group import Group, length_ms
 from witty_insight.model.printable import printable
-from witty_insight.query import Store
+from witty_insight.query import Queries
 from witty_insight.server.responses import ROWS, address, filters_in, number_in, page_reply
 
 ORDERS: dict[str, Callable[[Group], float]] = {
@@ -25,7 +25,7 @@ Values = dict[str, object]
 
 
 def filtered_page(
-    request: Request, store: Store, template: str, results: Callable[[Request, Store, Filters], Values]
+    request: Request, store: Queries, template: str, results: Callable[[Request, Queries, Filters], Values]
 ) -> Response:
     """A wrong filter is explained under the form, where it can be corrected."""
     db = store.path and shlex.quote(str(store.path.absolute()))
@@ -38,12 +38,12 @@ def filtered_page(
     return page_reply(request, template, 200, **page, **found, filters=filters)
 
 
-def sessions(request: Request, store: Store) -> Response:
+def sessions(request: Request, store: Queries) -> Response:
     is_search = request.query_params.get("q", "").strip()
     return filtered_page(request, store, "sessions.html", _hits if is_search else _sessions)
 
 
-def _hits(request: Request, store: Store, filters: Filters) -> Values:
+def _hits(request: Request, store: Queries, filters: Filters) -> Values:
     text, start = request.query_params["q"], _start(request)
     hits = store.search(text, filters, start + ROWS + 1)[start:]
     return _paging(request, len(hits), start=str(start + ROWS)) | {
@@ -54,7 +54,7 @@ def _hits(request: Request, store: Store, filters: Filters) -> Values:
     }
 
 
-def _sessions(request: Request, store: Store, filters: Filters) -> Values:
+def _sessions(request: Request, store: Queries, filters: Filters) -> Values:
     asked = request.query_params
     order, is_counted = asked.get("sort", ""), asked.get("counted") == "true"
     if order and order not in ORDERS:

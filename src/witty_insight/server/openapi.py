@@ -10,9 +10,9 @@ from starlette.responses import Response
 
 from witty_insight import __version__
 from witty_insight.model.json_text import Json
-from witty_insight.query import Store
+from witty_insight.query import Queries
 
-Handler = Callable[[Request, Store], Response]
+Handler = Callable[[Request, Queries], Response]
 ATIF = "ATIF"
 
 _REFERENCE = "#/components/schemas/{}"
@@ -83,13 +83,13 @@ class Failure(msgspec.Struct, omit_defaults=True):
 
 
 def describe(operations: Sequence[Operation]) -> Json:
-    from witty_insight.atif.schema import Trajectory
+    from witty_insight.atif.schema import AtifTrajectory
 
     types = [Failure, *(one.answer for one in operations if not isinstance(one.answer, str))]
     schemas, components = msgspec.json.schema_components(types, ref_template=_REFERENCE.format("{name}"))
     by_type = dict(zip(types, schemas, strict=True))
-    atif = Trajectory.model_json_schema(ref_template=_REFERENCE.format("Atif{model}"))
-    components |= {f"Atif{name}": schema for name, schema in atif.pop("$defs").items()}
+    atif = AtifTrajectory.model_json_schema(ref_template=_REFERENCE.format("{model}"))
+    components |= atif.pop("$defs")
     by_type[ATIF] = atif
     return {
         "openapi": "3.1.0",

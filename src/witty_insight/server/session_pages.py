@@ -12,7 +12,7 @@ from starlette.responses import Response
 from witty_insight.insights.examination import Examination
 from witty_insight.insights.search import texts
 from witty_insight.model.trajectory import OutOfOrder
-from witty_insight.query import Store
+from witty_insight.query import Queries
 from witty_insight.server.responses import HEADERS, has_cookie, html_reply, json_reply, number_in, text_reply
 from witty_insight.trajectory.assembly import Followed
 from witty_insight.viewer.session import SessionPage, first_screen
@@ -36,7 +36,7 @@ class SessionPages:
         self._slots: dict[str, _Slot] = {}
         self._lock = threading.Lock()
 
-    def page(self, request: Request, store: Store) -> Response:
+    def page(self, request: Request, store: Queries) -> Response:
         group = store.session_of(request.path_params["id"])
         visit = {"has_cookie": has_cookie(request), "query": request.query_params.get("q", "")}
         if group.calls > WHOLE_UP_TO_CALLS and request.query_params.get("all") != "true":
@@ -45,7 +45,7 @@ class SessionPages:
         with self._page(group.id, store, is_updated=True) as page:
             return html_reply(page.whole(**visit))
 
-    def parts(self, request: Request, store: Store) -> Response:
+    def parts(self, request: Request, store: Queries) -> Response:
         (group, revision), known = (
             store.peek(request.path_params["id"]),
             request.query_params.get("known", ""),
@@ -62,14 +62,14 @@ class SessionPages:
             texts = {name: str(html) for name, html in parts.items()}
             return json_reply({"mark": page.mark, "parts": texts, "pages": page.page_marks})
 
-    def steps(self, request: Request, store: Store) -> Response:
+    def steps(self, request: Request, store: Queries) -> Response:
         if "at" in request.query_params:
             with self._page(store.session_of(request.path_params["id"]).id, store, is_updated=True) as page:
                 return html_reply(page.steps(page.page_with(request.query_params["at"])))
         with self._last_seen(request, store) as page:
             return html_reply(page.steps(number_in(request, "page", 0, 0, 10**6)))
 
-    def text(self, request: Request, store: Store) -> Response:
+    def text(self, request: Request, store: Queries) -> Response:
         number, part = request.path_params["step"], request.path_params["part"]
         with self._last_seen(request, store) as page:
             steps = page.trajectory.steps
@@ -78,20 +78,20 @@ class SessionPages:
             raise HTTPException(404, "step not found")
         return text_reply(found[part][1].encode())
 
-    def styled_text(self, request: Request, store: Store) -> Response:
+    def styled_text(self, request: Request, store: Queries) -> Response:
         with self._last_seen(request, store) as page:
             html = page.whole_text(request.path_params["text"])
         if html is None:
             raise HTTPException(404, "text not found")
         return html_reply(html)
 
-    def _last_seen(self, request: Request, store: Store) -> AbstractContextManager[SessionPage]:
+    def _last_seen(self, request: Request, store: Queries) -> AbstractContextManager[SessionPage]:
         """The page whose parts the browser has, however the session has grown since."""
         id = request.path_params["id"]
         return self._page(id if id in self._slots else store.session_of(id).id, store, is_updated=False)
 
     @contextmanager
-    def _page(self, id: str, store: Store, *, is_updated: bool) -> Iterator[SessionPage]:
+    def _page(self, id: str, store: Queries, *, is_updated: bool) -> Iterator[SessionPage]:
         with self._lock:
             slot = self._slots[id] = self._slots.pop(id, _Slot())
             if len(self._slots) > _KEPT:
@@ -104,7 +104,7 @@ class SessionPages:
 
 
 def _updated(
-    id: str, store: Store, held: tuple[Followed, SessionPage] | None
+    id: str, store: Queries, held: tuple[Followed, SessionPage] | None
 ) -> tuple[Followed, SessionPage]:
     if held:
         with suppress(OutOfOrder):

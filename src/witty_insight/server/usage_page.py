@@ -9,7 +9,7 @@ from starlette.responses import Response
 from witty_insight.insights.usage import UsageRow, added, usage_row
 from witty_insight.model.counts import Counts, Dimension
 from witty_insight.model.filters import Filters
-from witty_insight.query import Store
+from witty_insight.query import Queries
 from witty_insight.query.periods import Rows
 from witty_insight.render.figures import dollars
 from witty_insight.server.list_page import Values, filtered_page
@@ -23,18 +23,18 @@ _DATES_ON_THE_AXIS = 4
 _SAVINGS_SESSIONS = 100
 
 
-class _Table(NamedTuple):
+class _UsageTable(NamedTuple):
     rows: list[UsageRow]
     others: UsageRow | None
     """The sum of the rows that are not shown. Its key is their number."""
     total: UsageRow
 
 
-def usage(request: Request, store: Store) -> Response:
+def usage(request: Request, store: Queries) -> Response:
     return filtered_page(request, store, "usage.html", _usage)
 
 
-def savings(request: Request, store: Store) -> Response:
+def savings(request: Request, store: Queries) -> Response:
     """It reads whole sessions, so /usage fetches it apart."""
     filters = filters_in(request)
     sessions = len(store.groups("session", filters, limit=_SAVINGS_SESSIONS + 1))
@@ -42,7 +42,7 @@ def savings(request: Request, store: Store) -> Response:
     return page_reply(request, "savings.html", savings=found, sessions=sessions, most=_SAVINGS_SESSIONS)
 
 
-def _usage(request: Request, store: Store, filters: Filters) -> Values:
+def _usage(request: Request, store: Queries, filters: Filters) -> Values:
     def sessions_of(by: str, key: str) -> str:
         narrower = _within_day(key, filters) if by == "day" else {by: f'"{key}"'}
         return address("/", request, **narrower, rows="", counted="true")
@@ -77,11 +77,11 @@ def _usage(request: Request, store: Store, filters: Filters) -> Values:
     }
 
 
-def _table(rows: Rows, most: int | None) -> _Table:
+def _table(rows: Rows, most: int | None) -> _UsageTable:
     sums = [counts for _, counts in rows]
     rest = sums[most:] if most else []
     others = usage_row(f"{len(rest):,}", added(rest)) if rest else None
-    return _Table([usage_row(*row) for row in rows[:most]], others, usage_row("", added(sums)))
+    return _UsageTable([usage_row(*row) for row in rows[:most]], others, usage_row("", added(sums)))
 
 
 def _within_day(key: str, filters: Filters) -> dict[str, str]:

@@ -1,6 +1,7 @@
 """Stored values: compressed with a checksum, so that damage is noticed when they are read."""
 
 from collections.abc import Callable
+from functools import cached_property
 from typing import TypeVar
 
 import msgspec
@@ -21,11 +22,17 @@ class Blobs:
 
     def __init__(self, dictionary: bytes = b"") -> None:
         """What a value has in common with the dictionary is stored as a reference into that."""
-        known = (
+        self._known = (
             zstandard.ZstdCompressionDict(dictionary, zstandard.DICT_TYPE_RAWCONTENT) if dictionary else None
         )
-        self.pack = zstandard.ZstdCompressor(write_checksum=True, dict_data=known).compress
-        self._decompress = zstandard.ZstdDecompressor(known).decompress
+
+    @cached_property
+    def pack(self) -> Callable[[bytes], bytes]:
+        return zstandard.ZstdCompressor(write_checksum=True, dict_data=self._known).compress
+
+    @cached_property
+    def _decompress(self) -> Callable[[bytes], bytes]:
+        return zstandard.ZstdDecompressor(self._known).decompress
 
     def unpack(self, stored: bytes) -> bytes:
         try:

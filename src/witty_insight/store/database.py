@@ -10,6 +10,7 @@ from typing import Any
 
 from witty_insight.errors import DiskFull, StoreError, StoreLocked, Unwritable, WittyError
 from witty_insight.paths import this_host
+from witty_insight.store.blobs import Blobs
 from witty_insight.store.migrations import MIGRATIONS
 
 APPLICATION_ID = int.from_bytes(b"WiIn")
@@ -62,6 +63,7 @@ class Database:
                 check_same_thread=False,
             )
         self._connection.create_function("this_host", 0, this_host, deterministic=True)
+        self.blobs = Blobs()
         self.execute = self._connection.execute
         self.executemany = self._connection.executemany
         try:

@@ -5,30 +5,27 @@ from typing import NamedTuple
 
 import msgspec
 
-from witty_insight.model.call import Kind, Reply
-from witty_insight.model.fingerprint import Fingerprint
+from witty_insight.model.call import Kind
+from witty_insight.model.fingerprint import Fingerprint, Link, Linked
 from witty_insight.model.group import Group
 from witty_insight.model.placement import Placement
-from witty_insight.store import revisions, steps, words
-from witty_insight.store.blobs import Blobs, checked
+from witty_insight.store import keys, revisions, steps, words
+from witty_insight.store.blobs import checked
 from witty_insight.store.database import Database
 from witty_insight.store.processes import Processes
+
+VERSION = 1
+"""Raise it whenever the same facts would be derived differently. Every store is then derived again."""
 
 _SCHEMA = (
     """CREATE TABLE derived_calls (
         row INTEGER PRIMARY KEY,
         session TEXT NOT NULL,
         started_ns INTEGER NOT NULL,
-        fingerprint BLOB NOT NULL,
-        placement BLOB
+        data BLOB NOT NULL
     )""",
     "CREATE INDEX derived_calls_by_session ON derived_calls (session, started_ns)",
     "CREATE INDEX derived_calls_by_time ON derived_calls (started_ns)",
-    "CREATE TABLE derived_replies (row INTEGER PRIMARY KEY, dialect TEXT NOT NULL, reply BLOB NOT NULL)",
-    """CREATE TABLE derived_keys (
-        key INTEGER, role INTEGER, started_ns INTEGER, row INTEGER,
-        PRIMARY KEY (key, role, started_ns, row)
-    ) WITHOUT ROWID""",
     "CREATE TABLE derived_images (name TEXT, session TEXT, row INTEGER, PRIMARY KEY (name, session)) WITHOUT ROWID",
     "CREATE TABLE derived_names (name TEXT PRIMARY KEY, row INTEGER NOT NULL) WITHOUT ROWID",
     "CREATE INDEX derived_names_by_row ON derived_names (row)",
@@ -49,25 +46,27 @@ _SCHEMA = (
     "CREATE INDEX derived_groups_by_time ON derived_groups (kind, started, id)",
     "CREATE INDEX derived_groups_by_session ON derived_groups (session, kind, started, id)",
     "CREATE INDEX derived_sessions_by_end ON derived_groups (ended, id) WHERE kind = 'session'",
+    *keys.SCHEMA,
     *revisions.SCHEMA,
     *steps.SCHEMA,
     *words.SCHEMA,
 )
 
 _encode = msgspec.msgpack.encode
-_read_fingerprint = checked(msgspec.msgpack.Decoder(Fingerprint).decode)
+_read_linked = checked(msgspec.msgpack.Decoder(tuple[Fingerprint, Link, tuple[keys.Offer, ...]]).decode)
 _read_placement = checked(msgspec.msgpack.Decoder(Placement).decode)
 _read_group = checked(msgspec.msgpack.Decoder(Group).decode)
-# Not MessagePack, which cannot hold every integer that a tool's arguments can.
-_read_reply = checked(msgspec.json.Decoder(Reply).decode)
 
 
 class Member(NamedTuple):
+    """One exchange of a session."""
+
     row: int
     session: str
-    call: Fingerprint
-    placement: Placement | None
-    """None for a warm-up."""
+    linked: Linked
+    offered: tuple[keys.Offer, ...]
+    placement: Placement | None = None
+    """None for a warm-up, a piece of a call and a second record of one."""
 
 
 class Derived:
@@ -76,14 +75,11 @@ class Derived:
     def __init__(self, database: Database) -> None:
         self._database = database
         self._execute = database.execute
-        self._revisions = revisions.Revisions(database)
-        blobs = Blobs()
-        self._compress, self._decompress = blobs.pack, blobs.unpack
+        self._compress, self._decompress = database.blobs.pack, database.blobs.unpack
 
-    def stamp(self) -> str | None:
-        """Names the code that made the tables."""
-        stamp: str | None = self._database.state("derived_by")
-        return stamp
+    def is_current(self) -> bool:
+        """Whether this release would have made the tables in the same way."""
+        return bool(self._database.state("derived_by") == VERSION)
 
     def cursor(self) -> int:
         """The row of the last exchange that has been derived."""
@@ -92,28 +88,17 @@ class Derived:
     def advance(self, row: int) -> None:
         self._database.set_state("derived_to", row)
 
-    def reset(self, stamp: str) -> None:
+    def reset(self) -> None:
         self._database.drop_tables("derived_*")
         self._database.drop_tables("index_*")
         self._execute("DELETE FROM state WHERE name GLOB 'indexed*'")
+        self._database.set_state("derived_from_revision", revisions.Revisions(self._database).latest())
         self._database.set_state("derived_annotations_to", Processes(self._database).version())
         for statement in _SCHEMA:
             self._execute(statement)
-        self._database.set_state("derived_by", stamp)
+        self._database.set_state("derived_by", VERSION)
         for cursor in ("derived_to", "derived_documents_to", "derived_links_to"):
             self._database.set_state(cursor, 0)
-
-    def packed(self, reply: Reply) -> bytes:
-        return self._compress(msgspec.json.encode(reply))
-
-    def add_reply(self, row: int, dialect: str, packed: bytes) -> None:
-        self._execute("INSERT INTO derived_replies VALUES (?, ?, ?)", (row, dialect, packed))
-
-    def reply(self, row: int) -> tuple[str, Reply]:
-        dialect, stored = self._execute(
-            "SELECT dialect, reply FROM derived_replies WHERE row = ?", (row,)
-        ).fetchone()
-        return dialect, _read_reply(self._decompress(stored))
 
     def row_with_image(self, name: str) -> int | None:
         found = self._execute("SELECT row FROM derived_images WHERE name = ?", (name,)).fetchone()
@@ -126,31 +111,23 @@ class Derived:
             ((name, row) for name in names),
         )
 
-    def add_member(self, member: Member) -> None:
-        self._revisions.touch([member.session])
-        placement = member.placement and _encode(member.placement)
-        if placement and member.call.own_session:
-            self._execute(
-                "INSERT OR IGNORE INTO derived_names VALUES (?, ?)", (member.call.own_session, member.row)
-            )
+    def write(self, member: Member) -> None:
+        call = member.linked.call
+        if call.own_session:
+            self._execute("INSERT OR IGNORE INTO derived_names VALUES (?, ?)", (call.own_session, member.row))
+        data = self._compress(_encode((*member.linked, member.offered)))
         self._execute(
-            "INSERT INTO derived_calls VALUES (?, ?, ?, ?, ?)",
-            (
-                member.row,
-                member.session,
-                member.call.started_ns,
-                self._compress(_encode(member.call)),
-                placement,
-            ),
+            "INSERT OR REPLACE INTO derived_calls VALUES (?, ?, ?, ?)",
+            (member.row, member.session, call.started_ns, data),
         )
 
-    def move_member(self, member: Member) -> None:
-        (former,) = self._execute("SELECT session FROM derived_calls WHERE row = ?", (member.row,)).fetchone()
-        self._revisions.touch({former, member.session}, is_rearranged=True)
-        self._execute(
-            "UPDATE derived_calls SET session = ?, placement = ? WHERE row = ?",
-            (member.session, member.placement and _encode(member.placement), member.row),
-        )
+    def move(self, sessions: Iterable[tuple[int, str]]) -> None:
+        """Takes rows, each with its new session."""
+        self._database.executemany("UPDATE derived_calls SET session = ?2 WHERE row = ?1", sessions)
+
+    def latest_start(self) -> int:
+        (latest,) = self._execute("SELECT max(started_ns) FROM derived_calls").fetchone()
+        return -(2**63) if latest is None else int(latest)
 
     def member(self, row: int) -> Member | None:
         return next(self._members("row = ?", row), None)
@@ -158,8 +135,8 @@ class Derived:
     def members(self, session: str, after: int = 0) -> list[Member]:
         """Gives them in time order. With `after`, it gives only those whose rows are later."""
         # The plus makes SQLite look at the few later rows, and not at the whole session.
-        found = self._members(f"{'+' * bool(after)}session = ? AND row > ?", session, after)
-        return sorted(found, key=lambda member: (member.call.started_ns, member.call.id))
+        found = self._members(f"{'+' * bool(after)}calls.session = ? AND row > ?", session, after)
+        return sorted(found, key=lambda member: member.linked.call.position)
 
     def delete(self, sessions: list[str]) -> None:
         self._execute("CREATE TEMP TABLE pruned (row INTEGER PRIMARY KEY)")
@@ -167,10 +144,9 @@ class Derived:
             self._execute("INSERT INTO pruned SELECT row FROM derived_calls WHERE session = ?", (session,))
             for table in ("groups", "documents", "aliases", "sessions", "subjects", "steps"):
                 self._execute(f"DELETE FROM derived_{table} WHERE session = ?", (session,))
-        for table in ("calls", "replies", "keys", "images", "names"):
+        for table in ("calls", "keys", "images", "names"):
             self._execute(f"DELETE FROM derived_{table} WHERE row IN pruned")
         self._execute("DROP TABLE pruned")
-        self._database.set_state("prunes", (self._database.state("prunes") or 0) + 1)
         # An imported session may have had files or calls in common with these.
         if self._execute("SELECT 1 FROM document_calls UNION ALL SELECT 1 FROM document_links").fetchone():
             self._database.set_state("derived_documents_to", 0)
@@ -260,11 +236,10 @@ class Derived:
         return _read_group(found[0]) if found else None
 
     def _members(self, condition: str, *values: int | str) -> Iterator[Member]:
-        query = f"SELECT row, session, fingerprint, placement FROM derived_calls WHERE {condition}"
-        for row, session, call, placement in self._execute(query, values).fetchall():
-            yield Member(
-                row,
-                session,
-                _read_fingerprint(self._decompress(call)),
-                placement and _read_placement(placement),
-            )
+        query = (
+            "SELECT row, calls.session, calls.data, placement"
+            f" FROM derived_calls AS calls LEFT JOIN derived_steps USING (row) WHERE {condition}"
+        )
+        for row, session, data, placement in self._execute(query, values).fetchall():
+            call, link, offered = _read_linked(self._decompress(data))
+            yield Member(row, session, Linked(call, link), offered, placement and _read_placement(placement))

@@ -30,7 +30,7 @@ class _StoredHole(Struct, array_like=True):
     separator: bytes
 
 
-class Head(Struct):
+class ExchangeHead(Struct):
     exchange: Exchange
     skeleton: bytes
     holes: list[_StoredHole]
@@ -43,7 +43,7 @@ class SplitExchange(NamedTuple):
     request: SplitBody
 
 
-read_head = checked(msgspec.msgpack.Decoder(Head).decode)
+read_head = checked(msgspec.msgpack.Decoder(ExchangeHead).decode)
 
 
 class Facts:
@@ -97,18 +97,6 @@ class Facts:
             *self._packed(exchange, request),
         )
 
-    def correct(self, id: str, exchange: Exchange, request: SplitBody) -> bool:
-        """Replaces a stored exchange that has other bodies. Returns whether there was one."""
-        row = self.row_of(id)
-        if row is None or (
-            self.response_body(row) == exchange.response_body
-            and self.fact(row).request.join() == request.join()
-        ):
-            return False
-        update = "UPDATE exchanges SET head = ?, response = ? WHERE row = ?"
-        self._database.execute(update, (*self._packed(exchange, request), row))
-        return True
-
     def _packed(self, exchange: Exchange, request: SplitBody) -> tuple[bytes, bytes]:
         self._count(request.holes)
         holes = [
@@ -123,7 +111,9 @@ class Facts:
             )
             for hole in request.holes
         ]
-        head = Head(replace(exchange, id="", request_body=b"", response_body=b""), request.skeleton, holes)
+        head = ExchangeHead(
+            replace(exchange, id="", request_body=b"", response_body=b""), request.skeleton, holes
+        )
         return self._compress(msgspec.msgpack.encode(head)), self._compress(exchange.response_body)
 
     def last_row(self) -> int:
@@ -167,18 +157,18 @@ class Facts:
         lengths = (hole.content.length for hole in holes if isinstance(hole.content, Chain))
         self._longest = max([self._longest, *lengths])
 
-    def _head(self, row: int) -> tuple[str, Head]:
+    def _head(self, row: int) -> tuple[str, ExchangeHead]:
         query = "SELECT id, started_ns, head FROM exchanges WHERE row = ?"
         id, started_ns, stored = self._database.execute(query, (row,)).fetchone()
         return id, self._decoded(stored, started_ns)
 
-    def _decoded(self, stored_head: bytes, started_ns: int) -> Head:
+    def _decoded(self, stored_head: bytes, started_ns: int) -> ExchangeHead:
         try:
             return read_head(self._decompress(stored_head))
         except Damaged:
             # The response is kept apart, and still gives the reply and its tokens.
             bare = Exchange(started_ns=started_ns, method="POST", url="", status=200, losses=(_DAMAGED_HEAD,))
-            return Head(bare, b"", [])
+            return ExchangeHead(bare, b"", [])
 
     def _sound(self, stored: bytes) -> bytes | None:
         """None for a damaged value, which the caller must report."""

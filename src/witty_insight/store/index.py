@@ -76,6 +76,13 @@ class Index:
         cursor: int | None = self._database.state(self._cursor)
         return cursor
 
+    def if_current(self, revision: int) -> "Index | None":
+        """Gives this index if it has all up to that revision. It is made if no session has been derived yet."""
+        if self.cursor() is None and revision == self._database.state("derived_from_revision"):
+            self.create()
+            self.advance(revision)
+        return self if self.cursor() == revision else None
+
     def advance(self, revision: int) -> None:
         self._database.set_state(self._cursor, revision)
 

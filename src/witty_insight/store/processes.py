@@ -88,7 +88,10 @@ class Processes:
 
     def tag_changes(self, subjects: Iterable[str]) -> list[tuple[int, str]]:
         """The changes made to the tags of these calls or documents, each with its time, the earliest first."""
-        found = (fact for subject in subjects for fact in self.find(Tagging, subject, *ALL_TIME))
+        listed = msgspec.json.encode(list(subjects)).decode()
+        found = self.where(
+            "kind = ? AND subject IN (SELECT value FROM json_each(?))", Tagging.kind, listed
+        ).values()
         return sorted((fact.at_ns, fact.change) for fact in found if isinstance(fact, Tagging))
 
     def count_misses(self) -> int:

@@ -46,11 +46,9 @@ class Revisions:
             ((session, is_rearranged) for session in sessions),
         )
 
-    def touched(self, limit: int = -1) -> list[str]:
-        query = (
-            "SELECT session FROM derived_sessions INDEXED BY derived_sessions_touched WHERE touched LIMIT ?"
-        )
-        return [session for (session,) in self._execute(query, (limit,))]
+    def touched(self) -> list[str]:
+        query = "SELECT session FROM derived_sessions INDEXED BY derived_sessions_touched WHERE touched"
+        return [session for (session,) in self._execute(query)]
 
     def settle(self, session: str, changes: int, *, is_rewritten: bool) -> int:
         """Notes that the steps are being written with this many of the changes. Returns the new revision."""

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from witty_insight.store.database import Database
 
 
-class Sent:
+class SentSpans:
     """Items are kept by the id of their session or trace. Each method is a transaction of its own."""
 
     def __init__(self, database: Database, destination: str) -> None:

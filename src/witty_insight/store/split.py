@@ -47,7 +47,7 @@ class Splitter:
             # What is known is not read again: one element stands in for it.
             skipped = len(known[0].text) - len(_STAND_IN) if known else 0
             short = body[:start] + _STAND_IN + body[start + len(known[0].text) :] if known else body
-            reading = _Reading(self, short, start, known[0] if known else None)
+            reading = _BodyScan(self, short, start, known[0] if known else None)
             with suppress(ValueError, RecursionError):
                 split = reading.split()
                 if known and not reading.ends:
@@ -83,7 +83,7 @@ class Splitter:
         return SplitBody(b"".join([*kept, self._clean(body[done:])]), tuple(holes))
 
 
-class _Reading:
+class _BodyScan:
     """Of one body. `known` is what the first element of the array at `history_at` stands for."""
 
     def __init__(self, splitter: Splitter, body: bytes, history_at: int, known: Known | None) -> None:

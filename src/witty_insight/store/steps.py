@@ -1,7 +1,7 @@
-"""The steps of each recorded call.
+"""The steps of each recorded call, and its place.
 
-Their text is in the store already, in the call's reply and in the pieces of requests. A row names those pieces
-and is compressed with them as its dictionary, so it holds little more than references into them.
+Most of their text is in the store already, in the pieces of requests. A row names those pieces and is compressed
+with them as its dictionary, so it holds little more than references into them.
 """
 
 from collections.abc import Iterable
@@ -10,13 +10,16 @@ from typing import NamedTuple
 import msgspec
 
 from witty_insight.model.pieces import Piece
+from witty_insight.model.placement import Placement
 from witty_insight.model.trajectory import CallSteps
 from witty_insight.store.blobs import Blobs, checked
 from witty_insight.store.database import Database
 from witty_insight.store.facts import Facts
 
 SCHEMA = (
-    "CREATE TABLE derived_steps (row INTEGER PRIMARY KEY, session TEXT, revision INTEGER, pieces BLOB, data BLOB)",
+    """CREATE TABLE derived_steps (
+        row INTEGER PRIMARY KEY, session TEXT, revision INTEGER, placement BLOB, pieces BLOB, data BLOB
+    )""",
     "CREATE INDEX derived_steps_by_session ON derived_steps (session, revision)",
 )
 # Reading a row reads its pieces, so one with far more in it than the steps use, such as an image, is left out.
@@ -35,48 +38,51 @@ _read_rows = checked(msgspec.msgpack.Decoder(list[int]).decode)
 
 class Packed(NamedTuple):
     row: int
+    placement: bytes
     pieces: bytes
     data: bytes
+
+
+def pack(row: int, place: Placement, steps: CallSteps, sources: Iterable[Piece]) -> Packed:
+    """`sources` are the pieces that may hold their text."""
+    data, used = msgspec.json.encode(steps), []
+    room = _PIECES_TO_STEPS * len(data)
+    for piece in dict.fromkeys(sources):
+        if len(piece.data) <= room:
+            used.append(piece)
+            room -= len(piece.data)
+    rows = msgspec.msgpack.encode([piece.row for piece in used])
+    return Packed(row, msgspec.msgpack.encode(place), rows, _blobs_for(used).pack(data))
+
+
+def _blobs_for(pieces: list[Piece]) -> Blobs:
+    return Blobs(b"".join([_WORDS, *(piece.data for piece in pieces)]))
 
 
 class Steps:
     """Every method runs inside a transaction of the caller's."""
 
     def __init__(self, database: Database, facts: Facts) -> None:
-        self._database, self._facts, self._blobs = database, facts, Blobs()
+        self._database, self._facts = database, facts
 
-    def packed(self, row: int, steps: CallSteps, sources: Iterable[Piece]) -> Packed:
-        """`sources` are the pieces that may hold their text."""
-        data, used = msgspec.json.encode(steps), []
-        room = _PIECES_TO_STEPS * len(data)
-        for piece in dict.fromkeys(sources):
-            if len(piece.data) <= room:
-                used.append(piece)
-                room -= len(piece.data)
-        blobs = self._blobs_for(row, [piece.data for piece in used])
-        return Packed(row, msgspec.msgpack.encode([piece.row for piece in used]), blobs.pack(data))
-
-    def write(self, session: str, revision: int, rows: Iterable[Packed], *, is_whole: bool) -> None:
-        if is_whole:
+    def write(self, session: str, revision: int, rows: Iterable[Packed], *, replaces: bool) -> None:
+        if replaces:
             self._database.execute("DELETE FROM derived_steps WHERE session = ?", (session,))
         self._database.executemany(
-            "INSERT OR REPLACE INTO derived_steps VALUES (?, ?, ?, ?, ?)",
-            ((row, session, revision, pieces, data) for row, pieces, data in rows),
+            "INSERT OR REPLACE INTO derived_steps VALUES (?, ?, ?, ?, ?, ?)",
+            ((row, session, revision, *columns) for row, *columns in rows),
         )
 
     def read(self, session: str, after: int = 0, first: int | None = None) -> list[CallSteps]:
-        """Gives, in time order, those written after a revision, or those of the session's first few calls."""
-        query = "SELECT row, pieces, data FROM derived_steps WHERE "
+        """Gives those written after a revision, or those of the session's first few calls."""
+        query = "SELECT pieces, data FROM derived_steps WHERE "
         earliest = "row IN (SELECT row FROM derived_calls WHERE session = ? ORDER BY started_ns LIMIT ?)"
         found = []
-        for row, pieces, data in self._database.execute(
+        for pieces, data in self._database.execute(
             query + (earliest if first else "session = ? AND revision > ?"), (session, first or after)
         ).fetchall():
             self._facts.trim()
-            blobs = self._blobs_for(row, [self._facts.piece(piece).data for piece in _read_rows(pieces)])
-            found.append(_read_steps(blobs.unpack(data)))
-        return sorted(found, key=lambda call: (call.started_ns, call.id))
-
-    def _blobs_for(self, row: int, pieces: list[bytes]) -> Blobs:
-        found = self._database.execute("SELECT reply FROM derived_replies WHERE row = ?", (row,))
-        return Blobs(b"".join([_WORDS, *pieces, *(self._blobs.unpack(reply) for (reply,) in found)]))
+            found.append(
+                _read_steps(_blobs_for(list(map(self._facts.piece, _read_rows(pieces)))).unpack(data))
+            )
+        return found

@@ -5,6 +5,7 @@ earlier step raises OutOfOrder. Calls that are all added at once never raise it.
 """
 
 from bisect import bisect_left
+from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import groupby
 from typing import NamedTuple
@@ -29,18 +30,21 @@ class _Laid(NamedTuple):
 
 
 class Setups:
-    """Fills in what a stored call leaves to the one before it. Takes a session's calls in time order."""
+    """Fills in what a stored call leaves to the one before it."""
 
     def __init__(self) -> None:
         self._latest: dict[str, CallSteps] = {}
 
-    def filled(self, call: CallSteps) -> CallSteps:
-        before = self._latest.get(call.step.conversation, call)
-        unsaid = (name for name in ("system_prompt", "tools", "process") if getattr(call, name) is None)
-        filled = replace(call, **{name: getattr(before, name) for name in unsaid})
-        if call.started_ns >= before.started_ns:
-            self._latest[call.step.conversation] = filled
-        return filled
+    def filled(self, calls: Iterable[CallSteps]) -> list[CallSteps]:
+        """Returns them in time order."""
+        found = []
+        for call in sorted(calls, key=lambda call: call.number):
+            before = self._latest.get(call.step.conversation, call)
+            unsaid = (name for name in ("system_prompt", "tools", "process") if getattr(call, name) is None)
+            found.append(replace(call, **{name: getattr(before, name) for name in unsaid}))
+            if call.number >= before.number:
+                self._latest[call.step.conversation] = found[-1]
+        return sorted(found, key=lambda call: (call.started_ns, call.id))
 
 
 class Assembly:
@@ -83,6 +87,20 @@ class Assembly:
         for _, run in groupby(new[inside:], key=lambda call: call.step.trace):
             change.added.extend(self._insert(list(run)))
         return change
+
+    def is_named_like(self, group: Group) -> bool:
+        known = self.trajectory
+        return (group.agent, group.agent_version, group.model) == (
+            known.agent,
+            known.agent_version,
+            known.model,
+        )
+
+    def label(self, session: Group) -> None:
+        self.trajectory.tags, self.trajectory.agent_session_id = (
+            session.tags or {},
+            session.agent_session_id or "",
+        )
 
     def add_callers(self, facts: ProcessFacts) -> None:
         callers, processes = self.trajectory.callers, list(self._processes.values())

@@ -37,6 +37,8 @@ def _goes_on(earlier: Entry, entry: Entry) -> bool:
     before, now = earlier.call.request.history, entry.call.request.history
     is_repeat = now.digest == before.digest or earlier.call.id == entry.place.repeats
     has_grown = entry.place.evidence == "response_id" or now.replies > before.replies
+    if earlier.place.abandoned and not entry.place.abandoned:
+        return False
     return is_repeat or earlier.place.failed or (has_grown and not entry.place.compacted)
 
 

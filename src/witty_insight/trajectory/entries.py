@@ -2,20 +2,24 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby, islice
 from os.path import commonprefix
 
+from witty_insight.lineage.fingerprint import Reading
 from witty_insight.lineage.profile import Profile, holds, starts
+from witty_insight.lineage.rewritten import REWRITTEN, new_turn
+from witty_insight.lineage.split_calls import whole_call
 from witty_insight.lineage.turns import Turn, client_calls, echo_digest, spoken, turns_backwards
-from witty_insight.lineage.user_text import Said, appended_result, read_speech, tool_results
+from witty_insight.lineage.user_text import Said, SpeechKind, appended_result, read_speech, tool_results
 from witty_insight.model.call import Call
 from witty_insight.model.message import Content, Image, Text, ToolCall, ToolResult, Unknown
 from witty_insight.model.placement import Placement, group_id
-from witty_insight.trajectory.entry import Entry, Input, InputKind
+from witty_insight.trajectory.entry import Entry, InputKind, NewInput
 from witty_insight.trajectory.pairing import Pairing
 from witty_insight.trajectory.prompt_change import prompt_change
+from witty_insight.trajectory.roles import Roles
 
 _NOT_RECORDED = "Its history holds replies of calls that were not recorded; they are shown as copied context."
 _REFERS_AWAY = "It continues a response that was not recorded, so its earlier history is unknown."
@@ -24,7 +28,7 @@ _UNPAIRED = "It holds tool results whose calls were not recorded."
 
 
 @dataclass
-class _Dialogue:
+class _ShownSoFar:
     """What a conversation has shown so far."""
 
     seen: set[int] = field(default_factory=set)
@@ -32,28 +36,41 @@ class _Dialogue:
 
 
 class Entries:
-    """Takes a session's calls in time order."""
+    """Takes a session's calls in the order in which they were placed."""
 
     def __init__(self) -> None:
         self.entries: dict[str, Entry] = {}
-        self.warm_ups: dict[str, Call] = {}
-        self._dialogues: dict[str, _Dialogue] = {}
+        self._parts: dict[str, Call] = {}
+        self._latest: dict[str, Entry] = {}
+        self._roles = Roles()
+        self._dialogues: dict[str, _ShownSoFar] = {}
         self._replies: set[int | str] = set()
         """The echo digests and tool call ids of all recorded replies."""
         self._tails: dict[str, Counter[int]] = {}
-        self.unknown: set[Unknown] = set()
+        self._unknown: set[Unknown] = set()
         self._pairing = Pairing()
 
-    def add(self, call: Call, place: Placement, profile: Profile) -> set[Entry]:
+    def add_parts(self, parts: Iterable[Call]) -> None:
+        """Takes the exchanges that are no calls of their own, such as warm-ups."""
+        self._parts.update((part.id, part) for part in parts)
+
+    def add(self, reading: Reading, place: Placement) -> set[Entry]:
         """Returns the new entry, and the earlier ones that it may have answered."""
-        entry = Entry(call, place, notes=[*call.exchange.losses, *call.reply.problems])
+        call, profile = reading.call, reading.profile
+        if place.pieces:
+            call = whole_call(call, [self._parts[id] for id in place.pieces])
+        previous = self._latest.get(place.conversation)
+        entry = Entry(
+            call, place, len(self.entries), previous, notes=[*call.exchange.losses, *call.reply.problems]
+        )
         parent = self.entries.get(place.parent)
         self._read_setup(entry, parent, profile)
         self._read_history(entry, parent, profile)
         self._read_unknown(entry)
         if parent and parent.place.conversation == place.conversation and not place.compacted:
             entry.prompt_change = prompt_change(parent, entry)
-        self.entries[call.id] = entry
+        self.entries[call.id] = self._latest[place.conversation] = entry
+        self._roles.add(entry, profile, reading.rules.first(profile.role))
         self._pairing.add_reply(entry)
         for message in (call.reply.message, *call.reply.alternatives):
             self._replies.update(
@@ -66,13 +83,13 @@ class Entries:
         request, reply = entry.call.request, entry.call.reply
         sent = (*(part for message in request.system for part in message.parts), *request.history.unknown)
         replied = (part for message in (reply.message, *reply.alternatives) for part in message.parts)
-        entry.unknown = [part for part in sent if isinstance(part, Unknown) and part not in self.unknown]
+        entry.unknown = [part for part in sent if isinstance(part, Unknown) and part not in self._unknown]
         entry.unknown += (part for part in replied if isinstance(part, Unknown))
-        self.unknown.update(entry.unknown)
+        self._unknown.update(entry.unknown)
 
     def _read_setup(self, entry: Entry, parent: Entry | None, profile: Profile) -> None:
         request = entry.call.request
-        warm_up = self.warm_ups.get(entry.place.prelude)
+        warm_up = self._parts.get(entry.place.prelude)
         entry.prelude = warm_up.request.history if warm_up else None
         requests = [warm_up.request, request] if warm_up else [request]
         system = request.system + tuple(message for sent in requests for message in sent.history.preamble)
@@ -83,7 +100,7 @@ class Entries:
             if not system:
                 entry.system, entry.stable_system = parent.system, parent.stable_system
             entry.inputs += [
-                Input("context", [Text(sent.text)]) for sent in request.history.preamble if sent.text
+                NewInput("context", [Text(sent.text)]) for sent in request.history.preamble if sent.text
             ]
         if system:
             entry.system = profile.system_prompt(system)
@@ -98,7 +115,12 @@ class Entries:
     def _read_history(self, entry: Entry, parent: Entry | None, profile: Profile) -> None:
         place, request = entry.place, entry.call.request
         dialogue = self._dialogue(entry, parent)
-        backwards = turns_backwards(request.history)
+        is_rewritten = parent and place.evidence in REWRITTEN
+        backwards = (
+            iter([new_turn(entry.call, parent.call)])
+            if parent and is_rewritten
+            else turns_backwards(request.history)
+        )
         holds_parent = parent is not None and place.evidence != "response_id"
         recent = list(islice(backwards, place.parent_turn + 1 if holds_parent else 1))[::-1]
         older: list[Turn] = []
@@ -108,10 +130,10 @@ class Entries:
             older = []
         else:
             older += self._unseen_turns(dialogue, older[-1] if older else recent[0], backwards)
-        if warm_up := self.warm_ups.get(place.prelude):
+        if warm_up := self._parts.get(place.prelude):
             older += turns_backwards(warm_up.request.history)
         turns = [*reversed(older), *recent]
-        speeches = [_with_results(read_speech(turn, profile), place.results) for turn in turns]
+        speeches = [_as_placed(read_speech(turn, profile), place) for turn in turns]
         queries = Counter(place.queries or _standing_query(entry, speeches))
         asking = turns[-2] if place.retells_plan and turns[1:] else turns[-1]
         # Turns after the parent's are calls that were missed, unless the agent wrote them itself.
@@ -126,7 +148,7 @@ class Entries:
                 or (not has_gap and any(turn is one for one in recent))
             )
             if is_tail and turn is not asking:
-                entry.inputs.append(Input("context", [Text(spoken(turn.said))]))
+                entry.inputs.append(NewInput("context", [Text(spoken(turn.said))]))
                 self._replies.add(echo_digest(turn.said))
             else:
                 speaker = parent if is_parents or (is_tail and not turn.said) else None
@@ -155,7 +177,7 @@ class Entries:
         is_known = echo_digest(turn.said) in seen or starts(profile.injected, text)
         return not client_calls(turn.said) and bool(is_padding or is_known)
 
-    def _dialogue(self, entry: Entry, parent: Entry | None) -> _Dialogue:
+    def _dialogue(self, entry: Entry, parent: Entry | None) -> _ShownSoFar:
         """A fork, or a side call that carries the history, does not show that history again."""
         if entry.place.conversation not in self._dialogues:
             holds_history = len(list(islice(turns_backwards(entry.call.request.history), 2))) > 1
@@ -164,12 +186,12 @@ class Entries:
                 if holds_history and entry.place.thread == "side"
                 else None
             )
-            known = self._dialogues[source.place.conversation] if source else _Dialogue()
-            self._dialogues[entry.place.conversation] = _Dialogue(set(known.seen), set(known.histories))
+            known = self._dialogues[source.place.conversation] if source else _ShownSoFar()
+            self._dialogues[entry.place.conversation] = _ShownSoFar(set(known.seen), set(known.histories))
         return self._dialogues[entry.place.conversation]
 
     @staticmethod
-    def _unseen_turns(dialogue: _Dialogue, latest: Turn, backwards: Iterator[Turn]) -> Iterator[Turn]:
+    def _unseen_turns(dialogue: _ShownSoFar, latest: Turn, backwards: Iterator[Turn]) -> Iterator[Turn]:
         while latest.said and latest.starts[0].digest not in dialogue.histories:
             latest = next(backwards)
             yield latest
@@ -191,7 +213,9 @@ class Entries:
                 seen.add(echo)
                 parts = [Text(text)] if text else []
                 entry.inputs.append(
-                    Input("context" if invented else "earlier_reply", [*parts], tuple(calls), tuple(results))
+                    NewInput(
+                        "context" if invented else "earlier_reply", [*parts], tuple(calls), tuple(results)
+                    )
                 )
                 # Words alone, at the start of a history, may be examples that the agent's author wrote.
                 is_answered = any(said.kind == "result" for said in read_speech(turn, profile))
@@ -206,7 +230,7 @@ class Entries:
 
     def _add_unpaired(self, entry: Entry, results: list[ToolResult]) -> None:
         if not entry.place.repeats and entry.place.thread != "side":
-            entry.inputs.append(Input("unpaired_results", [], results=tuple(results)))
+            entry.inputs.append(NewInput("unpaired_results", [], results=tuple(results)))
             entry.notes.append(_UNPAIRED)
 
     def _read_appended_result(self, entry: Entry, parent: Entry, turn: Turn, profile: Profile) -> None:
@@ -226,9 +250,9 @@ class Entries:
         ):
             self._pairing.pair_text(entry, parent, [Text(result)], profile)
         elif not entry.place.repeats and entry.place.conversation == parent.place.conversation:
-            entry.inputs.append(Input("context", [Text(echo[start:])]))
+            entry.inputs.append(NewInput("context", [Text(echo[start:])]))
 
-    def _new_in_tail(self, entry: Entry, dialogue: _Dialogue, speech: list[Said]) -> list[Said]:
+    def _new_in_tail(self, entry: Entry, dialogue: _ShownSoFar, speech: list[Said]) -> list[Said]:
         place = entry.place
         self._tails[entry.call.id] = Counter(said.digest for said in speech)
         sent = Counter(self._tails.get(place.repeats, ()))
@@ -292,12 +316,16 @@ class Entries:
                 # Context in the middle of a query does not make it two.
                 query += parts
             else:
-                entry.inputs.append(Input(kind, parts))
+                entry.inputs.append(NewInput(kind, parts))
                 query = parts if kind == "query" else query
 
 
-def _with_results(speech: list[Said], results: tuple[int, ...]) -> list[Said]:
-    return [said._replace(kind="result") if results and said.digest in results else said for said in speech]
+def _as_placed(speech: list[Said], place: Placement) -> list[Said]:
+    """Placing knows better than wording whether a text is a result or a query."""
+    kinds: dict[int, SpeechKind] = dict.fromkeys(place.results, "result") | dict.fromkeys(
+        place.queries, "ask"
+    )  # type: ignore[assignment]
+    return [said._replace(kind=kinds.get(said.digest, said.kind)) for said in speech] if kinds else speech
 
 
 def _whole_turn(turn: Turn, parent: Entry, backwards: Iterator[Turn]) -> tuple[Turn, list[Turn]]:

@@ -13,7 +13,7 @@ from witty_insight.model.step import PromptChange
 InputKind = Literal["query", "context", "summary", "earlier_query", "earlier_reply", "unpaired_results"]
 
 
-class Input(NamedTuple):
+class NewInput(NamedTuple):
     """Something in a request that no earlier request of its conversation had."""
 
     kind: InputKind
@@ -26,13 +26,17 @@ class Input(NamedTuple):
 class Entry:
     call: Call
     place: Placement
+    number: int
+    """Its place in the order in which the session's calls are read."""
+    previous: "Entry | None"
+    """The conversation's call before it."""
     role: str = ""
     system: str = ""
     stable_system: str = ""
     tools: tuple[Json, ...] = ()
     prelude: History | None = None
     """What a warm-up had left with the provider."""
-    inputs: list[Input] = field(default_factory=list)
+    inputs: list[NewInput] = field(default_factory=list)
     results: dict[int, list[ToolResult]] = field(default_factory=dict)
     """By the position of the tool call in the reply."""
     loose_results: list[ToolResult] = field(default_factory=list)

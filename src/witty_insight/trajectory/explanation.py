@@ -7,7 +7,7 @@ from msgspec import Struct
 from witty_insight.model.message import Text
 from witty_insight.model.placement import group_id
 from witty_insight.model.trajectory import Trajectory
-from witty_insight.trajectory.entry import Entry, Input
+from witty_insight.trajectory.entry import Entry, NewInput
 
 _EXCERPT = 80
 _THREADS = {"main": "a turn of the main dialogue", "subagent": "a sub-agent's call", "side": "a side call"}
@@ -19,8 +19,10 @@ _EVIDENCE = {
     "history": "it holds an earlier call's history, and then that call's reply",
     "echo": "it holds an earlier reply, though the history before that has changed",
     "prefix": "it holds an earlier call's history, with an edited reply",
-    "same_tools": "it sends back the tool calls that an earlier call of the same agent was waiting on",
     "hand_off": "it is told, in the user's role, what another agent did for the same query",
+    "reordered": "it holds an earlier call's messages and its reply, in another order",
+    "rewritten": "its prompt is an earlier call's, written anew with that call's reply in it",
+    "same_task": "its prompt is written anew for the task of an earlier call that was waiting on a tool",
     "retry": "it sends an earlier request again",
     "task": "its prompt holds an argument of an earlier tool call",
     "summary": "it holds a summary in place of the history",
@@ -81,12 +83,16 @@ def _reasons(entry: Entry, names: dict[str, str]) -> Iterator[str]:
     yield f"It is placed so because {_EVIDENCE.get(place.evidence, f'of the evidence `{place.evidence}`')}."
     if place.compacted:
         yield "Its history had just been replaced by a summary."
+    if place.cancelled:
+        yield "The user stopped it."
+    if place.abandoned:
+        yield "A later query passed over it, and so took it back."
     for new in entry.inputs:
         what = "its task" if new.kind == "query" and place.thread != "main" else _TAKEN_FOR[new.kind]
         yield f"This was taken for {what}: {_excerpt(new)}"
 
 
-def _excerpt(new: Input) -> str:
+def _excerpt(new: NewInput) -> str:
     parts = [*new.parts, *(part for result in new.results for part in result.content)]
     text = " ".join(" ".join(part.text for part in parts if isinstance(part, Text)).split())
     return f'"{text[:_EXCERPT]}{"…" * (len(text) > _EXCERPT)}"' if text else "(no text)"

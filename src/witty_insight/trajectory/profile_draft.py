@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 
 from witty_insight.lineage.identity import UNKNOWN, identify, program, stated
-from witty_insight.lineage.profile import Profile, Profiles, Rule, first_value, starts
+from witty_insight.lineage.profile import Profile, Profiles, Rule, RuleReader, starts
 from witty_insight.lineage.turns import turns_backwards
 from witty_insight.model.call import Call
 from witty_insight.model.exchange import header
@@ -35,19 +35,19 @@ _COMMENTS = {
 def draft(entries: Sequence[Entry], profiles: Profiles) -> str:
     """TOML. It keeps all of the profile that the agent has now, since a file of the same name replaces that."""
     main = [entry.call for entry in entries if entry.place.thread == "main"] or [entries[0].call]
-    base = profiles.of(main[0])
-    name = identify(main[0], base)[0]
-    strangers = [entry.call for entry in entries if not profiles.of(entry.call).name]
+    base = profiles.of(RuleReader(main[0]))
+    name = identify(main[0], base, RuleReader(main[0]))[0]
+    strangers = [entry.call for entry in entries if not profiles.of(RuleReader(entry.call)).name]
     injected, maybe_injected = _injected(entries, base)
     found: dict[str, list[Any]] = {
         "recognise": [] if base.name else list(map(_recogniser, strangers)),
-        "session": [] if first_value(base.session, main[0]) else _session_rules(main),
+        "session": [] if RuleReader(main[0]).first(base.session) else _session_rules(main),
         "side": [],
         "compaction": [],
         "injected": injected,
     }
     for entry, following in zip(entries, [*entries[1:], None], strict=True):
-        if entry.place.thread == "side" and not first_value(base.side + base.compaction, entry.call):
+        if entry.place.thread == "side" and not RuleReader(entry.call).first(base.side + base.compaction):
             others = (other for other in entries if other.place.thread != "side")
             key = "compaction" if following and following.place.compacted else "side"
             found[key] += _own_rule(entry, list(others))
@@ -68,7 +68,7 @@ def _recogniser(call: Call) -> Rule:
     """The narrowest sign of the agent that the call has."""
     if said := stated(call):
         return Rule(f"header.{said.header}", _literal(said.name))
-    if system := _opening(Rule("system").apply(call)):
+    if system := _opening(RuleReader(call).first([Rule("system")])):
         return Rule("system", rf"^\s*{system}")
     if (process := call.exchange.process) and process.command:
         return Rule("command", _literal(program(process.command)))
@@ -86,9 +86,9 @@ def _session_rules(calls: Sequence[Call]) -> list[Rule]:
     return [
         rule
         for rule in rules
-        if (id := rule.apply(calls[0]))
+        if (id := RuleReader(calls[0]).first([rule]))
         and "redacted" not in id.lower()
-        and all(rule.apply(call) == id for call in calls)
+        and all(RuleReader(call).first([rule]) == id for call in calls)
     ]
 
 
@@ -120,9 +120,9 @@ def _lone_prompts(entries: Sequence[Entry]) -> list[Rule]:
 def _own_rule(entry: Entry, others: Sequence[Entry]) -> list[Rule]:
     """One that holds for this call and for none of the others, if there is one."""
     for source in ("system", "message"):
-        if opening := _opening(Rule(source).apply(entry.call)):
+        if opening := _opening(RuleReader(entry.call).first([Rule(source)])):
             rule = Rule(source, rf"^\s*{opening}")
-            if not any(rule.apply(other.call) for other in others):
+            if not any(RuleReader(other.call).first([rule]) for other in others):
                 return [rule]
     return []
 

@@ -1,6 +1,6 @@
 """Names the role or sub-agent that made each call, where the wire shows one."""
 
-from witty_insight.lineage.profile import Profile, compiled, first_value
+from witty_insight.lineage.profile import Profile, compiled
 from witty_insight.model.message import ToolCall
 from witty_insight.trajectory.entry import Entry
 
@@ -17,11 +17,23 @@ class Roles:
         self._known: dict[tuple[str, _Setup], str] = {}
         self._latest_main: Entry | None = None
 
-    def add(self, entry: Entry, previous: Entry | None, profile: Profile) -> None:
-        """`previous` is the conversation's call before this one."""
-        place = entry.place
+    def add(self, entry: Entry, profile: Profile, stated: str) -> None:
+        """`stated` is the role that the request itself names."""
+        place, previous = entry.place, entry.previous
+        is_as_before = (
+            previous and previous.stable_system == entry.stable_system and previous.tools == entry.tools
+        )
+        if previous and is_as_before and not stated and place.thread != "side":
+            entry.role = previous.role
+        else:
+            self._name(entry, profile, stated)
+        self._by_call[entry.call.id] = entry, profile
+        self._latest_main = entry if place.thread == "main" else self._latest_main
+
+    def _name(self, entry: Entry, profile: Profile, stated: str) -> None:
+        place, previous = entry.place, entry.previous
         key = place.conversation, _setup(entry)
-        role = _name(first_value(profile.role, entry.call))
+        role = _name(stated)
         if role or place.thread == "side":
             entry.role = role
         elif previous:
@@ -33,8 +45,6 @@ class Roles:
         elif origin := self._by_call.get(place.origin):
             entry.role = _started_as(origin[0], entry, origin[1])
         self._known[key] = entry.role
-        self._by_call[entry.call.id] = entry, profile
-        self._latest_main = entry if place.thread == "main" else self._latest_main
 
 
 def _setup(entry: Entry) -> _Setup:

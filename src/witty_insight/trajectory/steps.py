@@ -20,10 +20,10 @@ from witty_insight.model.message import (
     Unknown,
     digest,
 )
-from witty_insight.model.step import Asides, Body, CallDetails, Failure, Metrics, NamedCall, Step, ToolUse
+from witty_insight.model.step import Asides, Body, CallDetails, CallError, Metrics, NamedCall, Step, ToolUse
 from witty_insight.model.trajectory import CallSteps
 from witty_insight.trajectory.content import Renderer
-from witty_insight.trajectory.entry import Entry, Input
+from witty_insight.trajectory.entry import Entry, NewInput
 
 _HOST = re.compile(r"\w+://(\[[^]/]*]|[^:/?]+)(?::(\d{1,5}))?")
 _CUT_SHORT = "The response ended before it was complete."
@@ -32,9 +32,10 @@ _UNKNOWN = "It holds the {}, which this release does not know; it is kept as it 
 _ORDINARY = ("", "auto", "default", "standard", "on_demand", "unspecified", "global", "not_available")
 
 
-def call_steps(entry: Entry, previous: Entry | None) -> CallSteps:
-    """`previous` is the conversation's call before this one."""
+def call_steps(entry: Entry) -> CallSteps:
+    previous = entry.previous
     made = CallSteps(
+        number=entry.number,
         started_ns=entry.call.exchange.started_ns,
         inputs=[_input_step(entry, new) for new in entry.inputs],
         step=_call_step(entry),
@@ -63,10 +64,11 @@ def _system_step(entry: Entry, message: Body) -> Step:
         conversation=place.conversation,
         trace=place.trace,
         message=message,
+        is_abandoned=place.abandoned,
     )
 
 
-def _input_step(entry: Entry, new: Input) -> Step:
+def _input_step(entry: Entry, new: NewInput) -> Step:
     renderer = Renderer()
     step = _system_step(entry, renderer.content(new.parts))
     step.source, step.kind = ("user", "") if new.kind == "query" else ("system", new.kind)
@@ -84,18 +86,21 @@ def _call_step(entry: Entry) -> Step:
     step, renderer = _system_step(entry, ""), Renderer()
     step.call = _details(entry)
     notes = [*entry.notes, *entry.missed, *(_UNKNOWN.format(part.kind) for part in entry.unknown)]
-    if not reply.finished and reply.error is None and not notes:
+    is_cancelled = entry.place.cancelled
+    if not reply.finished and reply.error is None and not notes and not is_cancelled:
         notes.append(_CUT_SHORT if failed else "The recording lacks the end of its response.")
     answered = (reply.finished and entry.call.dialect and not reply.problems) or reply.usage != Usage()
     has_output = not all(isinstance(part, Unknown) for part in reply.message.parts)
     step.model_name = model or reply.model
-    if failed:
-        # Counts from before a failure are provisional, so they stay out of the totals.
+    if failed or is_cancelled:
+        # Counts from before a failure or a stop are provisional, so they stay out of the totals.
         step.metrics_before_error = metrics_of(entry.call)
-    if has_output or (answered and not failed):
+    if has_output or (answered and not failed and not is_cancelled):
         step.source, step.model_name = "agent", reply.model or model or "unknown"
-        step.metrics = Metrics() if failed else metrics_of(entry.call)
+        step.metrics = Metrics() if failed or is_cancelled else metrics_of(entry.call)
         _add_reply(step, entry, renderer)
+    elif is_cancelled:
+        step.kind, step.message = "cancelled_call", "The call was stopped before its reply began."
     elif step.call.error:
         step.kind, step.message = "failed_call", f"The call failed: {step.call.error.message}"
     else:
@@ -170,7 +175,7 @@ def server_of(exchange: Exchange) -> tuple[str, int | None]:
 def _details(entry: Entry) -> CallDetails:
     exchange, reply, place = entry.call.exchange, entry.call.reply, entry.place
     host, port = server_of(exchange)
-    failure = Failure(exchange.status or 0, reply.error or _CUT_SHORT, reply.history_lapsed)
+    failure = CallError(exchange.status or 0, reply.error or _CUT_SHORT, reply.history_lapsed)
 
     def since_start(time_ns: int | None) -> int | None:
         return None if time_ns is None else max(0, round((time_ns - exchange.started_ns) / 10**6))
@@ -196,6 +201,7 @@ def _details(entry: Entry) -> CallDetails:
         sampling=sampling_of(entry.call.fields),
         unknown=[loads(part.json.encode()) for part in entry.unknown],
         error=failure if place.failed else None,
+        cancelled=place.cancelled,
         recorded_through=exchange.recorded_through or "",
         replay_of=exchange.replay.of if exchange.replay else "",
         replayed=bool(exchange.replay and not exchange.replay.is_live),

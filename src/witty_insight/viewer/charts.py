@@ -43,7 +43,7 @@ class Column(NamedTuple):
     thread: str = "main"
 
 
-class Span(NamedTuple):
+class ChartBar(NamedTuple):
     step_id: int
     title: str
     kind: str
@@ -53,13 +53,13 @@ class Span(NamedTuple):
 
 
 @dataclass
-class Lane:
+class ChartRow:
     name: str
-    spans: list[Span] = field(default_factory=list)
+    spans: list[ChartBar] = field(default_factory=list)
 
 
 class Timeline(NamedTuple):
-    lanes: list[Lane]
+    lanes: list[ChartRow]
     pauses: list[float]
     model_ms: float
     tool_ms: float
@@ -106,14 +106,14 @@ def prompt_bars(trajectory: Trajectory, cache_breaks: Collection[int], link: Cal
 
 def timeline(trajectory: Trajectory) -> Timeline:
     """Sub-agents that never ran at the same time share a lane."""
-    lanes: dict[str, list[Lane]] = {"main": [], "subagent": [], "side": []}
+    lanes: dict[str, list[ChartRow]] = {"main": [], "subagent": [], "side": []}
     names = {"main": "Main", "subagent": "Sub-agent", "side": "Side calls"}
     ends: dict[int, float] = {}
     for calls in filter(None, trajectory.conversations().values()):
         spans, thread = _spans(calls), calls[0].thread
         lane = next((lane for lane in lanes[thread] if ends[id(lane)] <= spans[0].start), None)
         if lane is None:
-            lanes[thread].append(lane := Lane(names[thread]))
+            lanes[thread].append(lane := ChartRow(names[thread]))
         lane.spans += spans
         ends[id(lane)] = max(span.start + span.length for span in spans)
     used = [lane for of_thread in lanes.values() for lane in of_thread]
@@ -122,7 +122,7 @@ def timeline(trajectory: Trajectory) -> Timeline:
     model_ms = _covered([span for span in everything if span.kind != "tool"])
     tool_ms = _covered(everything) - model_ms
     if commands := _commands(trajectory, max((span.start + span.length for span in everything), default=0)):
-        used.append(Lane("Commands", commands))
+        used.append(ChartRow("Commands", commands))
     longest_ms = max(1.0, (model_ms + tool_ms) * _LONGEST_PAUSE)
     starts, pauses, whole = _without_pauses(everything + commands, longest_ms)
     for lane in used:
@@ -137,20 +137,20 @@ def timeline(trajectory: Trajectory) -> Timeline:
     return Timeline(used, [round(100 * pause / whole, 3) for pause in pauses], model_ms, tool_ms)
 
 
-def _spans(calls: list[Step]) -> list[Span]:
+def _spans(calls: list[Step]) -> list[ChartBar]:
     spans = []
     for step, following in zip(calls, [*calls[1:], None], strict=True):
         id, start, took = step.number, step.time.timestamp() * 1000, step.call.duration_ms or 0
         kind = "failure" if step.call.error else "model"
-        spans.append(Span(id, f"Step {id}: {step.model}, {duration(took)}", kind, start, took))
+        spans.append(ChartBar(id, f"Step {id}: {step.model}, {duration(took)}", kind, start, took))
         tools = ", ".join(dict.fromkeys(use.name or "a tool" for use in step.uses))
         if tools and following and following.trace == step.trace:
             ran = step.pause_ms(following)
-            spans.append(Span(id, f"Step {id}: {tools}, {duration(ran)}", "tool", start + took, ran))
+            spans.append(ChartBar(id, f"Step {id}: {tools}, {duration(ran)}", "tool", start + took, ran))
     return spans
 
 
-def _commands(trajectory: Trajectory, end_ms: float) -> list[Span]:
+def _commands(trajectory: Trajectory, end_ms: float) -> list[ChartBar]:
     """Those that tool calls started themselves. A daemon is cut off where the session ends."""
     spans = []
     for step in trajectory.steps:
@@ -160,11 +160,13 @@ def _commands(trajectory: Trajectory, end_ms: float) -> list[Span]:
             start, took = datetime.fromisoformat(command.time).timestamp() * 1000, command.duration_ms or 0
             length = took if command.is_tool else min(took, max(0, end_ms - start))
             kind = "failure" if command.has_failed else "command"
-            spans.append(Span(step.number, f"Step {step.number}: {line_of(command)}", kind, start, length))
+            spans.append(
+                ChartBar(step.number, f"Step {step.number}: {line_of(command)}", kind, start, length)
+            )
     return spans
 
 
-def _covered(spans: list[Span]) -> float:
+def _covered(spans: list[ChartBar]) -> float:
     """The time during which at least one of them ran."""
     covered = busy_until = 0.0
     for span in sorted(spans, key=lambda span: span.start):
@@ -173,7 +175,9 @@ def _covered(spans: list[Span]) -> float:
     return covered
 
 
-def _without_pauses(spans: list[Span], longest_ms: float) -> tuple[dict[Span, float], list[float], float]:
+def _without_pauses(
+    spans: list[ChartBar], longest_ms: float
+) -> tuple[dict[ChartBar, float], list[float], float]:
     """Each span's start, the middle of each shortened pause, and the whole length."""
     starts, pauses = {}, []
     busy_until = removed = min((span.start for span in spans), default=0.0)

@@ -6,7 +6,7 @@ from typing import Protocol
 
 from witty_insight.model.exchange import Exchange, Miss, Process, Side
 from witty_insight.model.stream import Chunk, Gap, Opened
-from witty_insight.wire.limits import Limits
+from witty_insight.wire.limits import ParserLimits
 
 Wanted = Callable[[str, str], bool]
 """Says from a request's method and URL whether to keep its exchange."""
@@ -28,7 +28,7 @@ class Parser(Protocol):
 class Context:
     """Holds which exchanges to keep, the buffer space left, which processes serve calls, and the results."""
 
-    def __init__(self, wanted: Wanted, limits: Limits) -> None:
+    def __init__(self, wanted: Wanted, limits: ParserLimits) -> None:
         self.wanted = wanted
         self.limits = limits
         self.room = limits.buffered_bytes

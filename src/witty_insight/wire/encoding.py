@@ -10,7 +10,7 @@ _OUTPUT_STEP = 1 << 16
 _GZIP_MAGIC = b"\x1f\x8b"
 
 
-class _Damaged(Exception):
+class _BadEncoding(Exception):
     """Stands for the errors of libraries that are imported only when needed."""
 
 
@@ -52,7 +52,7 @@ def _brotli(data: bytes) -> Iterator[bytes]:
                     return
                 step = b""
     except brotli.error as error:
-        raise _Damaged from error
+        raise _BadEncoding from error
 
 
 def _zstd(data: bytes) -> Iterator[bytes]:
@@ -63,7 +63,7 @@ def _zstd(data: bytes) -> Iterator[bytes]:
         for position in range(0, len(data), _ZSTD_INPUT_STEP):
             yield decoder.decompress(data[position : position + _ZSTD_INPUT_STEP])
     except zstandard.ZstdError as error:
-        raise _Damaged from error
+        raise _BadEncoding from error
 
 
 _DECODERS: dict[str, Callable[[bytes], Iterator[bytes]]] = {
@@ -95,7 +95,7 @@ def decode(data: bytes, codings: Sequence[str], limit: int) -> tuple[bytes, str 
                     del decoded[limit:]
                     fault = f"was cut at the limit of {limit:,} decompressed bytes"
                     break
-        except (zlib.error, _Damaged):
+        except (zlib.error, _BadEncoding):
             fault = f"has damaged {coding} data"
         data = bytes(decoded)
     return data, fault

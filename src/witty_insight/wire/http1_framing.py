@@ -66,7 +66,7 @@ def _parse_headers(block: bytes) -> Headers:
     return tuple(headers)
 
 
-class Listener(Protocol):
+class MessageListener(Protocol):
     """Each `begin` is followed by one `end`, unless the bytes stop first."""
 
     def begin(self, start: tuple[bytes, ...], headers: Headers, at_ns: int) -> int | Extent:
@@ -92,7 +92,7 @@ class Framer:
     def __init__(
         self,
         start_line: re.Pattern[bytes],
-        listener: Listener,
+        listener: MessageListener,
         head_limit: int,
         due_line: re.Pattern[bytes] | None = None,
     ) -> None:

@@ -33,7 +33,7 @@ def are_frames(data: bytes) -> bool:
     return carries and position == len(data)
 
 
-class Listener(Protocol):
+class FrameListener(Protocol):
     def head(self, sent: bool, stream: int, block: bytes, promise: bool, at_ns: int) -> None:
         """Takes a whole block of headers, still compressed."""
 
@@ -52,7 +52,9 @@ class Listener(Protocol):
 class Frames:
     """A body passes through in pieces as it comes. Other frames are held until they are whole."""
 
-    def __init__(self, listener: Listener, sent: bool, head_limit: int, *, preface: bool, lost: bool) -> None:
+    def __init__(
+        self, listener: FrameListener, sent: bool, head_limit: int, *, preface: bool, lost: bool
+    ) -> None:
         self._listener = listener
         self._sent = sent
         self._head_limit = head_limit

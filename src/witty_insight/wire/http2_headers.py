@@ -15,7 +15,7 @@ _LARGEST_TABLE = 1 << 20
 logging.getLogger("hpack").setLevel(logging.INFO)
 
 
-class _Table(HeaderTable):
+class _HeaderTable(HeaderTable):
     """A table that tolerates unknown entries. They count from the newest, so those after a loss are right."""
 
     def get_by_index(self, index: int) -> tuple[bytes, bytes]:
@@ -30,11 +30,11 @@ class HeaderBlocks:
         self._decoder = Decoder(max_header_list_size=limit)
         # The peers hold each other to their settings; an observer need only follow.
         self._decoder.max_allowed_table_size = _LARGEST_TABLE
-        self._decoder.header_table = _Table()
+        self._decoder.header_table = _HeaderTable()
 
     def forget(self) -> None:
         """Empties the table. Call it when a block may have gone by unseen, which would shift every entry."""
-        self._decoder.header_table = _Table()
+        self._decoder.header_table = _HeaderTable()
         # A change of size may have gone by too, and entries that are kept too long do no harm.
         self._decoder.header_table_size = _LARGEST_TABLE
 

@@ -5,7 +5,7 @@ from msgspec import Struct
 MIB = 1 << 20
 
 
-class Limits(Struct, frozen=True, kw_only=True):
+class ParserLimits(Struct, frozen=True, kw_only=True):
     head_bytes: int = 256 << 10
     """The limit for a start line, a block of headers, or a line of chunk framing."""
     body_bytes: int = 128 * MIB

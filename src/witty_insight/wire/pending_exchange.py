@@ -71,6 +71,7 @@ class PendingExchange:
             response_headers=self.response.headers,
             response_body=response_body,
             losses=tuple(dict.fromkeys(self.losses)),
+            connection=str(self._opened.connection),
             closed_by=closed_by,
             process=self._opened.process,
             recorded_through=self._opened.recorded_through,

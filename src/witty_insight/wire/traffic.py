@@ -7,7 +7,7 @@ from witty_insight.model.exchange import Exchange, Miss
 from witty_insight.model.stream import Chunk, Closed, Event, Gap, HungUp, Opened
 from witty_insight.wire.connection import Connection
 from witty_insight.wire.context import Context, Wanted
-from witty_insight.wire.limits import Limits
+from witty_insight.wire.limits import ParserLimits
 
 
 class Traffic:
@@ -16,8 +16,8 @@ class Traffic:
     `wanted(method, url)` says whether to keep an exchange; the bodies of others are never buffered.
     """
 
-    def __init__(self, wanted: Wanted, limits: Limits | None = None) -> None:
-        self._context = Context(wanted, limits or Limits())
+    def __init__(self, wanted: Wanted, limits: ParserLimits | None = None) -> None:
+        self._context = Context(wanted, limits or ParserLimits())
         self._connections: OrderedDict[int, Connection] = OrderedDict()
         """The open connections, with the one that has been idle longest first."""
         self._latest_ns = 0

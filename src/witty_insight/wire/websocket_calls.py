@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from witty_insight.model.exchange import Exchange, Side
 from witty_insight.model.json_text import Json, as_dict, as_str
-from witty_insight.wire.limits import Limits
+from witty_insight.wire.limits import ParserLimits
 from witty_insight.wire.pending_exchange import PAIRING_IN_DOUBT
 from witty_insight.wire.websocket_pending import EVENTS_LOST, Pending, bundled, parsed
 from witty_insight.wire.websocket_realtime import RealtimeCalls
@@ -23,12 +23,12 @@ _REQUEST_LOST = "The request was lost by the capture."
 
 
 def socket_calls(
-    handshake: Exchange, limits: Limits | None = None
+    handshake: Exchange, limits: ParserLimits | None = None
 ) -> "SocketCalls | RealtimeCalls | LiveTurns":
     if "BidiGenerateContent" in handshake.url:
-        return LiveTurns(handshake, limits or Limits())
+        return LiveTurns(handshake, limits or ParserLimits())
     is_realtime = handshake.url.partition("?")[0].rstrip("/").endswith("/realtime")
-    return (RealtimeCalls if is_realtime else SocketCalls)(handshake, limits or Limits())
+    return (RealtimeCalls if is_realtime else SocketCalls)(handshake, limits or ParserLimits())
 
 
 class SocketCalls:
@@ -37,7 +37,7 @@ class SocketCalls:
     Steering input waits on the server, and becomes the request of the response that follows the steered one.
     """
 
-    def __init__(self, handshake: Exchange, limits: Limits) -> None:
+    def __init__(self, handshake: Exchange, limits: ParserLimits) -> None:
         self._handshake = replace(handshake, protocol="websocket")
         self._limits = limits
         self._plain = _Lane(self._handshake, limits)
@@ -101,7 +101,7 @@ class SocketCalls:
 class _Lane:
     """One lane of a socket, whose requests are answered one at a time and in order."""
 
-    def __init__(self, handshake: Exchange, limits: Limits) -> None:
+    def __init__(self, handshake: Exchange, limits: ParserLimits) -> None:
         self._handshake = handshake
         self._limits = limits
         self._pending: deque[Pending] = deque()

@@ -17,14 +17,14 @@ _JSON_OPENING = b'{"'
 _PEEK = 320
 
 
-class _Head(NamedTuple):
+class _FrameHead(NamedTuple):
     bits: int
     mask: bytes
     start: int
     length: int
 
 
-def _read_head(data: bytes, position: int) -> _Head | None:
+def _read_head(data: bytes, position: int) -> _FrameHead | None:
     if len(data) < position + 2:
         return None
     length = data[position + 1] & ~_MASKED
@@ -34,7 +34,7 @@ def _read_head(data: bytes, position: int) -> _Head | None:
         return None
     if length in _LENGTH_BYTES:
         length = int.from_bytes(data[position + 2 : mask_at])
-    return _Head(data[position], data[mask_at:start], start, length)
+    return _FrameHead(data[position], data[mask_at:start], start, length)
 
 
 def _unmask(data: bytes, mask: bytes) -> bytes:
@@ -64,7 +64,7 @@ class Messages:
         self._limit = limit
         self._held = b""
         self._lost = False
-        self._head: _Head | None = None
+        self._head: _FrameHead | None = None
         self._remaining = 0
         self._frame = bytearray()
         self._message: bytearray | None = None
@@ -121,12 +121,12 @@ class Messages:
         self._drop_message()
         return True
 
-    def _is_valid(self, head: _Head) -> bool:
+    def _is_valid(self, head: _FrameHead) -> bool:
         if head.bits & _RESERVED or head.bits & _OPCODE not in _OPCODES or bool(head.mask) != self._masked:
             return False
         return head.length < (126 if head.bits & _CONTROL else 1 << 32)
 
-    def _begin_frame(self, head: _Head) -> Iterator[None]:
+    def _begin_frame(self, head: _FrameHead) -> Iterator[None]:
         self._head, self._remaining = head, head.length
         if head.bits & _CONTROL:
             self.has_closed |= head.bits & _OPCODE == _CLOSE

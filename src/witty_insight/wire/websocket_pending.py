@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from witty_insight.model.exchange import Exchange, Side
 from witty_insight.model.json_text import Json, as_dict, dumps, loads
-from witty_insight.wire.limits import Limits
+from witty_insight.wire.limits import ParserLimits
 
 EVENTS_LOST = "The capture lost events of the response."
 
@@ -30,7 +30,7 @@ class Pending:
         if loss not in self.losses:
             self.losses.append(loss)
 
-    def add_event(self, message: bytes, at_ns: int, limits: Limits) -> None:
+    def add_event(self, message: bytes, at_ns: int, limits: ParserLimits) -> None:
         if len(self.events) + len(message) < limits.body_bytes:
             # In JSON a line break can only be white space.
             self.events += message.replace(b"\n", b" ").replace(b"\r", b" ") + b"\n"

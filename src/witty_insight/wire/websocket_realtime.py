@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from witty_insight.model.exchange import Exchange, Side
 from witty_insight.model.json_text import Json, as_dict, as_str
-from witty_insight.wire.limits import Limits
+from witty_insight.wire.limits import ParserLimits
 from witty_insight.wire.websocket_pending import EVENTS_LOST, Pending, bundled, parsed
 
 # These events are not kept: sound, progress reports, and the server's echoes of items.
@@ -26,7 +26,7 @@ _INPUT_LOST = "The capture lost messages before this call, so some of its input 
 
 
 @dataclass(kw_only=True)
-class _Response(Pending):
+class _RealtimeResponse(Pending):
     inputs: list[bytes]
     follows: str = ""
     is_apart: bool = False
@@ -34,14 +34,14 @@ class _Response(Pending):
 
 
 class RealtimeCalls:
-    def __init__(self, handshake: Exchange, limits: Limits) -> None:
+    def __init__(self, handshake: Exchange, limits: ParserLimits) -> None:
         self._handshake = replace(handshake, protocol="websocket")
         self._limits = limits
         self._session: list[bytes] = []
         self._inputs: list[bytes] = []
         self._input_bytes = 0
-        self._asked: list[_Response] = []
-        self._running: dict[str, _Response] = {}
+        self._asked: list[_RealtimeResponse] = []
+        self._running: dict[str, _RealtimeResponse] = {}
         self._latest = ""
         self.awaits_unseen_request = False
 
@@ -125,9 +125,9 @@ class RealtimeCalls:
             return [self._end(self._running.pop(next(iter(self._running))))]
         return []
 
-    def _begin(self, asking: list[bytes], at_ns: int, relays: bool, is_apart: bool) -> _Response:
+    def _begin(self, asking: list[bytes], at_ns: int, relays: bool, is_apart: bool) -> _RealtimeResponse:
         inputs = [*self._session, *([] if is_apart else self._inputs), *asking]
-        response = _Response(b"", at_ns, relays, inputs=inputs, is_apart=is_apart)
+        response = _RealtimeResponse(b"", at_ns, relays, inputs=inputs, is_apart=is_apart)
         if not is_apart:
             response.follows = self._latest
             if self.awaits_unseen_request:
@@ -142,6 +142,6 @@ class RealtimeCalls:
             ended.append(self._end(self._asked.pop(0)))
         return ended
 
-    def _end(self, response: _Response, closed_by: Side | None = None) -> Exchange:
+    def _end(self, response: _RealtimeResponse, closed_by: Side | None = None) -> Exchange:
         response.request = bundled(response.inputs, follows=response.follows)
         return response.exchange(self._handshake, closed_by)

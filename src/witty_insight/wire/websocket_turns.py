@@ -5,7 +5,7 @@ import re
 from msgspec.structs import replace
 
 from witty_insight.model.exchange import Exchange, Side
-from witty_insight.wire.limits import Limits
+from witty_insight.wire.limits import ParserLimits
 from witty_insight.wire.websocket_pending import EVENTS_LOST, Pending, bundled, parsed
 
 _TURN_END = re.compile(rb'"turnComplete":\s*true|"toolCall":')
@@ -15,7 +15,7 @@ _SOUND = re.compile(rb'"mime_?[tT]ype":\s*"audio/')
 class LiveTurns:
     awaits_unseen_request = False
 
-    def __init__(self, handshake: Exchange, limits: Limits) -> None:
+    def __init__(self, handshake: Exchange, limits: ParserLimits) -> None:
         self._handshake = replace(handshake, protocol="websocket")
         self._limits = limits
         self._turn = Pending(b"", 0)

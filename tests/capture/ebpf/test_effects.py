@@ -19,7 +19,7 @@ from tests.support.parts import require_programs
 from tests.support.product import exported, stored_bytes
 from tests.support.shell_runs import record_commands, shell_agent, surroundings, write_project
 from tests.support.watching import watching
-from witty_insight.demo.loopback import Response, serve_https
+from witty_insight.demo.loopback import LoopbackResponse, serve_https
 from witty_insight.recording.effects import BOUNDS
 
 PYTHON = f"{sys.executable} -IS -c"
@@ -165,7 +165,7 @@ def test_only_reads_of_credentials_are_kept_and_never_their_contents(tmp_path):
 def test_connections_are_named_by_their_traffic_and_model_calls_are_not_listed(tmp_path):
     require_programs("curl")
     with (
-        serve_https(lambda _: Response([], b"ok")) as server,
+        serve_https(lambda _: LoopbackResponse([], b"ok")) as server,
         socket.create_server(("127.0.0.1", 0)) as silent,
     ):
         port, other = int(server.url.rpartition(":")[2]), silent.getsockname()[1]

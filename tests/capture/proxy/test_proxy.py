@@ -23,7 +23,7 @@ from witty_insight.capture.proxy.source import ProxySource
 from witty_insight.capture.proxy.streams import reset_on_close
 from witty_insight.capture.proxy.upstream import Address, Routes
 from witty_insight.capture.proxy.variables import proxy_variables
-from witty_insight.demo.loopback import Response, serve_https
+from witty_insight.demo.loopback import LoopbackResponse, serve_https
 from witty_insight.errors import WittyError
 from witty_insight.model.stream import Chunk, Gap
 from witty_insight.wire.traffic import Traffic
@@ -39,7 +39,7 @@ for url in sys.argv[1:]:
 
 
 def echo(request):
-    return Response([], [b"pong ", request.body])
+    return LoopbackResponse([], [b"pong ", request.body])
 
 
 @pytest.fixture(autouse=True)
@@ -136,7 +136,7 @@ def test_each_piece_of_a_stream_arrives_before_the_next_is_sent(tmp_path, monkey
         yield b"second\n" if has_first.wait(30) else b"buffered\n"
 
     code = "import sys, urllib.request\nfor line in urllib.request.urlopen(sys.argv[1]): print(line.decode(), end='')"
-    with serve_https(lambda request: Response([], pieces())) as endpoint:
+    with serve_https(lambda request: LoopbackResponse([], pieces())) as endpoint:
         monkeypatch.setenv("SSL_CERT_FILE", str(endpoint.authority_file))
         with proxied(tmp_path, code, endpoint.url) as (client, recording):
             assert client.stdout.readline() == "first\n"

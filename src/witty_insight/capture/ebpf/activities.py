@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from witty_insight.capture.credential_files import CredentialFiles
 from witty_insight.capture.ebpf import handshake, records
-from witty_insight.capture.ebpf.processes import Key, Processes, ending, path_from
+from witty_insight.capture.ebpf.processes import Key, ProcessTable, ending, path_from
 from witty_insight.model.exchange import Action, Activity, mark_of
 
 _FILE_ACTIONS = {
@@ -33,7 +33,7 @@ _OF_A_PROCESS = re.compile(r"/proc/(?:\d+|self|thread-self)/|/dev/fd/")
 
 
 class Activities:
-    def __init__(self, processes: Processes, credentials: CredentialFiles | None) -> None:
+    def __init__(self, processes: ProcessTable, credentials: CredentialFiles | None) -> None:
         self._processes, self._credentials = processes, credentials
         self._ready: list[Activity] = []
         self._moved_from: dict[int, str] = {}

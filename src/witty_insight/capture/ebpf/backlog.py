@@ -8,7 +8,7 @@ import contextlib
 import os
 from collections import deque
 
-from witty_insight.capture.ebpf.records import FRAME, Frame
+from witty_insight.capture.ebpf.records import FRAME, FrameKind
 
 BACKLOG_BYTES = 256 << 20
 """Past this, records stay in the ring, and the kernel counts what it then drops."""
@@ -25,7 +25,7 @@ class Backlog:
     def room(self) -> int:
         return BACKLOG_BYTES - self._size
 
-    def add(self, frame: Frame, payload: bytes | bytearray = b"") -> None:
+    def add(self, frame: FrameKind, payload: bytes | bytearray = b"") -> None:
         """Queues a frame, even if the backlog is full. The payload is not copied."""
         self._parts += (memoryview(FRAME.pack(frame, len(payload))), memoryview(payload))
         self._size += FRAME.size + len(payload)

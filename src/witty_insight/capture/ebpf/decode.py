@@ -8,7 +8,7 @@ from witty_insight.capture.credential_files import CredentialFiles
 from witty_insight.capture.ebpf import records
 from witty_insight.capture.ebpf.activities import Activities, address_of
 from witty_insight.capture.ebpf.hang_ups import Ending, first_to_hang_up
-from witty_insight.capture.ebpf.processes import Processes
+from witty_insight.capture.ebpf.processes import ProcessTable
 from witty_insight.capture.ebpf.unprobed_tls import Socket, UnprobedTls
 from witty_insight.model.exchange import Process
 from witty_insight.model.stream import Chunk, Closed, Event, Gap, HungUp, Opened
@@ -17,16 +17,16 @@ _EARLY_WAIT_NS = 1_000_000_000
 
 
 @dataclass(slots=True)
-class _Side:
+class _Direction:
     offset: int = 0
     skipped: int = 0
 
 
 @dataclass(slots=True, eq=False)
-class _Connection:
+class _TracedSocket:
     number: int
-    received: _Side = field(default_factory=_Side)
-    sent: _Side = field(default_factory=_Side)
+    received: _Direction = field(default_factory=_Direction)
+    sent: _Direction = field(default_factory=_Direction)
     awaits_first_write: bool = False
     endings: list[Ending] = field(default_factory=list)
     """Those of the sockets that may carry it."""
@@ -55,13 +55,13 @@ class Decoder:
         """`booted_ns` is the Unix time of the boot, from which the kernel's records count."""
         self._booted_ns = booted_ns
         self.connections = 0
-        self.processes = Processes()
+        self.processes = ProcessTable()
         self.unprobed = UnprobedTls()
         self.activities = Activities(self.processes, credentials)
         self.environments: list[bytes] = []
-        self._open: dict[bytes, _Connection] = {}
+        self._open: dict[bytes, _TracedSocket] = {}
         self._sealed: dict[bytes, Socket] = {}
-        self._early: dict[_Connection, _Early] = {}
+        self._early: dict[_TracedSocket, _Early] = {}
 
     def decode(self, batch: bytes) -> list[Event]:
         events: list[Event] = []
@@ -88,7 +88,7 @@ class Decoder:
                     continue  # The loader's last frame may repeat the close of a connection.
                 self.connections += 1
                 tls = not flags & records.PLAIN
-                connection = self._open[identity] = _Connection(self.connections, awaits_first_write=tls)
+                connection = self._open[identity] = _TracedSocket(self.connections, awaits_first_write=tls)
                 connection.endings += [Ending()] * (not tls)
                 events.append(Opened(connection.number, self._process(identity, kind, data, at_ns), tls))
             if connection.awaits_first_write and (sent or kind == records.SENT):
@@ -143,7 +143,7 @@ class Decoder:
         ]
         return [event for connection in due for event in self._release(connection)]
 
-    def _release(self, connection: _Connection) -> list[Chunk | Gap]:
+    def _release(self, connection: _TracedSocket) -> list[Chunk | Gap]:
         early = self._early.pop(connection)
         return [replace(event, at_ns=max(event.at_ns, early.written_ns)) for event in early.events]
 

@@ -10,9 +10,9 @@ from pathlib import Path
 from witty_insight.capture.ebpf import records
 from witty_insight.capture.ebpf.delay import hasten
 from witty_insight.capture.ebpf.libbpf import BpfObject
-from witty_insight.capture.ebpf.mappings import INODE_BITS, Usage
+from witty_insight.capture.ebpf.mappings import INODE_BITS, MappedFiles
 from witty_insight.capture.ebpf.probes import Probes
-from witty_insight.capture.ebpf.records import Frame
+from witty_insight.capture.ebpf.records import FrameKind
 from witty_insight.capture.ebpf.ring import Ring
 from witty_insight.capture.ebpf.scope import Scope
 from witty_insight.capture.ebpf.searches import WAITING, Need, Searches
@@ -40,11 +40,11 @@ class Inspector:
         self,
         bpf: BpfObject,
         scope: Scope,
-        tell: Callable[[Frame, bytes], None],
+        tell: Callable[[FrameKind, bytes], None],
         probed_late: Callable[[], None],
     ) -> None:
         self._searches = Searches()
-        self.probes = Probes(bpf, tell, Usage(scope.running), self._searches)
+        self.probes = Probes(bpf, tell, MappedFiles(scope.running), self._searches)
         self._scope, self._tell, self._probed_late = scope, tell, probed_late
         self._known_files, self._answers, ring = map(bpf.map, ("known_files", "answers", "questions"))
         self._ring = Ring(ring.fd, ring.capacity)
@@ -83,7 +83,7 @@ class Inspector:
                 self._answer(min(due)[2], delaying)
             if (now := time.monotonic()) >= look_at:
                 if self._scope.is_over():
-                    self._tell(Frame.SCOPE_ENDED, b"")
+                    self._tell(FrameKind.SCOPE_ENDED, b"")
                     break
                 self._forget(self.probes.release_idle(can_wait=delaying))
                 look_at = time.monotonic() + max(_LOOK_SECONDS, _LOOK_SPACING * (time.monotonic() - now))

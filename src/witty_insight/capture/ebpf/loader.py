@@ -23,7 +23,7 @@ from witty_insight.capture.ebpf.clock import since_boot_ns
 from witty_insight.capture.ebpf.delay import delay_handshakes
 from witty_insight.capture.ebpf.inspector import Inspector
 from witty_insight.capture.ebpf.libbpf import BpfObject
-from witty_insight.capture.ebpf.records import Frame
+from witty_insight.capture.ebpf.records import FrameKind
 from witty_insight.capture.ebpf.ring import Ring
 from witty_insight.capture.ebpf.scope import Scope
 from witty_insight.errors import WittyError
@@ -36,7 +36,7 @@ _FIRST_PID = 1
 _SELDOM_NEEDED = ("go_", "rustls_")
 
 
-def tell(frame: Frame, payload: bytes = b"") -> None:
+def tell(frame: FrameKind, payload: bytes = b"") -> None:
     sys.stdout.buffer.write(records.FRAME.pack(frame, len(payload)) + payload)
     sys.stdout.buffer.flush()
 
@@ -67,7 +67,7 @@ class Loader:
         for start in arguments.credential:
             bpf.map("credential_names").set(records.NAME_KEY.pack(8 * len(start), start), b"1")
         # Frames from the inspector's thread. `hand_on` queues them, as only its thread may use the backlog.
-        self._untold: deque[tuple[Frame, bytes]] = deque()
+        self._untold: deque[tuple[FrameKind, bytes]] = deque()
         self._scope = Scope(bpf, only_user=int(os.environ.get("SUDO_UID", 0)))
         self._inspector = Inspector(
             bpf, self._scope, lambda frame, payload: self._untold.append((frame, payload)), self._tell_probed
@@ -108,20 +108,20 @@ class Loader:
             if ready.get(sys.stdout.fileno(), 0) & select.EPOLLERR:
                 return
             if self._drain(self._backlog.room) and losses != (losses := self._scope.losses()):
-                self._backlog.add(Frame.UNTRACKED, records.TOTALS.pack(*losses, 0))
+                self._backlog.add(FrameKind.UNTRACKED, records.TOTALS.pack(*losses, 0))
             self._backlog.write_some()
         # Read the offsets before the ring, so that every byte they count is either in the ring or lost.
         still_open = list(self._connections.items())
         self._drain(sys.maxsize)
         closings = (_closing(key, value, since_boot_ns(), records.STILL_OPEN) for key, value in still_open)
-        self._backlog.add(Frame.RECORDS, b"".join(closings))
+        self._backlog.add(FrameKind.RECORDS, b"".join(closings))
         totals = records.TOTALS.pack(*self._scope.losses(), len(self._scope.members()))
-        self._backlog.add(Frame.DONE, totals)
+        self._backlog.add(FrameKind.DONE, totals)
         self._backlog.write_all()
 
     def _tell_probed(self) -> None:
         record = records.RECORD.pack(b"", 0, 0, 0, 0, since_boot_ns(), records.PROBED, 0, 0)
-        self._untold.append((Frame.RECORDS, record))
+        self._untold.append((FrameKind.RECORDS, record))
 
     def _drain(self, room: int) -> bool:
         """Moves up to `room` bytes of records from the ring to the backlog. Returns whether there were any."""
@@ -129,7 +129,7 @@ class Loader:
             self._backlog.add(*self._untold.popleft())
         has_any = False
         for batch in batches(self._ring.drain(room), lambda gone: b"".join(self._close_image(gone))):
-            self._backlog.add(Frame.RECORDS, batch)
+            self._backlog.add(FrameKind.RECORDS, batch)
             has_any = True
         return has_any
 
@@ -183,10 +183,10 @@ def main() -> None:
         try:
             loader = Loader(arguments)
         except WittyError as error:
-            tell(Frame.FAILED, os.fsencode(str(error)))
+            tell(FrameKind.FAILED, os.fsencode(str(error)))
         else:
             threading.Thread(target=loader.inspect, daemon=True).start()
-            tell(Frame.READY)
+            tell(FrameKind.READY)
             loader.hand_on()
     # The kernel takes up to a second to remove the probes. Close the pipes first, so that nobody waits for that.
     os.closerange(0, 3)

@@ -27,7 +27,7 @@ def _mapped_code(thread: int) -> list[tuple[str, int]]:
     return found
 
 
-class Usage:
+class MappedFiles:
     """Remembers one mapping of each file, so that the processes are searched only when that one has gone."""
 
     def __init__(self, running: Callable[[], Iterable[int]]) -> None:

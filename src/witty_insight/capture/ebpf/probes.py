@@ -18,8 +18,8 @@ from pathlib import Path
 
 from witty_insight.capture.ebpf.libbpf import BpfObject
 from witty_insight.capture.ebpf.locators.site import Site
-from witty_insight.capture.ebpf.mappings import INODE_BITS, Usage, mapped_code
-from witty_insight.capture.ebpf.records import Frame
+from witty_insight.capture.ebpf.mappings import INODE_BITS, MappedFiles, mapped_code
+from witty_insight.capture.ebpf.records import FrameKind
 from witty_insight.capture.ebpf.searches import WAITING, Need, Searches
 
 _SYSTEM_LIBRARIES = [
@@ -56,7 +56,7 @@ class _Probed:
 
 class Probes:
     def __init__(
-        self, bpf: BpfObject, tell: Callable[[Frame, bytes], None], usage: Usage, searches: Searches
+        self, bpf: BpfObject, tell: Callable[[FrameKind, bytes], None], usage: MappedFiles, searches: Searches
     ) -> None:
         self._bpf, self._tell, self._usage, self._searches = bpf, tell, usage, searches
         self._versions: dict[_File, tuple[int, int]] = {}
@@ -233,7 +233,7 @@ class Probes:
         self.warn(f"{name} could not be probed ({reason}), so any calls through it were missed")
 
     def warn(self, message: str) -> None:
-        self._tell(Frame.WARNING, os.fsencode(message))
+        self._tell(FrameKind.WARNING, os.fsencode(message))
 
 
 def _idle_limit(probed: _Probed, can_wait: bool) -> float:

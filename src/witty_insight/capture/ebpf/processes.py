@@ -17,7 +17,7 @@ Key = tuple[int, int]
 """A pid, and when its process started."""
 
 
-class Processes:
+class ProcessTable:
     def __init__(self) -> None:
         self._ancestors: dict[Key, tuple[Key, ...]] = {}
         self._folders: dict[int, str] = {}

@@ -45,7 +45,7 @@ TOTALS = Struct("=QQQ")
 """How many effects and other events the kernel had no room for, and how many processes are still in the scope."""
 
 
-class Frame(IntEnum):
+class FrameKind(IntEnum):
     READY = 0
     RECORDS = 1
     WARNING = 2

@@ -8,7 +8,7 @@ from witty_insight.capture.ebpf import launch
 from witty_insight.capture.ebpf.channel import Channel
 from witty_insight.capture.ebpf.clock import since_boot_ns
 from witty_insight.capture.ebpf.decode import Decoder
-from witty_insight.capture.ebpf.records import TOTALS, Frame
+from witty_insight.capture.ebpf.records import TOTALS, FrameKind
 from witty_insight.capture.source import Batch
 from witty_insight.errors import WittyError
 from witty_insight.model.exchange import Miss
@@ -35,7 +35,7 @@ class EbpfSource:
         self._booted_ns = time.time_ns() - since_boot_ns()
         self._decoder = Decoder(self._booted_ns, channel.credentials)
         while channel.has_frame(_START_SECONDS) and (kind := self._next_frame()[0]) is not None:
-            if kind == Frame.READY:
+            if kind == FrameKind.READY:
                 return
         if channel.uses_sudo:
             raise launch.no_privilege()
@@ -48,9 +48,9 @@ class EbpfSource:
                     yield self._batch(self._decoder.advance(self._booted_ns + since_boot_ns()))
                     continue
                 kind, payload = self._next_frame()
-                if kind == Frame.RECORDS:
+                if kind == FrameKind.RECORDS:
                     yield self._batch(self._decoder.decode(payload))
-                elif kind in (Frame.DONE, None):
+                elif kind in (FrameKind.DONE, None):
                     break
         finally:
             self._channel.close()
@@ -97,13 +97,13 @@ class EbpfSource:
     def _next_frame(self) -> tuple[int | None, bytes]:
         """Reads one frame and notes any warning in it."""
         kind, payload = self._channel.next_frame()
-        if kind == Frame.FAILED:
+        if kind == FrameKind.FAILED:
             raise WittyError(os.fsdecode(payload))
-        if kind == Frame.SCOPE_ENDED:
+        if kind == FrameKind.SCOPE_ENDED:
             self.scope_has_ended = self._stopped_in_order = True
-        if kind == Frame.WARNING:
+        if kind == FrameKind.WARNING:
             self._warn(payload.decode(errors="replace"))
-        if kind in (Frame.UNTRACKED, Frame.DONE):
+        if kind in (FrameKind.UNTRACKED, FrameKind.DONE):
             effects, untracked, self._left_running = TOTALS.unpack(payload)
             if more := untracked - self._untracked:
                 self._warn(f"the kernel had no room for {more:,} events, so calls may be missing")

@@ -75,7 +75,7 @@ class Socket:
         return self.lost or max(self.sizes, default=0) > _LONGEST_FORMALITY or sum(self.sizes) > _FORMALITIES
 
 
-class _Reading(NamedTuple):
+class _FirstBytes(NamedTuple):
     """The first bytes that a probe saw a connection send."""
 
     pid: int
@@ -100,7 +100,7 @@ class UnprobedTls:
     def __init__(self) -> None:
         self._sockets: dict[int, list[Socket]] = {}
         """For each pid, the sockets that are not yet matched with a probed connection."""
-        self._readings: deque[_Reading] = deque()
+        self._readings: deque[_FirstBytes] = deque()
         self._closed: deque[tuple[int, int, Socket]] = deque()
         self._randoms: OrderedDict[bytes, None] = OrderedDict()
         """The random values of ClientHellos that were judged already, since a recorded proxy sends them again."""
@@ -127,7 +127,7 @@ class UnprobedTls:
 
     def read(self, pid: int, size: int, at_ns: int, *, spoke_first: bool) -> list[Socket]:
         """Takes a probed connection's first write, and returns the sockets that may carry it."""
-        self._readings.append(reading := _Reading(pid, size, at_ns, spoke_first))
+        self._readings.append(reading := _FirstBytes(pid, size, at_ns, spoke_first))
         return [
             socket
             for socket in self._sockets.get(pid, ())
@@ -164,7 +164,7 @@ class UnprobedTls:
             )
         return lines
 
-    def _account(self, reading: _Reading) -> None:
+    def _account(self, reading: _FirstBytes) -> None:
         candidates = [
             socket
             for socket in self._sockets.get(reading.pid, ())

@@ -8,9 +8,9 @@ from contextlib import closing, suppress
 from functools import partial
 
 from witty_insight.capture.proxy import upstream
-from witty_insight.capture.proxy.heads import Request
+from witty_insight.capture.proxy.heads import ProxyRequest
 from witty_insight.capture.proxy.peers import Peers
-from witty_insight.capture.proxy.plain import Visit
+from witty_insight.capture.proxy.plain import PlainVisit
 from witty_insight.capture.proxy.standing_in import StandingIn
 from witty_insight.capture.proxy.streams import BROKEN, Stream, carry, reset_on_close, take_head
 from witty_insight.capture.proxy.tap import Tap
@@ -48,7 +48,7 @@ class Dispatcher:
         with client:
             try:
                 client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-                request = Request(head := await take_head(client))
+                request = ProxyRequest(head := await take_head(client))
                 # The password keeps other users of this machine from adding calls or using the user's own proxy.
                 if not hmac.compare_digest(request.credentials, self._credentials):
                     await asyncio.get_running_loop().sock_sendall(client, _WHO_ARE_YOU)
@@ -69,7 +69,7 @@ class Dispatcher:
         return await asyncio.to_thread(self._peers.process_at, port) if self._tap.is_recording else None
 
     async def _tunnel(
-        self, client: socket.socket, request: Request, lookup: asyncio.Task[Process | None]
+        self, client: socket.socket, request: ProxyRequest, lookup: asyncio.Task[Process | None]
     ) -> None:
         address = Address.of(request.url)
         connect = partial(
@@ -99,9 +99,9 @@ class Dispatcher:
             await self._tunnels.serve(client, server, address, process, connect)
 
     async def _plain(
-        self, client: socket.socket, first: Request, lookup: asyncio.Task[Process | None]
+        self, client: socket.socket, first: ProxyRequest, lookup: asyncio.Task[Process | None]
     ) -> None:
-        request: Request | None = first
+        request: ProxyRequest | None = first
         with closing(await Stream.accepted(client)) as near:
             while request and not request.is_tunnel:
                 address, is_secure = Address.of(request.url), request.url.scheme == "https"
@@ -116,4 +116,4 @@ class Dispatcher:
                     # Some clients leave TLS to their proxy.
                     if is_secure:
                         await server.writer.start_tls(self._trust.context(), server_hostname=address.hostname)
-                    request = await Visit(near, server, forwarder, see).carry(request)
+                    request = await PlainVisit(near, server, forwarder, see).carry(request)

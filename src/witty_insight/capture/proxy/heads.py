@@ -10,7 +10,7 @@ _CREDENTIALS = b"proxy-authorization"
 _FOR_THE_PROXY = (_CREDENTIALS, b"proxy-connection")
 
 
-class Request:
+class ProxyRequest:
     """The head of a request to the proxy. Raises ValueError if the bytes are no such head."""
 
     def __init__(self, head: bytes) -> None:

@@ -4,21 +4,21 @@ import asyncio
 from collections.abc import Coroutine
 from urllib.parse import SplitResult
 
-from witty_insight.capture.proxy.heads import Request, status_of
+from witty_insight.capture.proxy.heads import ProxyRequest, status_of
 from witty_insight.capture.proxy.streams import Stream, Watcher, carry, pump
 from witty_insight.capture.proxy.upstream import Address, credentials_line
 
 _SWITCHING = 101
 
 
-class Visit:
+class PlainVisit:
     """The requests that a client sends to one server in a row. The responses go back as they come."""
 
     def __init__(self, client: Stream, server: Stream, proxy: SplitResult | None, see: Watcher) -> None:
         """If `server` leads to the user's own proxy, then `proxy` is its URL."""
         self._client, self._server, self._proxy, self._see = client, server, proxy, see
 
-    async def carry(self, request: Request) -> Request | None:
+    async def carry(self, request: ProxyRequest) -> ProxyRequest | None:
         """Passes requests on until one is for another server, and returns that one."""
         origin = _origin(request)
         while _origin(request) == origin:
@@ -40,7 +40,7 @@ class Visit:
         self._server.unread(head)
         return status_of(head) in (_SWITCHING, None)
 
-    async def _while_receiving(self, work: Coroutine[None, None, Request | None]) -> Request | None:
+    async def _while_receiving(self, work: Coroutine[None, None, ProxyRequest | None]) -> ProxyRequest | None:
         sending = asyncio.create_task(work)
         receiving = asyncio.create_task(pump(self._server, self._client, self._see, sent=False))
         try:
@@ -58,7 +58,7 @@ class Visit:
             receiving.cancel()
             await asyncio.gather(sending, receiving, return_exceptions=True)
 
-    async def _send_body(self, request: Request) -> bool:
+    async def _send_body(self, request: ProxyRequest) -> bool:
         """Passes a request's body on, and returns whether all of it was sent."""
         end = request.end_in(b"")
         while end is None:
@@ -76,9 +76,9 @@ class Visit:
                 return False  # Whatever the server has sent must still be passed on.
         return True
 
-    async def _next_after(self, request: Request) -> Request | None:
+    async def _next_after(self, request: ProxyRequest) -> ProxyRequest | None:
         try:
-            return Request(await self._client.read_head()) if await self._send_body(request) else None
+            return ProxyRequest(await self._client.read_head()) if await self._send_body(request) else None
         except EOFError:
             self._see(True, b"")
             return None
@@ -87,5 +87,5 @@ class Visit:
             raise
 
 
-def _origin(request: Request) -> tuple[bool, str, Address]:
+def _origin(request: ProxyRequest) -> tuple[bool, str, Address]:
     return request.is_tunnel, request.url.scheme, Address.of(request.url)

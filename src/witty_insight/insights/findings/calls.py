@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from witty_insight.model.finding import Finding, finding
 from witty_insight.model.printable import shortened
-from witty_insight.model.step import Failure, Step, text_of
+from witty_insight.model.step import CallError, Step, text_of
 from witty_insight.model.trajectory import Caller
 
 STORM_FAILURES = 3
@@ -36,7 +36,7 @@ def storm(failed: list[Step]) -> Iterator[Finding]:
         )
 
 
-def _failure(step: Step, error: Failure) -> Finding:
+def _failure(step: Step, error: CallError) -> Finding:
     status, message = error.status, error.message
     evidence = shortened(message, 300)
     if status != 429 and _OVERFLOW.search(message):

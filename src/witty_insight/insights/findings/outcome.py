@@ -220,6 +220,8 @@ def _stated(lines: Iterable[str]) -> Outcome | None:
 
 @lru_cache(maxsize=1)  # The line of a short result is both its head and its tail.
 def _of_line(line: str) -> Outcome | None:
+    if line.isascii() and not words.ANY_SIGN.search(line.lower()):
+        return None
     line = _QUOTED.sub("…", line)
     # Output that ends without a newline runs into the agent's closing remark.
     remark = re.search(r"(?<=\S)[\[(<][^\[(]{8,80}[\])>]$", line[-100:])

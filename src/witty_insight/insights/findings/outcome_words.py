@@ -27,6 +27,11 @@ NOTHING = re.compile(r"\W*(?:none|null|nil|false|no|0|n/a|empty|ok|success|无|�
 YES = re.compile(r"true|yes|是")
 NO = re.compile(r"false|no|否")
 
+# Any line that states an outcome has one of these, in lower case, or a letter outside ASCII. Few others do.
+ANY_SIGN = re.compile(
+    "exit|code|status|value|returned|rc|err|fail|exception|traceback|timed?.?out|ok|succe|passed|raised|killed|terminated"
+)
+
 # Sentences.
 STATED_STATUS = re.compile(
     r"(?:(?<![a-z])(?:(?:exit|return|ret)[ _-]?(?:code|status|value)|rc"

@@ -6,6 +6,8 @@ from witty_insight.lineage.profile import Profile, compiled, current_profiles, h
 from witty_insight.model.step import Step, ToolUse, text_of
 from witty_insight.model.trajectory import Trajectory
 
+_OPENING = 300
+
 
 def profile_of(trajectory: Trajectory) -> Profile:
     """Goes by the agent's name, which is all that an imported file or a fleet has."""
@@ -20,6 +22,8 @@ def without_noise(use: ToolUse, profile: Profile) -> str:
 
 
 def has_failed(step: Step, use: ToolUse, profile: Profile) -> bool:
+    if holds(profile.interruptions, text_of(use.result)[:_OPENING]):
+        return False
     if use.is_error:
         return True
     if process := step.process_of(use):

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import msgspec
 
 from witty_insight.insights.findings.results import without_noise
-from witty_insight.insights.tokens import Part
+from witty_insight.insights.tokens import PromptPart
 from witty_insight.lineage.profile import Profile
 from witty_insight.model.finding import Finding, finding
 from witty_insight.model.message import digest
@@ -33,7 +33,7 @@ def error(step: Step, use: ToolUse, profile: Profile) -> Iterator[Finding]:
 
 
 @dataclass(eq=False)
-class _Run:
+class _Repetition:
     """One tool call that came back again and again with one result. Positions count model calls."""
 
     use: ToolUse
@@ -53,8 +53,8 @@ class Loops:
     def __init__(self, profile: Profile) -> None:
         self._profile = profile
         self.calls: list[Step] = []
-        self._latest: dict[int, _Run] = {}
-        self._long: list[_Run] = []
+        self._latest: dict[int, _Repetition] = {}
+        self._long: list[_Repetition] = []
 
     def add(self, at: int, use: ToolUse) -> bool:
         """Takes a result of the latest call, and returns whether the findings may have changed."""
@@ -66,7 +66,7 @@ class Loops:
             key = digest(asked.decode(), without_noise(use, self._profile))
             run = self._latest.get(key)
             if run is None or position - run.positions[-1] > LOOP_SPAN:
-                self._latest[key] = _Run(use, (position, at), [position], position)
+                self._latest[key] = _Repetition(use, (position, at), [position], position)
             elif position > run.positions[-1]:
                 run.positions.append(position)
                 self._long += [run] * (len(run.positions) == LOOP_REPEATS)
@@ -80,7 +80,7 @@ class Loops:
                 reported_to = run.positions[-1]
                 yield found
 
-    def _finding(self, run: _Run) -> Finding | None:
+    def _finding(self, run: _Repetition) -> Finding | None:
         last = self.calls[run.positions[-1]]
         for position, step in enumerate(self.calls[run.summed_to : run.positions[-1]], run.summed_to):
             run.uses += len(step.uses)
@@ -104,7 +104,7 @@ class Loops:
         )
 
 
-def oversized(parts: Iterable[Part]) -> Iterator[Finding]:
+def oversized(parts: Iterable[PromptPart]) -> Iterator[Finding]:
     for part in sorted(parts, key=lambda part: -part.sent()[1]):
         # A side call's prompt is the dialogue that it summarises.
         if part.category in _OVERSIZED and part.step.thread != "side":

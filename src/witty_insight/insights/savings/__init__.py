@@ -59,7 +59,7 @@ class _Sum:
         return None if self.usd is None else round(self.usd, 8)
 
 
-class _Tally:
+class _SavingSums:
     def __init__(self) -> None:
         self.alone, self.together = _Sum(), _Sum()
         self.sessions: set[str] = set()
@@ -76,7 +76,7 @@ def savings(sessions: Callable[[], Iterable[Trajectory]], prices: Prices) -> lis
         for step in session.steps:
             called[session.agent].update(use.name for use in step.tools)
             called[session.agent].update(one.function_name for one in step.copied_calls)
-    tallies = {kind: _Tally() for kind in KINDS}
+    tallies = {kind: _SavingSums() for kind in KINDS}
     for session in sessions():
         needed_servers = {"", *map(_server_of, called[session.agent])}
         for prompts in conversations(session, called[session.agent]):
@@ -136,7 +136,7 @@ def _server_of(tool: str) -> str:
     return found[1] or found[2] if found else ""
 
 
-def _saving(kind: SavingKind, tally: _Tally) -> Saving:
+def _saving(kind: SavingKind, tally: _SavingSums) -> Saving:
     def listed(sums: dict[str, _Sum]) -> list[ToolSaving]:
         parts = (ToolSaving(name=name, tokens=round(s.tokens), usd=s.rounded_usd) for name, s in sums.items())
         return sorted(parts, key=_largest_first)

@@ -6,7 +6,7 @@ The wire gives only a prompt's total. What a call adds to the one before is shar
 from collections.abc import Iterator, Set
 from typing import Literal, NamedTuple
 
-from witty_insight.insights.tokens import BYTES_A_TOKEN, OVERSIZED_TOKENS, Part, parts_of
+from witty_insight.insights.tokens import BYTES_A_TOKEN, OVERSIZED_TOKENS, PromptPart, parts_of
 from witty_insight.model.json_text import dumps
 from witty_insight.model.message import digest
 from witty_insight.model.step import Step, images_of, text_of
@@ -56,7 +56,7 @@ class _Layout:
         self._last: Step | None = None
         self._tools: dict[str, float] = {}
         self._setup_scale: float | None = None
-        self._unsent: list[Part] = []
+        self._unsent: list[PromptPart] = []
         self._results: set[int] = set()
         self._cuts: tuple[Cut, ...] = ()
 
@@ -100,7 +100,7 @@ class _Layout:
             if name not in self._called:
                 yield Cut("unused_tools", name, end, size * scale)
 
-    def _in_result(self, part: Part, end: float, scale: float) -> Iterator[Cut]:
+    def _in_result(self, part: PromptPart, end: float, scale: float) -> Iterator[Cut]:
         if not part.use or part.use.on_server or part.size < _SMALLEST_REPEAT:
             return
         key, name = (

@@ -29,7 +29,7 @@ def sites(elf: Elf) -> list[Site]:
         return []
     if elf.machine not in _RETURNS:
         raise NotLocated("this kind is read on x86-64 and arm64 only")
-    table = _Table(elf, holders)
+    table = _FunctionTable(elf, holders)
     read, write = (table.only(name) for name in ("Read", "Write"))
     ret = _RETURNS[elf.machine]
     returns = [at for at, depth in table.steps(read) if depth == 0 and elf.data[at : at + len(ret)] == ret]
@@ -43,7 +43,7 @@ def sites(elf: Elf) -> list[Site]:
     ]
 
 
-class _Table:
+class _FunctionTable:
     def __init__(self, elf: Elf, holders: list[Section]) -> None:
         self._elf, self._unit = elf, len(_RETURNS[elf.machine])
         self._steps_at: dict[Function, int] = {}

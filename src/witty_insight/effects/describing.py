@@ -5,11 +5,11 @@ from typing import cast
 
 from msgspec.structs import replace
 
+from witty_insight.effects.attribution import Decision
 from witty_insight.model.effect import Effect, FileAction
 from witty_insight.model.exchange import Action, Activity
 from witty_insight.model.group import timestamp
 from witty_insight.model.places import place_of
-from witty_insight.trajectory.attribution import Decision
 
 
 def effects_of(decisions: Iterable[Decision], ends: Mapping[int, Activity], drafts: set[str]) -> list[Effect]:

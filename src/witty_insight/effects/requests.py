@@ -53,11 +53,14 @@ class CommandLine:
         return re.split("[; ]", self.scripts[0])[1] if self._is_shell and self.scripts else self.name
 
 
-class Request:
-    """One tool call, or the text of a reply from which an agent takes its commands."""
+class ToolRequest:
+    """One tool call, or the text or JSON of a reply from which an agent takes its commands."""
 
     def __init__(self, name: str, arguments: object, workspace: Workspace) -> None:
-        self.is_text, self.only_reads = not name, bool(_READING_TOOL.search(name))
+        self.is_text, self.only_reads = (
+            not name and isinstance(arguments, str),
+            bool(_READING_TOOL.search(name)),
+        )
         self._arguments, self._workspace = arguments, workspace
 
     @cached_property

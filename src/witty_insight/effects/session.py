@@ -1,18 +1,18 @@
 """Keeps the effects of a session's tool calls up to date as calls and activities arrive."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from msgspec.structs import replace
 
+from witty_insight.effects.attribution import AgentProcess, Attribution, OpenToolCall
+from witty_insight.effects.describing import effects_of
+from witty_insight.effects.requests import ToolRequest
 from witty_insight.model.effect import IN_TEXT, Effect
 from witty_insight.model.exchange import ALL_TIME, NEAR_NS, Action, Activity, Process, mark_of, subject_of
-from witty_insight.model.message import Text
-from witty_insight.trajectory.attribution import Agent, Attribution, Call
-from witty_insight.trajectory.effects import effects_of
+from witty_insight.model.json_text import loads_start
 from witty_insight.trajectory.entry import Entry
 from witty_insight.trajectory.processes import ProcessFacts
-from witty_insight.trajectory.requests import Request
 from witty_insight.trajectory.steps import server_of
 
 _NEVER = ALL_TIME[1]
@@ -53,10 +53,10 @@ class SessionEffects:
         self._attribution = Attribution()
         self._read = 0
         self._owners: set[str] = set()
-        self._calls: dict[Call, tuple[Entry, int]] = {}
-        self._by_entry: dict[str, dict[int, Call]] = defaultdict(dict)
+        self._calls: dict[OpenToolCall, tuple[Entry, int]] = {}
+        self._by_entry: dict[str, dict[int, OpenToolCall]] = defaultdict(dict)
         self._latest: dict[str, str] = {}
-        self._first_ns, self._last_ns, self._closed_ns = _NEVER, 0, 0
+        self._first_ns, self._closed_ns = _NEVER, 0
         self._topics: dict[str, int] = {}
 
     def add(self, entry: Entry, agent: str) -> None:
@@ -70,7 +70,7 @@ class SessionEffects:
 
     def update(self, facts: ProcessFacts) -> set[Entry]:
         """Returns the entries whose effects have changed."""
-        since_ns, changed = _NEVER, set[Call]()
+        since_ns, changed = _NEVER, set[OpenToolCall]()
         if self._version is not None and self._version != facts.version():
             if any(map(facts.workspace_of, self._unrecorded.values())):
                 self._unrecorded = {}
@@ -88,17 +88,17 @@ class SessionEffects:
             changed |= self._decide(facts, since_ns, self._closed_ns)
         return {self._calls[call][0] for call in changed if self._show(call)}
 
-    def housekeeping(self, facts: ProcessFacts) -> list[Effect]:
-        """The effects that no tool call has, from shortly before the session to shortly after it."""
+    def housekeeping(self, facts: ProcessFacts, is_going_on: Callable[[int], bool]) -> list[Effect]:
+        """The effects that no tool call has, at the times when this session was the one going on."""
         if not self._owners:
             return []
-        self._decide(facts, 0, self._last_ns + NEAR_NS)
+        self._decide(facts, 0, _NEVER - 1)
         decisions = self._attribution.decisions
         own = (
             one
             for one in decisions
             if one.call is None
-            and one.activity.at_ns <= self._last_ns + NEAR_NS
+            and is_going_on(one.activity.at_ns)
             and not (
                 one.activity.action == Action.CONNECTED and one.agent and one.agent.calls_model(one.activity)
             )
@@ -107,7 +107,7 @@ class SessionEffects:
             own, self._attribution.ends, {one.activity.old_path for one in decisions if one.replaces}
         )
 
-    def _decide(self, facts: ProcessFacts, since_ns: int, until_ns: int) -> set[Call]:
+    def _decide(self, facts: ProcessFacts, since_ns: int, until_ns: int) -> set[OpenToolCall]:
         attribution, since_ns = self._attribution, max(since_ns, self._first_ns - NEAR_NS)
         changed = attribution.take_back(since_ns)
         calls = [call for call in self._calls if call.closed_ns > since_ns]
@@ -121,7 +121,7 @@ class SessionEffects:
         self._topics |= {_topic(mark): _NEVER for mark in marks if mark in attribution.claims}
         return changed
 
-    def _add(self, entry: Entry, name: str, facts: ProcessFacts, changed: set[Call]) -> int:
+    def _add(self, entry: Entry, name: str, facts: ProcessFacts, changed: set[OpenToolCall]) -> int:
         """Returns the time from which the call may change decisions."""
         exchange, place, agents = entry.call.exchange, entry.place, self._attribution.agents
         # What came after the last tool call closed may not have been read.
@@ -131,7 +131,9 @@ class SessionEffects:
             if subject_of(process) in self._unrecorded or not (workspace := facts.workspace_of(process)):
                 self._unrecorded[subject_of(process)] = process
                 return _NEVER
-            agents[mark] = Agent(name, workspace, frozenset(mark_of(*key) for key in process.ancestors))
+            agents[mark] = AgentProcess(
+                name, workspace, frozenset(mark_of(*key) for key in process.ancestors)
+            )
             is_in_known_run = owners_of(process) - {subject_of(process)} <= self._owners
             since_ns = min(since_ns, process.started_ns) if is_in_known_run else 0
             self._owners |= owners_of(process)
@@ -150,16 +152,15 @@ class SessionEffects:
         replied_ns = exchange.ended_ns or exchange.started_ns
         since_ns = since_ns if self._calls else 0
         for at, request in _requests(entry, agent).items():
-            call = self._by_entry[entry.call.id][at] = Call(agent, request, exchange.started_ns, replied_ns)
+            call = self._by_entry[entry.call.id][at] = OpenToolCall(
+                agent, request, exchange.started_ns, replied_ns
+            )
             self._calls[call], self._closed_ns = (entry, at), max(self._closed_ns, call.closed_ns)
-        self._first_ns, self._last_ns = (
-            min(self._first_ns, exchange.started_ns),
-            max(self._last_ns, replied_ns),
-        )
+        self._first_ns = min(self._first_ns, exchange.started_ns)
         self._closed_ns = max(self._closed_ns, exchange.started_ns)
         return since_ns
 
-    def _show(self, call: Call) -> bool:
+    def _show(self, call: OpenToolCall) -> bool:
         """Puts a call's effects on its entry, and returns whether they differ from those before."""
         entry, at = self._calls[call]
         drafts = {one.activity.old_path for one in call.decisions if one.replaces}
@@ -177,12 +178,21 @@ class SessionEffects:
         return True
 
 
-def _requests(entry: Entry, agent: Agent) -> dict[int, Request]:
+def _requests(entry: Entry, agent: AgentProcess) -> dict[int, ToolRequest]:
     if entry.tool_calls or entry.tools or entry.place.thread == "side":
         asked = enumerate(entry.tool_calls)
         return {
-            at: Request(one.name, one.arguments, agent.workspace) for at, one in asked if not one.on_server
+            at: ToolRequest(one.name, one.arguments, agent.workspace)
+            for at, one in asked
+            if not one.on_server
         }
-    # An agent that offers no tools may run what the model writes between fences or tags.
-    text = "".join(part.text for part in entry.call.reply.message.parts if isinstance(part, Text))
-    return {IN_TEXT: Request("", text, agent.workspace)} if "```" in text or "</" in text else {}
+    # An agent that offers no tools may run what the model writes as JSON, or between fences or tags.
+    text = entry.call.reply.message.text
+    in_json = (
+        ToolRequest("", loads_start(text[text.index("{") :].encode()), agent.workspace)
+        if "{" in text
+        else None
+    )
+    if in_json and not in_json.is_text and in_json.commands:
+        return {IN_TEXT: in_json}
+    return {IN_TEXT: ToolRequest("", text, agent.workspace)} if "```" in text or "</" in text else {}

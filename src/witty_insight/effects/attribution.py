@@ -13,9 +13,9 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
+from witty_insight.effects.requests import CommandLine, ToolRequest
 from witty_insight.model.exchange import ALL_TIME, Action, Activity, Workspace
 from witty_insight.model.places import is_agents_state, is_within, place_of
-from witty_insight.trajectory.requests import CommandLine, Request
 
 UNANSWERED_NS = 60 * 10**9
 """A tool call that no later model call follows counts as open for this long."""
@@ -25,7 +25,7 @@ _Value = TypeVar("_Value")
 
 
 @dataclass(eq=False)
-class Agent:
+class AgentProcess:
     """A process that makes model calls."""
 
     name: str
@@ -44,11 +44,11 @@ class Agent:
 
 
 @dataclass(eq=False)
-class Call:
+class OpenToolCall:
     """A tool call. It is open from the start of its model call, since some agents do not wait for the reply's end."""
 
-    agent: Agent
-    request: Request
+    agent: AgentProcess
+    request: ToolRequest
     opened_ns: int
     replied_ns: int
     answered_ns: int | None = None
@@ -64,8 +64,8 @@ class Call:
 @dataclass(eq=False, slots=True)
 class Decision:
     activity: Activity
-    agent: Agent | None = None
-    call: Call | None = None
+    agent: AgentProcess | None = None
+    call: OpenToolCall | None = None
     evidence: str = ""
     replaces: bool = False
     """It renames a file that was made only to be renamed."""
@@ -75,33 +75,33 @@ class Decision:
 class _Claim(NamedTuple):
     """A process that a tool call started. With no call, it is a part of the agent's wrapper around one."""
 
-    call: Call | None
+    call: OpenToolCall | None
     wrapper: str = ""
     """Its whole script. What that names and the call does not is the agent's own."""
     may_serve_others: bool = False
 
 
-_Verdict = tuple[Call | None, str]
+_Verdict = tuple[OpenToolCall | None, str]
 _NOBODY: _Verdict = None, ""
 
 
 class Attribution:
     def __init__(self) -> None:
-        self.agents: dict[int, Agent] = {}
+        self.agents: dict[int, AgentProcess] = {}
         """By the marks of their processes, as are the other processes here."""
         self.decisions: list[Decision] = []
         self.claims: dict[int, _Claim] = {}
         self.ends: dict[int, Activity] = {}
-        self._commands: dict[int, Call] = {}
+        self._commands: dict[int, OpenToolCall] = {}
         self._shells: dict[int, bool] = {}
-        self._run: dict[Call, int] = {}
+        self._run: dict[OpenToolCall, int] = {}
         """The process that runs a call's text."""
-        self._changed: dict[tuple[Call, str], bool] = {}
+        self._changed: dict[tuple[OpenToolCall, str], bool] = {}
         self._created: dict[str, Decision] = {}
-        self._habits: dict[tuple[Agent, str], bool] = {}
+        self._habits: dict[tuple[AgentProcess, str], bool] = {}
         """The programs, paths and servers that an agent has used for itself."""
 
-    def take_back(self, since_ns: int) -> set[Call]:
+    def take_back(self, since_ns: int) -> set[OpenToolCall]:
         """Returns the calls that lose a decision."""
         changed = set()
         while self.decisions and self.decisions[-1].activity.at_ns >= since_ns:
@@ -113,10 +113,10 @@ class Attribution:
                 changed.add(decision.call)
         return changed
 
-    def decide(self, activities: Iterable[Activity], calls: list[Call]) -> set[Call]:
+    def decide(self, activities: Iterable[Activity], calls: list[OpenToolCall]) -> set[OpenToolCall]:
         """Takes later activities than any so far, and the calls that may be open then. Returns those that gain."""
         changed, waiting = set(), sorted(calls, key=lambda call: call.opened_ns)[::-1]
-        open_calls: list[Call] = []
+        open_calls: list[OpenToolCall] = []
         for activity in activities:
             while waiting and waiting[-1].opened_ns <= activity.at_ns:
                 open_calls.append(waiting.pop())
@@ -135,7 +135,7 @@ class Attribution:
         self.decisions[-1].undo.append(undo)
         table[key] = value
 
-    def _decide(self, decision: Decision, open_calls: list[Call]) -> None:
+    def _decide(self, decision: Decision, open_calls: list[OpenToolCall]) -> None:
         activity = decision.activity
         process, is_command = activity.ancestry[0], activity.action == Action.STARTED and not activity.count
         if activity.action == Action.ENDED:
@@ -207,8 +207,8 @@ class Attribution:
         activity: Activity,
         line: CommandLine,
         below: tuple[int, ...],
-        calls: list[Call],
-        agent: Agent | None,
+        calls: list[OpenToolCall],
+        agent: AgentProcess | None,
     ) -> _Verdict:
         is_habit = len(below) == 1 and (agent, line.program) in self._habits
         # Of calls with the same text, the first that has no process yet is taken.
@@ -237,7 +237,7 @@ class Attribution:
             self._note(self._habits, (agent, line.program), True)
         return _NOBODY
 
-    def _claim(self, activity: Activity, line: CommandLine, call: Call, evidence: str) -> _Verdict:
+    def _claim(self, activity: Activity, line: CommandLine, call: OpenToolCall, evidence: str) -> _Verdict:
         process, wrapper = activity.ancestry[0], ""
         if evidence == "command":
             self._note(self._run, call, self._run.get(call, process))
@@ -249,7 +249,7 @@ class Attribution:
         return call, evidence
 
     def _by_target(
-        self, activity: Activity, below: tuple[int, ...], calls: list[Call], agent: Agent
+        self, activity: Activity, below: tuple[int, ...], calls: list[OpenToolCall], agent: AgentProcess
     ) -> _Verdict:
         """For a file or a connection of the agent itself, or of a child that no call has started."""
         target = activity.path or activity.host or activity.address
@@ -275,7 +275,7 @@ class Attribution:
             self._note(self._habits, (agent, target), True)
         return _NOBODY
 
-    def _by_path(self, activity: Activity, calls: list[Call]) -> Call | None:
+    def _by_path(self, activity: Activity, calls: list[OpenToolCall]) -> OpenToolCall | None:
         is_read = activity.action == Action.READ
         ranks = {
             call: max(call.request.names(path) for path in (activity.path, activity.old_path) if path)
@@ -294,11 +294,13 @@ class Attribution:
             self._note(self._changed, (call, activity.path), True)
         return call
 
-    def _serves(self, below: tuple[int, ...], call: Call) -> bool:
+    def _serves(self, below: tuple[int, ...], call: OpenToolCall) -> bool:
         """Whether the process is under a long-lived child, such as an MCP server or a shell that stays open."""
         return bool(below) and (below[-1] < call.opened_ns or any(mark in self._shells for mark in below))
 
-    def _in_time(self, activity: Activity, below: tuple[int, ...], calls: list[Call]) -> list[Call]:
+    def _in_time(
+        self, activity: Activity, below: tuple[int, ...], calls: list[OpenToolCall]
+    ) -> list[OpenToolCall]:
         """The calls that may have been at work. A single one is given only if it has no better evidence to expect."""
         working = [call for call in calls if call.replied_ns <= activity.at_ns and call not in self._run]
         if len(working) != 1:

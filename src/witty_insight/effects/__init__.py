@@ -1,0 +1,1 @@
+"""Puts each thing that a process did on the tool call that caused it."""

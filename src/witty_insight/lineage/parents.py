@@ -1,0 +1,193 @@
+"""Finds the earlier call that a call continues, sends again, or is a second record of."""
+
+from collections.abc import Iterator
+from os.path import commonprefix
+from typing import NamedTuple
+
+from witty_insight.lineage import keys
+from witty_insight.lineage.fingerprint import Reading
+from witty_insight.lineage.past import (
+    Past,
+    agreement,
+    is_other_run,
+    may_share_session,
+    same_own_thread,
+)
+from witty_insight.lineage.timing import RETRY_WITHIN_NS, gap_ns
+from witty_insight.model.fingerprint import Fingerprint, Linked
+from witty_insight.model.message import digest
+
+# Two recorders read the same kernel clock, but each turns it into the time of day for itself.
+_CLOCK_JITTER_NS = 5_000_000
+_RECORDS_TRIED, _RIVALS_TRIED, _SHORTER_TRIED = 4, 8, 6
+
+
+class Parent(NamedTuple):
+    linked: Linked
+    seek: keys.Seek
+    is_ambiguous: bool = False
+
+    @property
+    def is_extended(self) -> bool:
+        return self.seek.evidence == "response_id" or self.seek.before == self.linked.call.history
+
+
+def took_key(key: int) -> int:
+    """Offered by a call that has found its parent under this key."""
+    return digest("took", key)
+
+
+def sent_key(call: Fingerprint) -> int:
+    return digest("sent", call.last_input)
+
+
+def find_original(reading: Reading, offered: list[int], past: Past) -> Linked | None:
+    """The record nearer to the agent, if the call was recorded on both sides of a gateway or by two recorders."""
+    call, relays = reading.fingerprint, reading.call.exchange.relays
+    if relays:
+        found = [one for key in (sent_key(call), *offered) for one in past.offering(key, is_recent=True)]
+    else:
+        found = past.offering(offered[0], _RECORDS_TRIED, is_recent=True) if offered else []
+    in_flight = {other.call.id: other for other in found if other.call.ended_ns >= call.started_ns}
+    copies = (
+        other
+        for other in sorted(in_flight.values(), key=lambda other: other.call.position)
+        if _is_seen_twice(call, other.call) or _is_passed_on(call, other.call, relays)
+    )
+    answered = {one.link.original for one in past.offering(took_key(sent_key(call)))} if relays else set()
+    return next((other for other in copies if other.call.id not in answered), None)
+
+
+def _is_seen_twice(call: Fingerprint, other: Fingerprint) -> bool:
+    if not call.pid or call.pid != other.pid or call.process == other.process:
+        return False
+    same = (call.host, call.history, call.reply) == (other.host, other.history, other.reply)
+    return same and call.started_ns - other.started_ns <= _CLOCK_JITTER_NS
+
+
+def _is_passed_on(inner: Fingerprint, outer: Fingerprint, relays: bool) -> bool:
+    """A gateway may translate the format, and try several providers before one answers."""
+    # A proxy asks the same server as its client did, and for the same.
+    is_proxied = relays and inner.pid != outer.pid and inner.history == outer.history
+    if inner.host == outer.host and not is_proxied:
+        return False
+    same_input, same_reply = inner.last_input == outer.last_input, inner.reply == outer.reply
+    if not relays:
+        return same_input and same_reply and inner.response_id != 0 and inner.response_id == outer.response_id
+    if inner.failed or inner.cut_short or outer.failed or outer.cut_short or outer.partial:
+        return same_input
+    return same_reply and (same_input or inner.usage.completion_tokens == outer.usage.completion_tokens)
+
+
+def find_parents(new: Linked, reading: Reading, past: Past) -> Iterator[Parent]:
+    """The calls whose reply the history holds, by the strongest evidence first."""
+    for seek in keys.seeks(reading.call):
+        found = past.offering(seek.key)
+        if len(found) > 1:
+            found = _ranked(new, found, seek, past)
+        fitting = (other for other in found[:_RIVALS_TRIED] if _may_continue(new, other, seek, past))
+        if best := next(fitting, None):
+            yield Parent(best, seek, len(found) > 1 and _has_rival(new.call, best, found, seek, past))
+
+
+def _ranked(new: Linked, found: list[Linked], seek: keys.Seek, past: Past) -> list[Linked]:
+    """Runs of one prompt can get the same reply, and each is then continued once."""
+    call, takers = new.call, past.offering(took_key(seek.key))
+    retried = {one.link.parent for one in takers if _is_retry(call, one.call)}
+    taken = {one.link.parent for one in takers if not one.call.declared}
+
+    def rank(other: Linked) -> tuple[object, ...]:
+        earlier = other.call
+        is_free = earlier.id in retried, earlier.id not in taken, earlier.ended_ns <= call.started_ns
+        on_connection = bool(call.connection) and call.connection == earlier.connection
+        return _likeness(call, earlier, seek), is_free, on_connection, earlier.position
+
+    return sorted(found, key=rank, reverse=True)
+
+
+def _likeness(call: Fingerprint, other: Fingerprint, seek: keys.Seek) -> tuple[int, ...]:
+    return (
+        same_own_thread(call, other),
+        agreement(call, other),
+        seek.before == other.history,
+        call.first_input == other.first_input,
+        not (other.failed or other.declared),
+        call.process == other.process,
+        call.system == other.system,
+    )
+
+
+def _has_rival(call: Fingerprint, best: Linked, found: list[Linked], seek: keys.Seek, past: Past) -> bool:
+    """Whether another run was waiting to be continued in just the same way."""
+    rival = next((other for other in found if other.link.root != best.link.root), None)
+    return bool(
+        rival
+        and _likeness(call, rival.call, seek) == _likeness(call, best.call, seek)
+        and gap_ns(call, rival.call) <= RETRY_WITHIN_NS
+        and rival.call.ended_ns <= call.started_ns
+        and not past.children(rival)
+    )
+
+
+def _may_continue(new: Linked, other: Linked, seek: keys.Seek, past: Past) -> bool:
+    call, earlier = new.call, other.call
+    if seek.evidence == "response_id":
+        return True
+    if not may_share_session(call, earlier):
+        # Some agents resume a session under a new id.
+        is_exact = seek.evidence in ("tool_call_id", "signature", "history") and not seek.turn
+        return is_exact and not past.first(session_key(call.own_session))
+    if seek.evidence in ("tool_call_id", "signature"):
+        return True
+    if seek.tool_id and _is_other_id(seek.tool_id, earlier.tool_id) and not call.declared:
+        return False
+    if seek.evidence == "prefix":
+        # Another run of the same prompt has this prefix too, but then that run has its own next call.
+        has_sequel = any(child.link.evidence != "prefix" for child in past.children(other))
+        return not (earlier.failed or has_sequel or (earlier.cut_short and not earlier.reply))
+    return True
+
+
+def _is_other_id(sent: str, issued: str) -> bool:
+    """An id that an agent made up has a form of its own. One in the provider's form came with another reply."""
+    same_form = len(sent) == len(issued) >= keys.DISTINCT_ID and len(commonprefix([sent, issued])) >= 4  # noqa: RUF071
+    return same_form and sent != issued
+
+
+def session_key(name: str) -> int:
+    return digest("session", name)
+
+
+def _is_retry(call: Fingerprint, earlier: Fingerprint) -> bool:
+    failed = earlier.failed or earlier.cut_short
+    return failed and earlier.history == call.history and gap_ns(call, earlier) <= RETRY_WITHIN_NS
+
+
+def find_attempt(new: Linked, reading: Reading, past: Past) -> Linked | None:
+    """A first call that failed, or whose reply the agent threw away. The same prompt sent anew is a new run."""
+    call = new.call
+    shorter = keys.shorter_histories(reading.call.request.history, len(reading.last_turn.after))
+    for history in dict.fromkeys((call.history, *shorter[:_SHORTER_TRIED])):
+        # Only an agent that names its session shows that an answered prompt, sent again, is the same run.
+        is_any = history != call.history or (call.own_session and not call.declared)
+        for other in past.offering(keys.prefix_key(history) if is_any else keys.failed_key(history)):
+            if _may_repeat(new, other) and not past.children(other):
+                return other
+    return None
+
+
+def _may_repeat(new: Linked, other: Linked) -> bool:
+    call, earlier = new.call, other.call
+    if other.link.parent or earlier.declared != call.declared or not same_own_thread(call, earlier):
+        return False
+    if not call.own_session and (call.process != earlier.process or gap_ns(call, earlier) > RETRY_WITHIN_NS):
+        return False
+    if earlier.failed or earlier.cut_short:
+        is_same_agent = new.link.tools == other.link.tools and call.model == earlier.model
+        return (is_same_agent or new.setup == other.setup) and not _is_sibling(call, other)
+    return new.setup == other.setup and not is_other_run(call, other)
+
+
+def _is_sibling(call: Fingerprint, other: Linked) -> bool:
+    """Marks may count the attempts, so only a call that was made at the same time is shown to be another run's."""
+    return is_other_run(call, other) and call.started_ns < other.call.ended_ns
