@@ -17,6 +17,7 @@ from witty_insight.model.tags import parse_filter, parse_key, parse_tag
 from witty_insight.paths import Place, default_place, own_store, place_of
 from witty_insight.pipeline.ingest import Ingest
 from witty_insight.query.exports import VERSIONS
+from witty_insight.recording.left_aside import store_what_waits
 
 
 class ImportReport(Struct, frozen=True, kw_only=True):
@@ -89,6 +90,7 @@ class Store:
         return ImportReport(session_ids=sessions, errors=importer.errors, warnings=importer.warnings)
 
     def _store(self) -> query.Queries:
+        store_what_waits(self._path)
         # One that did not exist was read as an empty one in memory.
         if self._open is None or not self._existed:
             self.close()

@@ -164,6 +164,7 @@ def test_expire_deletes_all_of_old_sessions_and_one_that_is_resumed_comes_back_w
         == planned
         == answer("list")[0]["id"] + "\n"
     )
+    witty("rebuild")
     witty("ship", fleet)
     assert (documents_in(cluster, fleet)[0], all_documents("session", "--db", fleet)) == (count, kept)
     record(run_at(0))

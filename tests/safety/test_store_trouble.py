@@ -12,6 +12,7 @@ from pathlib import Path
 
 import pytest
 
+import witty_insight
 from tests.support.dialogue import START_NS
 from tests.support.parts import require, require_programs, require_root
 from tests.support.product import (
@@ -165,6 +166,18 @@ def test_deriving_what_an_earlier_recorder_left_does_not_come_before_the_command
     monkeypatch.setattr(Deriver, "catch_up", lambda _: pytest.fail("it derived"))
     monkeypatch.setattr(Deriver, "derive_some", lambda *_: pytest.fail("it derived"))
     Storing(db, summarise=True).close()
+
+
+def test_a_store_that_python_has_open_takes_in_what_was_left_aside(db):
+    first, second, *_ = recorded_run().exchanges
+    with witty_insight.open_store(db) as store:
+        with closing(Storing(db, summarise=True)) as storing:
+            storing.add([first])
+            with locked(db):
+                storing.add([second])
+                storing.finish(lambda: True)
+        assert asides_of(db)
+        assert (sum(one.calls for one in store.sessions()), asides_of(db)) == (2, [])
 
 
 def test_with_no_room_aside_the_loss_is_counted_and_marks_the_session(db, monkeypatch):

@@ -1,17 +1,15 @@
 """What the commands share: the choice of a store."""
 
 import os
-from collections.abc import Callable
 from pathlib import Path
 
 import click
 
 from witty_insight import privilege
 from witty_insight.cli.values import Parsed
-from witty_insight.errors import WittyError
 from witty_insight.model.tags import parse_tag
-from witty_insight.paths import Place, asides_of, default_store, own_store, place_of
-from witty_insight.render.terminal import counted, say
+from witty_insight.paths import Place, default_store, own_store, place_of
+from witty_insight.recording.left_aside import store_what_waits
 
 db_option = click.option(
     "--db",
@@ -55,8 +53,7 @@ def named_store(db: str | None) -> Path | None:
 
 def store_place(db: str | None) -> Place:
     """For reading. What was kept aside for the store is moved in first."""
-    if isinstance(place := chosen_place(db), Path):
-        store_what_waits(place)
+    store_what_waits(place := chosen_place(db))
     return place
 
 
@@ -73,14 +70,3 @@ def chosen_place(db: str | None) -> Place:
 
 def store_path(db: str | None) -> Path:
     return own_store(store_place(db))
-
-
-def store_what_waits(store: Path, should_stop: Callable[[], bool] = lambda: False) -> None:
-    for folder in asides_of(store):
-        from witty_insight.recording.aside import take_over
-
-        try:
-            if calls := take_over(folder, store, should_stop):
-                say(f"stored {counted(calls, 'call')} that an earlier recording had kept aside")
-        except WittyError as error:
-            say(f"what was kept aside in {folder} is not stored yet: {error}")

@@ -11,11 +11,12 @@ from typing import TYPE_CHECKING, NoReturn
 import click
 
 from witty_insight.capture.source import Source
-from witty_insight.cli.common import chosen_place, store_what_waits
+from witty_insight.cli.common import chosen_place
 from witty_insight.errors import WittyError, fault
 from witty_insight.model.exchange import Exchange
 from witty_insight.paths import own_store
 from witty_insight.recording.child import Child, end_like
+from witty_insight.recording.left_aside import store_what_waits
 from witty_insight.recording.limits import STOPPED, Limits
 from witty_insight.recording.lookout import Lookout
 from witty_insight.recording.recorder import Recorder

@@ -103,6 +103,9 @@ class Shipper:
                 )
             if other.calls >= ours.calls and there["store"]:
                 return _ShippingPlan(id, revision, Held(), Held())
+        if there is None and held.ended == indexed.groups[0].group.ended:
+            # The fleet has expired it, and it has not been resumed since.
+            return _ShippingPlan(id, revision, held, held)
         if is_anothers or there is None:
             held = held.in_doubt()
         plan = self._changes(id, revision, held, indexed)
@@ -117,7 +120,7 @@ class Shipper:
             id,
             revision,
             held,
-            Held(set(parts), held.parts - parts.keys(), digests),
+            Held(set(parts), held.parts - parts.keys(), digests, indexed.groups[0].group.ended),
             [
                 BulkAction("parts", id, key, msgspec.json.encode(part))
                 for key, part in parts.items()

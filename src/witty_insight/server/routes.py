@@ -14,6 +14,7 @@ from starlette.staticfiles import StaticFiles
 from witty_insight.errors import WittyError
 from witty_insight.paths import Place
 from witty_insight.query import open_store
+from witty_insight.recording.left_aside import store_what_waits
 from witty_insight.server import api_routes, call_page, compare_page, downloads, list_page, usage_page
 from witty_insight.server.access import Gate
 from witty_insight.server.login import challenge, log_in, log_out
@@ -67,6 +68,7 @@ def make_app(path: Place, gate: Gate) -> Starlette:
             gate.check_origin(request)
             if not gate.admits(request):
                 return challenge(request)
+            store_what_waits(path)
             with open_store(path) as store:
                 return handler(request, store)
 

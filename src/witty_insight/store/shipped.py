@@ -20,6 +20,8 @@ class Held(Struct):
     """Parts that were not acknowledged, or that the last shipment no longer needed and a reader still might."""
     summaries: dict[str, str] = {}
     """Each with its digest, or with none if it was sent and not acknowledged."""
+    ended: str = ""
+    """The session's last activity when all of it was acknowledged."""
 
     def in_doubt(self) -> "Held":
         """All must be sent again, or deleted if it no longer belongs."""
