@@ -217,3 +217,11 @@ def test_a_warm_up_is_no_call_but_gives_the_system_prompt():
         ("agent", "A"),
     ]
     assert session["extra"]["complete"] is True
+
+
+def test_an_agent_may_send_back_only_the_first_of_several_tool_calls():
+    agent = Agent(Wire()).user("Read both").reply(None, ("read", {"path": "a"}), ("read", {"path": "b"}))
+    agent.history[-1]["tool_calls"].pop()
+    assert sessions(agent.result("A").reply("Done").wire) == [
+        ["user: Read both", "agent: read()=A read()", "agent: Done"]
+    ]

@@ -146,3 +146,12 @@ def test_a_later_run_that_names_an_earlier_argument_is_no_subagent(later):
     )
     Agent(wire, "You chat.", ()).user(later.format(city)).reply("No")
     assert len(sessions(wire)) == 2
+
+
+def test_a_prompt_that_asks_for_a_better_answer_is_kept_whole():
+    asked_alone(wire := Wire(), QUERY, ANSWER)
+    again = f"{QUERY}\nYour last answer failed its check, because it names no file and no commit.\n{ANSWER}"
+    asked_alone(wire, again, VERDICT)
+    assert sessions(wire) == [
+        [f"user: {QUERY}", f"agent: {ANSWER}", f"context: {again}", f"agent: {VERDICT}"]
+    ]

@@ -268,3 +268,16 @@ def test_other_words_that_the_agent_appends_to_a_reply_are_kept():
     agent.history[-1]["content"] += "\n(checked by the agent)"
     agent.user("Q2").reply("Two")
     assert "context: (checked by the agent)" in sessions(wire)[0]
+
+
+def test_words_about_the_tools_result_are_the_agents_however_long_the_tool_took():
+    agent = Agent(Wire()).user("Count").read("a", "A").wait().user("Check the tool result, then answer.")
+    assert len(documents(agent.reply("One").wire.exchanges, kind="trace")) == 1
+
+
+def test_a_task_that_is_said_again_after_an_action_is_no_new_query():
+    agent = (
+        Agent(Wire(), tools=()).user("Count").reply("Action: count\nAction Input: tins", keep=False).wait()
+    )
+    agent.invent("Action: count\nAction Input: tins\nObservation: 3").user("Count").reply("Final Answer: 3")
+    assert len(documents(agent.wire.exchanges, kind="trace")) == 1

@@ -224,6 +224,7 @@ def _ask(said: Said, command: Sequence[str], profile: Profile) -> Ask:
         is_peer=said.kind == "peer",
         is_on_command_line=bool(start and command) and _is_on_command_line(text, command),
         reads_as_result=said.kind == "result" or holds(profile.outputs, text[:_SEARCHED]),
+        reads_as_nudge=holds(profile.nudges, start),
     )
 
 

@@ -132,7 +132,7 @@ class Hindsight:
         if call.tool_names or call.failed or call.declared == "side":
             return None
         quoted = [other for _, other in self.edges(summary, "heard", "overheard", "task", *QUERY_EDGES)]
-        sources = [self.calls.get(summary.link.parent), *quoted]
+        sources = [self.calls.get(summary.link.parent)] if summary.link.parent else quoted
         own = [
             one
             for one in sources

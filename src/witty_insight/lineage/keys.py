@@ -110,8 +110,10 @@ def _reply_keys(before: History, said: Sequence[Message]) -> Iterator[tuple[int,
         yield digest("signature", echo, signatures[0]), "signature"
     if echo:
         yield digest("history", before.digest, echo), "history"
-    if ids and len(ids[-1]) >= DISTINCT_ID and not ids[-1].startswith("functions"):
-        yield digest("id", ids[-1]), "tool_call_id"
+    # An agent may send back only the first of several calls.
+    for id in dict.fromkeys(ids[-1:] + ids[:1]):
+        if len(id) >= DISTINCT_ID and not id.startswith("functions"):
+            yield digest("id", id), "tool_call_id"
     if echo:
         for part in reversed(list(islice(_input_backwards(before), _INPUTS_TRIED))):
             yield digest("after", part, echo), "echo"

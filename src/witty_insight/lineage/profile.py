@@ -126,6 +126,7 @@ class Profile(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     closing_tools: str
     interruptions: tuple[str, ...]
     typed_queries: tuple[str, ...]
+    nudges: tuple[str, ...]
     possible_actions: tuple[str, ...]
     labels: tuple[str, ...]
     outputs: tuple[str, ...]
@@ -148,7 +149,7 @@ class Profile(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
         _check_patterns([*self.result_noise, *self.failures, *self.varying])
         _check_patterns([self.handoff_tools, self.general_tools])
         _check_patterns([*self.labels, *self.possible_actions, *self.outputs, self.result_block])
-        _check_patterns(self.typed_queries)
+        _check_patterns([*self.typed_queries, *self.nudges])
         if not all(compiled(pattern).groups for pattern in self.typed_queries):
             raise ValueError("each of `typed_queries` needs a group for the user's words")
         if not all(

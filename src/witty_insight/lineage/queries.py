@@ -11,7 +11,7 @@ from witty_insight.lineage.timing import AT_ONCE_NS, TIME_TO_TYPE_NS, gap_ns
 from witty_insight.model.fingerprint import Ask, Linked
 
 _TYPED_IN_MID_TURN = "Words that came with a tool's result were taken for the user's, but may be the agent's."
-_NUDGE_BY_TIMING = "Words that came at once after a tool's result were taken for the agent's."
+_NUDGE = "Words that came with a tool's result were taken for the agent's, by their timing or their wording."
 _RESULT_BY_WORDING = "A message was taken for a tool's result by its wording, and because it came so soon."
 _TOO_SOON = "Words that came sooner than a person can type were taken for the agent's."
 _LAST_OF_SEVERAL = "Several messages could be the query, and the last was taken."
@@ -48,6 +48,9 @@ class Speech:
             return []
         self.results = [ask for ask in asks if self._is_result(ask)]
         asks = [ask for ask in asks if ask not in self.results]
+        if parent and parent.call.writes_action:
+            # The model is waiting for a result, so a query that comes again is only a reminder.
+            asks = [ask for ask in asks if ask.digest not in self._around.asked]
         if attempt:
             asks = _without(asks, Counter(ask.digest for ask in attempt.call.asks))
         if (
@@ -176,8 +179,8 @@ class Speech:
         own = [ask for ask in asks[: -1 if is_transient else None] if not self._is_template(ask)]
         if not own or parent.call.closes_turn:
             return own
-        is_typed = self._gap >= TIME_TO_TYPE_NS
-        self.doubts[:] = [_TYPED_IN_MID_TURN if is_typed else _NUDGE_BY_TIMING]
+        is_typed = self._gap >= TIME_TO_TYPE_NS and not all(ask.reads_as_nudge for ask in own)
+        self.doubts[:] = [_TYPED_IN_MID_TURN if is_typed else _NUDGE]
         return own if is_typed else []
 
     def _is_template(self, ask: Ask) -> bool:

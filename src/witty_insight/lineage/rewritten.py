@@ -5,12 +5,13 @@ all its messages. What is new in such a request, less the reply that it holds, i
 """
 
 from collections import Counter
+from os.path import commonprefix
 
 from witty_insight.lineage.fingerprint import Reading, text_in
 from witty_insight.lineage.keys import Seek
 from witty_insight.lineage.parents import Parent, took_key
 from witty_insight.lineage.past import Past, agreement, may_share_session, same_setup
-from witty_insight.lineage.phrases import first_phrase, phrases_of
+from witty_insight.lineage.phrases import PHRASE_LENGTH, first_phrase, phrases_of
 from witty_insight.lineage.turns import Turn, echo_digest, spoken
 from witty_insight.lineage.user_text import tagged_query, tool_results
 from witty_insight.model.call import Call
@@ -19,7 +20,7 @@ from witty_insight.model.message import Content, Message, Text, digest, part_dig
 
 REWRITTEN = ("rewritten", "same_task", "reordered")
 """The evidence of such a link."""
-_TRIED, _KEPT_START = 8, 16
+_TRIED, _KEPT_START, _LABEL = 8, 16, 40
 
 
 def template_key(reading: Reading) -> int:
@@ -62,7 +63,10 @@ def _evidence(reading: Reading, earlier: Reading) -> str:
     has_only_grown = len(now) > len(before) and all(line.strip() in now for line in lost)
     marks = [*phrases_of(answer), first_phrase(answer), *(call.name for call in reply.tool_calls)]
     tells_reply = any(mark and now.count(mark) > before.count(mark) for mark in marks)
-    if tells_reply and (has_only_grown or has_same_task):
+    # A chat goes on with the reply. A program that asks for a better one says more before it quotes that.
+    added = now[max(0, len(commonprefix([before, now])) - _LABEL) :][: 2 * _LABEL + PHRASE_LENGTH]  # noqa: RUF071
+    goes_on = earlier.fingerprint.acts or any(mark and mark in added for mark in marks)
+    if tells_reply and ((has_only_grown and goes_on) or has_same_task):
         return "rewritten"
     # A state replaces some lines, and need not tell of the reply. Then only an action leads to a next call.
     keeps_start = first_phrase(before) == first_phrase(now) and len(now.splitlines()) > len(

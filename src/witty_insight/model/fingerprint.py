@@ -22,6 +22,8 @@ class Ask(Struct, frozen=True, array_like=True):
     is_on_command_line: bool = False
     reads_as_result: bool = False
     """Its wording, or that of the reply before it, says that it is the output of a tool."""
+    reads_as_nudge: bool = False
+    """It speaks of tools and answers as an agent does when it urges its model on."""
 
 
 class Argument(Struct, frozen=True, array_like=True):
