@@ -155,3 +155,17 @@ def test_a_prompt_that_asks_for_a_better_answer_is_kept_whole():
     assert sessions(wire) == [
         [f"user: {QUERY}", f"agent: {ANSWER}", f"context: {again}", f"agent: {VERDICT}"]
     ]
+
+
+def test_a_turn_that_is_folded_into_one_message_keeps_each_result_once():
+    agent = Agent(Wire(), "Write Action: and wait for an Observation:", ()).user(QUERY)
+    agent.reply("Action: open log").user("Observation: no header").reply(f"Final Answer: {ANSWER}").wait()
+    agent.history[1:] = []
+    agent.invent(f"Action: open log\nObservation: no header\nFinal Answer: {ANSWER}").user(LATER).reply(
+        VERDICT
+    )
+    assert sessions(agent.wire)[0][1:4] == [
+        "agent: Action: open log =Observation: no header",
+        f"agent: Final Answer: {ANSWER}",
+        f"user: {LATER}",
+    ]

@@ -114,7 +114,11 @@ def _fingerprint(reading: Reading, rules: RuleReader) -> Fingerprint:
         own_parent_session=_in_run(rules.first(profile.parent_session), call),
         own_subagent=rules.first(profile.subagent),
         declared=_declared(call, profile, rules),
-        sounds_like=_sounds_like(profile, rules) if speech else "",
+        sounds_like=_sounds_like(profile, rules)
+        if speech
+        else ""
+        if request.history.digest or tools
+        else "housekeeping",
         knows_injections=profile.knows_injections,
         system=_system_digest(call, profile),
         tools=digest(*sorted([tool["function"]["name"] for tool in tools])) if tools else 0,

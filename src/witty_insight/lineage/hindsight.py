@@ -141,7 +141,11 @@ class Hindsight:
         if not own or not call.asks:
             return None
         origin = own[0] if summary.link.parent else self._before(summary, own[0])
-        is_asked_for = call.declared or call.sounds_like == "summary" or origin.call.acts
+        is_worded = call.sounds_like == "summary" and not (
+            origin.call.sounds_like and same_setup(summary, origin)
+        )
+        interrupts = origin.call.acts and not all(ask.reads_as_result for ask in call.asks)
+        is_asked_for = call.declared or is_worded or interrupts
         has_whole_history = summary.link.parent or len(own) > 2
         return origin if is_asked_for or (has_whole_history and not same_setup(summary, origin)) else None
 

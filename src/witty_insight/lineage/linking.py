@@ -195,6 +195,16 @@ class _LinkBuilder:
             is_retold = edge.kind == "heard" and any(one in invented for one in words)
             if (
                 is_retold
+                and self._link.parent
+                and same_setup(new, other)
+                and other.link.root == self._link.root
+            ):
+                # The agent has folded a whole turn, with its tools' results, into one message.
+                if other.call.position > self._past.seen[self._link.parent].call.position:
+                    self._continue(Parent(other, keys.Seek(digest("folded", edge.target), "echo")))
+                continue
+            if (
+                is_retold
                 and not (same_setup(new, other) or self._call.has_summary)
                 and (turn := reading.turn(1))
             ):

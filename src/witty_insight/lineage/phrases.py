@@ -14,6 +14,7 @@ _MOST_PHRASES, _MOST_ARGUMENTS, _LONGEST_READ = 8, 4, 4000
 
 # Agents indent what they quote, escape it, and cut off its tags and its numbering.
 _BREAK = re.compile(r"""\s*\n[\s#>*-]*(?:\d+[.)] )?|^[\s#>*-]*(?:\d+[.)] )?|</?[\w-]+>|["\\]""")
+_HEADING = re.compile(r"\A[^\n]{1,20}:\n\s*(?=\S)")
 _CODE = re.compile(r"<code>|```|^Action", re.MULTILINE)
 _STRING = re.compile(r'"""(.+?)"""|"([^"\n]+)"|(?<!\w)\'([^\'\n]+)\'', re.DOTALL)
 _OPENERS, _CLOSERS = "\n:>\"'`([{*-.!?：。“「", "\n<\"'`)]}*.!?\\。”」"
@@ -28,11 +29,13 @@ def phrases_of(answer: str) -> tuple[str, ...]:
     """The starts of an answer's first lines and of its last one."""
     read = answer if len(answer) <= _LONGEST_READ else f"{answer[:2000]}\n{answer[-2000:]}"
     lines = [line[:PHRASE_LENGTH].strip() for line in _BREAK.split(read) if is_distinct(line, DISTINCT_TEXT)]
+    lines = lines or [answer[:PHRASE_LENGTH].strip()] * is_distinct(answer, DISTINCT_TEXT)
     return tuple(dict.fromkeys(lines[: _MOST_PHRASES - 1] + lines[-1:]))
 
 
 def first_phrase(text: str) -> str:
-    return text.lstrip()[:PHRASE_LENGTH].partition("\n")[0].strip()
+    """Passes over a heading such as "New task:"."""
+    return _HEADING.sub("", text[: 4 * PHRASE_LENGTH].lstrip())[:PHRASE_LENGTH].partition("\n")[0].strip()
 
 
 def stands_in(phrase: str, text: str) -> bool:

@@ -35,7 +35,7 @@ QUERY_EDGES = ("wraps_query", "wrapped_query", "same_query")
 def source_offers(new: Linked, past: Past) -> Iterator[int]:
     call, link = new
     yield from (_argument_key(one.digest) for one in call.arguments if is_sentence(one.phrase))
-    if call.asks:
+    if call.is_asked:
         yield from (digest(_sort_of(new), circle) for circle in circles(call))
     for edge in link.edges:
         if edge.kind == "task":
@@ -161,7 +161,8 @@ def _is_word_in(word: str, text: str) -> bool:
 
 def _may_hear(new: Linked, text: str, other: Linked) -> bool:
     call = new.call
-    if other.link.root == new.link.root and new.link.extends_parent and same_setup(new, other):
+    is_own_past = other.link.root == new.link.root and new.link.extends_parent and same_setup(new, other)
+    if is_own_past and new.link.evidence != "prefix":
         return False
     if is_other_run(call, other):
         # Each stage of a pipeline may have marks of its own.

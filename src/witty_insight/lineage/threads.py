@@ -111,7 +111,7 @@ class Threads:
     def _is_about_another(self, new: Linked, earlier: Linked | None) -> Verdict | None:
         """It was given another call's query, as a title or a router is, and is no part of the work on it."""
         call = new.call
-        if not call.asks or call.knows_injections or (new.link.tools and not call.sounds_like):
+        if not call.is_asked or call.knows_injections or (new.link.tools and not call.sounds_like):
             return None
         kind, served = self._knows("serves", call.id) or ("", "")
         copied: list[tuple[str, Linked]] = [
@@ -171,7 +171,7 @@ class Threads:
     def _is_unheard(self, new: Linked, earlier: Linked | None) -> Verdict | None:
         """It copies a dialogue that goes on without its reply, or others of its kind have."""
         call = new.call
-        if not call.asks or call.knows_injections or call.steers or not self.latest:
+        if not call.is_asked or call.knows_injections or call.steers or not self.latest:
             return None
         source = earlier or next(
             (other for _, other in self._edges(new, "heard", "overheard", *QUERY_EDGES)), None
@@ -181,7 +181,10 @@ class Threads:
         gap = gap_ns(call, source.call)
         if same_setup(new, source):
             is_aside = (
-                earlier and gap < AT_ONCE_NS and self._knows("unheard", new.setup, call.asks[-1].digest)
+                earlier
+                and call.asks
+                and gap < AT_ONCE_NS
+                and self._knows("unheard", new.setup, call.asks[-1].digest)
             )
             return self._side(new, earlier) if is_aside else None
         is_working = new.link.tools and self.latest.call.tool_names and not earlier

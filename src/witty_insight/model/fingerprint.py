@@ -132,6 +132,11 @@ class Fingerprint(Struct, frozen=True, kw_only=True, array_like=True):
         return self.response_id != 0 and (self.partial or self.cut_short)
 
     @property
+    def is_asked(self) -> bool:
+        """A request with no messages has its question in the system prompt."""
+        return bool(self.asks) or not self.history
+
+    @property
     def acts(self) -> bool:
         return bool(self.tool_names) or self.writes_action
 
