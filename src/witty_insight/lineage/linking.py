@@ -193,14 +193,9 @@ class _LinkBuilder:
                 self._continue(Parent(other, keys.Seek(digest("hand off", edge.target), "hand_off")))
                 continue
             is_retold = edge.kind == "heard" and any(one in invented for one in words)
-            if (
-                is_retold
-                and self._link.parent
-                and same_setup(new, other)
-                and other.link.root == self._link.root
-            ):
+            if is_retold and same_setup(new, other) and other.call.first_input == new.call.first_input:
                 # The agent has folded a whole turn, with its tools' results, into one message.
-                if other.call.position > self._past.seen[self._link.parent].call.position:
+                if not self._past.children(other):
                     self._continue(Parent(other, keys.Seek(digest("folded", edge.target), "echo")))
                 continue
             if (
