@@ -107,6 +107,12 @@ def test_one_unknown_id_prunes_nothing(before):
     assert all_documents("session") == before
 
 
+@pytest.mark.parametrize("words", [["prune"], ["expire", "http://127.0.0.1:1/agents"]])
+def test_a_date_in_the_future_deletes_nothing(before, words):
+    assert "in the future" in witty(*words, "--older-than", "2972-01-01", status=2).stderr
+    assert all_documents("session") == before
+
+
 @pytest.mark.parametrize("age", ["6M", "6m", "6 months"])
 def test_an_age_that_may_mean_months_deletes_nothing(before, age):
     assert "months" in witty("prune", "--older-than", age, status=2).stderr

@@ -14,6 +14,7 @@ import struct
 import subprocess
 import sys
 import termios
+import threading
 import time
 from pathlib import Path
 from unittest.mock import Mock
@@ -26,6 +27,7 @@ from tests.support.dialogue import Wire
 from tests.support.ebpf import require_ebpf
 from tests.support.parts import require
 from tests.support.product import eventually
+from witty_insight.capture.source import Batch
 from witty_insight.model.stream import Chunk
 from witty_insight.recording import recorder as recorder_module
 
@@ -405,7 +407,7 @@ def test_a_backlog_is_derived_in_slices_and_memory_is_released_later(
         for number in range(1200):
             clock.now += 0.1
             chunk = Chunk(1, False, b"data", time.time_ns() - lag_seconds * 10**9)
-            yield [chunk] * (number == 0 or clock.now < busy_seconds), [], ()
+            yield Batch([chunk] * (number == 0 or clock.now < busy_seconds), [])
 
     def derive_some():
         slices.append(clock.now)
@@ -418,6 +420,24 @@ def test_a_backlog_is_derived_in_slices_and_memory_is_released_later(
     recorder.record()
     assert [round(at) for at in slices] == expected
     assert storing.release_memory.call_count == 1
+
+
+def test_calls_are_counted_while_the_store_is_busy():
+    counted, has_all = [], threading.Event()
+
+    def count(exchanges, _):
+        counted.extend(exchanges)
+        if len(counted) == 50:
+            has_all.set()
+
+    def add(_):
+        assert has_all.wait(20)
+
+    source = Mock(batches=lambda _: (Batch([number], []) for number in range(50)))
+    recorder = recorder_module.Recorder(source, Mock(add=add, catch_up=bool), Mock(), Mock())
+    recorder.traffic = Mock(feed=lambda _: [Wire().send({}, {})], take_misses=list, close=lambda *_, **__: [])
+    recorder.count = count
+    recorder.record()
 
 
 def test_a_call_can_be_exported_while_the_command_runs(run, agent, tmp_path):

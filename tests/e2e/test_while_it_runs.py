@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import signal
 import sqlite3
 import subprocess
@@ -103,10 +104,34 @@ def test_a_limit_ends_the_command_and_is_recorded(scene, capture, limit, least):
     assert answer("findings", "--kind", "agent_crash", "--db", scene.db) == []
 
 
-def test_a_command_that_outlasts_ctrl_c_gets_sigterm(scene):
+def test_a_command_that_calls_on_after_ctrl_c_gets_sigterm_at_once(scene):
     done = scene.run(["--max-calls", "1"], scene.agent(ENDLESS, "stubborn"))
     assert (done.returncode, done.stdout) == (3, "interrupted\n")
-    assert scene.sessions()[0]["calls"] < ENDLESS / 2
+    assert scene.sessions()[0]["calls"] < 10  # The whole grace would be time for 15.
+
+
+def test_a_command_that_makes_no_more_calls_may_clean_up(scene):
+    launcher = ["sh", "-c", 'trap "sleep 0.5; echo clean" INT; "$@"', "sh"]
+    done = scene.run(["--max-calls", "1"], [*launcher, *scene.agent(ENDLESS)])
+    assert (done.returncode, done.stdout) == (3, "clean\n")
+
+
+def test_a_limit_holds_for_an_agent_that_starts_after_the_command_has_ended(scene, capture):
+    script = f'{shlex.join(map(str, scene.agent(1)))}; (sleep 1.5; "$@") >/dev/null 2>&1 &'
+    done = scene.run(["--max-calls=3"], ["sh", "-c", script, "sh", *scene.agent(ENDLESS)], capture)
+    assert done.returncode == 3
+
+
+def test_a_crash_passes_no_guard_where_the_exit_status_is_not_known(scene):
+    check, wrapped = ("findings", "last", "--db", scene.db, "--fail-on"), ["sh", "-c", '"$@"; true', "sh"]
+    assert scene.run(["--stop-on=agent_crash"], scene.agent(1)).returncode == 0
+    witty(*check, "agent_crash")
+    done = scene.run(["--stop-on=agent_crash"], [*wrapped, *scene.agent(1)])
+    assert done.returncode == 1 and "agent_crash cannot be checked" in done.stderr
+    assert "exit statuses were not recorded" in witty(*check, "agent_crash", status=1).stderr
+    done = scene.run(["--stop-on=any"], [*wrapped, *scene.agent(1)])
+    assert done.returncode == 0 and "could not look for agent_crash" in done.stderr
+    assert "agent_crash could not be checked" in witty(*check, "any").stderr
 
 
 def test_a_run_within_its_limits_keeps_its_status_and_ends_with_cost_findings_and_show(scene):
@@ -166,8 +191,9 @@ def test_a_kind_that_needs_effects_does_not_pass_without_them(scene):
 
 def test_a_kind_that_needs_effects_passes_with_them(scene):
     require_ebpf()
-    assert scene.run(["--stop-on=credential_access"], scene.agent(1), "ebpf").returncode == 0
-    witty("findings", "--db", scene.db, "--fail-on", "credential_access")
+    kinds, wrapped = ["credential_access", "agent_crash"], ["sh", "-c", '"$@"; true', "sh", *scene.agent(1)]
+    assert scene.run([f"--stop-on={kind}" for kind in kinds], wrapped, "ebpf").returncode == 0
+    witty("findings", "--db", scene.db, *(f"--fail-on={kind}" for kind in kinds))
 
 
 def test_a_hook_gets_each_finding_once_on_stdin_and_is_not_waited_for(scene):

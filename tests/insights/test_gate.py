@@ -3,8 +3,9 @@ import json
 import pytest
 
 from tests.support.commands import answer, witty
-from tests.support.dialogue import Agent, Wire, tokens
+from tests.support.dialogue import START_NS, Agent, Wire, tokens
 from tests.support.fleet import record
+from witty_insight.model.exchange import Exit
 
 GATE = ("compare", "side=base", "side=new", "--by", "task")
 
@@ -39,6 +40,8 @@ def test_pairs_have_means_and_the_totals_leave_out_what_has_no_partner():
     assert "Got worse: t2, t10\nOnly in A: old\nOnly in B: fresh" in witty(*GATE).stdout
     assert "B has none with task=old" in witty(*GATE, "--max-increase", "cost=10", status=1).stderr
     witty("tag", answer("list", "--tag", "task=old")[0]["id"], "--remove", "side")
+    assert "runs without the tag task: 1 of B's" in witty(*GATE, "--max-increase", "cost=10", status=1).stderr
+    witty("tag", *found["untagged_b"], "side=base")
     witty(*GATE, "--max-increase", "cost=10", "--max-increase", "CALLS=0%")
     failed = witty(*GATE, "--max-increase", "tokens=9.9", "--json", status=1)
     assert "tokens: up 10.0%, past the limit of 9.9%" in failed.stderr and json.loads(failed.stdout)
@@ -76,6 +79,7 @@ def test_a_few_costly_or_failed_tries_show_in_the_means():
     record(wire.exchanges)
     assert answer(*GATE)["scores"]["reward"]["b"] == pytest.approx(2 / 3)
     assert "cost: up 200.0%" in witty(*GATE, "--max-increase", "cost=10", status=1).stderr
+    witty(*GATE, "--max-increase", "cost=10", "--max-increase", "cost=1000", status=1)
     assert "MEAN OF A RUN" in witty("compare", "side=base", "side=new").stdout
 
 
@@ -86,6 +90,47 @@ def test_a_run_that_dies_is_worse_and_not_cheaper():
     record(wire.exchanges)
     assert answer(*GATE)["pairs"][0]["worse"] == ["reward", "died"]
     assert "runs that died: 100.0%" in witty(*GATE, "--max-increase", "cost=10", status=1).stderr
+
+
+LAST_CALLS = {
+    "answer": lambda agent: agent.reply("Done"),
+    "tool": lambda agent: agent.reply(None, ("read", {"path": "b"})),
+    "new tool": lambda agent: agent.reply(None, ("build", {})),
+    "submit": lambda agent: agent.reply(None, ("submit", {})),
+    "cancelled": lambda agent: agent.stop("Let me"),
+}
+CLEAN, TERMINATED, UNKNOWN = {"status": 0}, {"signal": 15}, None
+
+
+@pytest.mark.parametrize(
+    ("base", "new", "end", "complaint"),
+    [
+        ("answer", "tool", TERMINATED, "runs that died"),
+        ("answer", "tool", CLEAN, "runs that died"),
+        ("answer", "tool", UNKNOWN, "runs that died"),
+        ("answer", "new tool", TERMINATED, "runs that died"),
+        ("answer", "cancelled", CLEAN, "runs that died"),
+        ("submit", "tool", {"status": 143}, "runs that died"),
+        ("tool", "tool", TERMINATED, "runs that died"),
+        ("tool", "tool", UNKNOWN, "runs that may have died"),
+        ("submit", "new tool", UNKNOWN, "runs that may have died"),
+        ("answer", "answer", TERMINATED, ""),
+        ("answer", "answer", UNKNOWN, ""),
+        ("answer", "submit", CLEAN, ""),
+        ("submit", "submit", TERMINATED, ""),
+        ("submit", "submit", UNKNOWN, ""),
+        ("tool", "tool", CLEAN, ""),
+    ],
+    ids=str,
+)
+def test_a_run_that_is_cut_off_before_it_has_finished_passes_no_gate(base, new, end, complaint):
+    wire, exits = Wire(), []
+    for pid, side, last, how in ((1, "base", base, CLEAN), (2, "new", new, end)):
+        agent = Agent(wire, wire.new_id("system"), pid=pid, body={"metadata": {"side": side, "task": "t"}})
+        LAST_CALLS[last](agent.user(wire.new_id("query")).read("a", "A"))
+        exits += [Exit(pid=pid, started_ns=START_NS, at_ns=agent.wait().wire.now_ns, **how)] if how else []
+    record([*wire.exchanges, *exits])
+    assert complaint in witty(*GATE, "--max-increase", "calls=0", status=int(bool(complaint))).stderr
 
 
 def test_a_cost_whose_known_part_is_past_the_limit_is_worse():

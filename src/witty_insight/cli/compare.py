@@ -47,7 +47,7 @@ def command(
 
     A and B are each an ID, or KEY=VALUE for the sessions that have this tag.
     """
-    limits = dict(max_increase)
+    limits = {name: min(most for same, most in max_increase if same == name) for name, _ in max_increase}
     with open_store(store_place(db)) as store:
         are_groups = by or store.names_group(a) or store.names_group(b)
         groups = store.compare_groups(a, b, by, limits) if are_groups or limits else None

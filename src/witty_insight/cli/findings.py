@@ -73,7 +73,7 @@ def _judge(found: list[Finding], sessions: list[Group], fail_on: tuple[str, ...]
     unchecked = Counter(kind for session in sessions for kind in session.unchecked_findings)
     for kind, count in unchecked.items():
         if kind in fail_on or "any" in fail_on:
-            lack = "effects" if kind in EFFECT_KINDS else "processes"
+            lack = "effects" if kind in EFFECT_KINDS else "exit statuses"
             why = f"{kind} could not be checked in {counted(count, 'session')} whose {lack} were not recorded"
             say("failing, as " * (kind in fail_on) + why)
     is_strict = fail_on != ("any",)

@@ -1,7 +1,7 @@
 """The values that say how much of a store to keep."""
 
 import re
-from datetime import datetime
+from datetime import UTC, datetime
 
 from witty_insight.cli.values import Parsed
 from witty_insight.model.filters import parse_time
@@ -15,12 +15,16 @@ def _size(text: str) -> int:
 
 
 def _cutoff(text: str) -> datetime:
-    """What is deleted cannot be had back, so a unit that some programs read as months is refused."""
+    """What is deleted cannot be had back, so a likely slip is refused."""
     if found := re.fullmatch(r"(\d+) ?m", text.strip()):
         raise ValueError(
             f"{found[0]} may mean minutes or months; write {found[1]}min, or give days, such as 180d"
         )
-    return parse_time(text)
+    if (cutoff := parse_time(text)) > datetime.now(UTC):
+        raise ValueError(
+            f"{text.strip()} is in the future, so every session is older; give a time that is past"
+        )
+    return cutoff
 
 
 def _age(text: str) -> str:

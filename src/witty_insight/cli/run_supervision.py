@@ -50,7 +50,7 @@ def record_and_end(
     with closing(Storing(path, summarise=True, environment=os.environ)) as storing:
         recorder = Recorder(source, storing, missed.add, lambda _: None, is_one_command=True)
         lookout = Lookout(storing, hook, guard if limits.findings else None, is_quiet=True)
-        recorder.mark, recorder.count = mark, guard.count if guard else recorder.count
+        recorder.mark, recorder.count = mark, guard.count if guard else None
         if lookout.is_needed:
             lookout.catch_up()
             recorder.look = lookout.look
@@ -72,8 +72,9 @@ def record_and_end(
     status = ending.result()
     # A client can ignore the proxy unnoticed.
     is_unseen = guard and not guard.calls and means != "eBPF"
-    if guard and (recorder.has_missed or is_unseen or (limits.findings and lookout.is_behind)):
-        guard.may_have_missed_calls()
+    if guard:
+        is_behind = bool(limits.findings) and lookout.is_behind
+        guard.conclude(may_have_missed_calls=bool(recorder.has_missed or is_unseen or is_behind))
     named = db or click.get_current_context().find_root().params.get("db")
     for line in (
         *call_lines(summary, storing, means, source, named, lookout.news.spend),

@@ -136,7 +136,10 @@ class Examination:
     def _unchecked(self) -> tuple[str, ...]:
         callers = self.trajectory.callers
         has_effects = callers and all(caller.effects_recorded for caller in callers)
-        return (*(() if callers else ["agent_crash"]), *(() if has_effects else EFFECT_KINDS))
+        return (
+            *(() if self.trajectory.has_ended else ["agent_crash"]),
+            *(() if has_effects else EFFECT_KINDS),
+        )
 
     def _first_pod(self) -> tuple[str | None, str | None]:
         return next(((one.pod, one.namespace) for one in self.trajectory.callers if one.pod), (None, None))

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from witty_insight.insights.compare import Amount, Figure, figure, totals_of
-from witty_insight.insights.findings.calls import crashes
+from witty_insight.insights.run_endings import RunEnding, ending_of, fate_of, submit_tools
 from witty_insight.model.printable import shortened
 from witty_insight.model.tags import Tags, number_in, value_of
 from witty_insight.model.trajectory import Trajectory
@@ -30,8 +30,7 @@ class Run(NamedTuple):
     tags: Tags
     amounts: dict[str, Amount]
     is_complete: bool
-    has_died: bool
-    """It crashed, was stopped at a limit, or ended with a call that failed."""
+    ending: RunEnding
 
 
 class PairedRuns(Struct, frozen=True, kw_only=True):
@@ -45,6 +44,8 @@ class PairedRuns(Struct, frozen=True, kw_only=True):
     """Of the tags that are numbers."""
     died: Figure
     """The share of the runs that died."""
+    may_have_died: list[str]
+    """The runs of B that end waiting on a tool, in a process whose exit status is not known."""
     worse: list[str]
 
 
@@ -63,6 +64,8 @@ class GroupComparison(Struct, frozen=True, kw_only=True):
     only_b: list[str]
     untagged: list[str]
     """The sessions that lack the tag."""
+    untagged_b: list[str]
+    """Those of them that are B's."""
     incomplete: list[str]
 
 
@@ -71,15 +74,7 @@ def run_of(trajectory: Trajectory) -> Run:
     tokens = _combined(sum, [totals["prompt_tokens"], totals["completion_tokens"]])
     totals["total_tokens"] = Amount(tokens.value, totals["prompt_tokens"].lacks_calls or tokens.lacks_calls)
     amounts = {name: totals[name] for name in MEASURES.values()}
-    return Run(trajectory.id, trajectory.tags, amounts, not trajectory.notes, _has_died(trajectory))
-
-
-def _has_died(run: Trajectory) -> bool:
-    last_calls = {step.call.pid: step for step in run.calls if step.call.pid is not None}
-    ending = next((step.call for step in reversed(run.calls) if step.thread == "main"), None)
-    return bool(
-        "stopped_by" in run.tags or (ending and ending.error) or any(crashes(run.callers, last_calls))
-    )
+    return Run(trajectory.id, trajectory.tags, amounts, not trajectory.notes, ending_of(trajectory))
 
 
 def compare_groups(
@@ -87,9 +82,11 @@ def compare_groups(
 ) -> GroupComparison:
     """Without `by`, all the runs are taken as attempts at one task."""
     ours, theirs = _by_value(a, by), _by_value(b, by)
-    untagged = ours.pop(None, []) + theirs.pop(None, [])
+    untagged_a, untagged_b = ours.pop(None, []), theirs.pop(None, [])
+    submitting = submit_tools([run.ending for run in a], [run.ending for run in b])
     pairs = [
-        _paired(key, ours[key], theirs[key], by, limits) for key in _in_order(ours.keys() & theirs.keys())
+        _paired(key, ours[key], theirs[key], by, limits, submitting)
+        for key in _in_order(ours.keys() & theirs.keys())
     ]
     scores = sorted({name for pair in pairs for name in pair.scores})
     return GroupComparison(
@@ -102,7 +99,8 @@ def compare_groups(
         died=_over(mean, [pair.died for pair in pairs]),
         only_a=_in_order(ours.keys() - theirs.keys()),
         only_b=_in_order(theirs.keys() - ours.keys()),
-        untagged=[run.id for run in untagged],
+        untagged=[run.id for run in untagged_a + untagged_b],
+        untagged_b=[run.id for run in untagged_b],
         incomplete=[run.id for run in a + b if not run.is_complete],
     )
 
@@ -122,6 +120,15 @@ def breaches(groups: GroupComparison, limits: Limits) -> list[str]:
     # Each of these makes B look cheaper than it is.
     if limits and (groups.died.change or 0) > 0:
         found.append(f"runs that died: {groups.died.b:.1%} of B's, against {groups.died.a:.1%} of A's")
+    if limits and (unsure := [id for pair in groups.pairs for id in pair.may_have_died]):
+        found.append(
+            f"runs that may have died: {len(unsure):,} of B's, such as {unsure[0]}, end waiting on a tool with no "
+            "known exit status; record them with eBPF, or make the agent itself the command of `run`"
+        )
+    if limits and (loose := groups.untagged_b):
+        found.append(
+            f"runs without the tag {groups.by}: {len(loose):,} of B's, such as {loose[0]}, are in no total"
+        )
     if limits and groups.only_a:
         found.append(f"missing runs: B has none with {groups.by}={shortened(', '.join(groups.only_a), 200)}")
     if limits and (cut := [id for pair in groups.pairs for id in pair.b if id in groups.incomplete]):
@@ -139,7 +146,7 @@ def _has_risen(amounts: Figure, percent: float) -> bool:
 def _by_value(runs: list[Run], key: str | None) -> dict[str | None, list[Run]]:
     found = defaultdict(list)
     for run in runs:
-        found[value_of(run.tags, key) if key else "all"].append(run)
+        found[(value_of(run.tags, key) or None) if key else "all"].append(run)
     return dict(found)
 
 
@@ -150,7 +157,9 @@ def _in_order(values: Iterable[str | None]) -> list[str]:
     )
 
 
-def _paired(key: str, a: list[Run], b: list[Run], by: str | None, limits: Limits) -> PairedRuns:
+def _paired(
+    key: str, a: list[Run], b: list[Run], by: str | None, limits: Limits, submitting: frozenset[str]
+) -> PairedRuns:
     figures = {
         name: figure(*(_combined(mean, [run.amounts[name] for run in runs]) for runs in (a, b)))
         for name in MEASURES.values()
@@ -158,7 +167,9 @@ def _paired(key: str, a: list[Run], b: list[Run], by: str | None, limits: Limits
     ours, theirs = _scores(a), _scores(b)
     names = sorted(ours.keys() & theirs.keys() - {(by or "").casefold()})
     scores = {name: figure(Amount(mean(ours[name])), Amount(mean(theirs[name]))) for name in names}
-    died = figure(*(Amount(mean(run.has_died for run in runs)) for runs in (a, b)))
+    should_answer = any(not (run.ending.has_failed or run.ending.awaited_tools) for run in a)
+    fates = {run.id: fate_of(run.ending, submitting, should_answer=should_answer) for run in a + b}
+    died = figure(*(Amount(mean(fates[run.id] == "died" for run in runs)) for runs in (a, b)))
     noticed = {name: NOTICED_PERCENT for name in MEASURES if name != "time"} | dict(limits)
     worse = [name for name, percent in noticed.items() if _has_risen(figures[MEASURES[name]], percent)]
     for name in filter(_HIGHER_IS_BETTER.search, sorted(ours)):
@@ -172,6 +183,7 @@ def _paired(key: str, a: list[Run], b: list[Run], by: str | None, limits: Limits
         figures=figures,
         scores=scores,
         died=died,
+        may_have_died=[run.id for run in b if fates[run.id] == "unknown"],
         worse=worse,
     )
 

@@ -9,6 +9,8 @@ from contextlib import suppress
 import psutil
 
 GRACE_SECONDS = 3
+_UNDER_WAY_NS = 100_000_000
+"""A call that is seen to begin this soon after a signal may have been sent before it."""
 
 
 class Family:
@@ -19,29 +21,42 @@ class Family:
         self._since = self._command.create_time()
         self._known = {self._command}
 
-    def members(self) -> set[psutil.Process]:
-        """Those that are alive now."""
-        for pid in filter(self._is_recorded, psutil.pids()):
+    def members(self) -> list[psutil.Process]:
+        """Those that are alive now, parents first. It takes one pass, as calls go on while it lists."""
+        young = []
+        for pid in psutil.pids():
             with suppress(psutil.Error):
-                process = psutil.Process(pid)
-                self._known.update([process] if process.create_time() >= self._since else [])
-        self._known = set(filter(_is_alive, self._known))
-        for process in list(self._known):
+                if (process := psutil.Process(pid)).create_time() >= self._since and pid != os.getpid():
+                    young.append(process)
+        found: dict[int, psutil.Process] = {}
+        for process in sorted(young, key=psutil.Process.create_time):
             with suppress(psutil.Error):
-                self._known.update(filter(_is_alive, process.children(recursive=True)))
-        return {process for process in self._known if process.pid != os.getpid()}
+                is_ours = process in self._known or self._is_recorded(process.pid) or process.ppid() in found
+                if is_ours and process.status() != psutil.STATUS_ZOMBIE:
+                    found[process.pid] = process
+        self._known = set(found.values())
+        return list(found.values())
 
-    def end(self) -> None:
-        """Our process group also holds whoever started us, so each process is signalled by itself."""
-        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGKILL):
-            deadline, signalled = time.monotonic() + GRACE_SECONDS, self.members()
-            for process in signalled:
-                with suppress(psutil.Error):
-                    process.send_signal(number)
+    def end(self, last_call_ns: Callable[[], int]) -> None:
+        """The time after a signal is for cleaning up, so it is over once a call begins in it."""
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signalled = self._signal(number)
+            deadline, late_ns = time.monotonic() + GRACE_SECONDS, time.time_ns() + _UNDER_WAY_NS
             # A shell's background jobs ignore Ctrl-C, so only the command itself is given time for that.
             awaited = [self._command] if number == signal.SIGINT else signalled
-            while any(map(_is_alive, awaited)) and time.monotonic() < deadline:
-                time.sleep(0.05)
+            while any(map(_is_alive, awaited)) and time.monotonic() < deadline and last_call_ns() < late_ns:
+                time.sleep(0.02)
+        # One of them may start another between the listing and its signal.
+        deadline = time.monotonic() + GRACE_SECONDS
+        while self._signal(signal.SIGKILL) and time.monotonic() < deadline:
+            time.sleep(0.02)
+
+    def _signal(self, number: int) -> list[psutil.Process]:
+        """Our process group also holds whoever started us, so each process is signalled by itself."""
+        for process in (members := self.members()):
+            with suppress(psutil.Error):
+                process.send_signal(number)
+        return members
 
 
 def _is_alive(process: psutil.Process) -> bool:

@@ -30,7 +30,10 @@ class Meter:
         """Those that gave no token counts, and whose cost was guessed from their size."""
         self.unpriced_model = ""
         """The first model that has no known price."""
-        self.callers: set[int] = set()
+        self.callers: set[int | None] = set()
+        """Their pids. None stands for a process that is not known."""
+        self.last_call_ns = 0
+        """When the latest call began."""
 
     @property
     def calls(self) -> int:
@@ -50,7 +53,7 @@ class Meter:
 
     def _count(self, call: Call) -> None:
         exchange, request, reply = call.exchange, call.request, call.reply
-        self.callers.update([exchange.process.pid] if exchange.process else [])
+        self.callers.add(exchange.process.pid if exchange.process else None)
         if not request.generates or request.piece == "input":
             return
         if request.piece == "reply":
@@ -60,6 +63,7 @@ class Meter:
             self._fetched.add(reply.id)
         else:
             self._calls[exchange.relays] += 1
+            self.last_call_ns = max(self.last_call_ns, exchange.started_ns)
         if self._prices and (reply.message.parts or reply.usage.prompt_tokens is not None):
             self._usd[exchange.relays] += self._cost(call, self._prices)
 

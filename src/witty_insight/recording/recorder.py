@@ -4,12 +4,15 @@ import ctypes
 import gc
 import math
 import time
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Generator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from functools import cache
 from importlib import import_module
+from typing import NamedTuple
 
-from witty_insight.capture.source import Source
+from witty_insight.capture.source import Batch, Source
 from witty_insight.dialects import may_be_call
 from witty_insight.model.exchange import Annotation, Exchange, Miss
 from witty_insight.model.stream import Chunk, Event
@@ -26,10 +29,17 @@ _DERIVE_SPACING = 4
 _LATE_NS = 10**9
 _RELEASE_SECONDS = 60
 _IDLE_SECONDS = 0.5
+_BATCHES_AHEAD = 128
 _SILENCE_SECONDS, _HURRIED_SILENCE_SECONDS = 30, 2
 _UNFINISHED = "The capture stopped answering, so its last calls may be missing."
 
 Listener = Callable[[list[Miss]], None]
+
+
+class _ParsedBatch(NamedTuple):
+    batch: Batch
+    exchanges: list[Exchange]
+    unparsed: list[Miss]
 
 
 class Recorder:
@@ -51,8 +61,8 @@ class Recorder:
         self.traffic = Traffic(may_be_call)
         self.mark: Callable[[Exchange], Exchange] = lambda exchange: exchange
         """Is applied to each exchange before it is stored."""
-        self.count: Callable[[list[Exchange]], None] = lambda exchanges: None
-        """Is given the exchanges before the store is."""
+        self.count: Callable[[list[Exchange], list[Annotation]], None] | None = None
+        """Is given each batch as it comes, in a thread that never waits for the store."""
         self.has_missed = False
         """Whether calls may have been missed."""
         self.look: Callable[[bool], None] = lambda has_news: None
@@ -73,12 +83,12 @@ class Recorder:
         """Returns once the source has stopped, and all is stored that can be."""
         derive_at = release_at = math.inf
         pause, is_behind = _DERIVE_SECONDS, False
-        heard_at = time.monotonic()
-        with closing(self._source.batches(_IDLE_SECONDS)) as batches:
-            for events, annotations, environments in batches:
-                exchanges = [exchange for event in events for exchange in self.traffic.feed(event)]
+        with closing(_read_ahead(self._parse()) if self.count else self._parse()) as batches:
+            for (events, annotations, environments), exchanges, unparsed in batches:
                 self._secrets.notice(exchanges, annotations, environments)
-                has_news = self._add(exchanges, annotations, time.time_ns()) | self._storing.catch_up()
+                has_news = (
+                    self._add(exchanges, unparsed, annotations, time.time_ns()) | self._storing.catch_up()
+                )
                 self.look(has_news)
                 if has_news:
                     derive_at = min(derive_at, time.monotonic() + pause)
@@ -94,16 +104,31 @@ class Recorder:
                 elif began >= release_at and derive_at == math.inf:
                     self._release_memory()
                     release_at = math.inf
-                if events or not self.is_stopping:
-                    heard_at = time.monotonic()
-                elif began - heard_at > (_HURRIED_SILENCE_SECONDS if self.is_hurried else _SILENCE_SECONDS):
-                    say(_UNFINISHED)
-                    self._storing.add([Miss(at_ns=time.time_ns(), note=_UNFINISHED)])
-                    break
         # Whatever is still open belongs to a process that goes on.
-        self._secrets.notice(last := self.traffic.close(time.time_ns(), cut=True), [], ())
-        self._add(last, [], None)
+        _, last, unparsed = self._counted(Batch([], []), self.traffic.close(time.time_ns(), cut=True))
+        self._secrets.notice(last, [], ())
+        self._add(last, unparsed, [], None)
         self._storing.finish(lambda: self.is_hurried)
+
+    def _parse(self) -> Generator[_ParsedBatch, None, None]:
+        heard_at = time.monotonic()
+        with closing(self._source.batches(_IDLE_SECONDS)) as batches:
+            for batch in batches:
+                came_at = time.monotonic()
+                yield self._counted(
+                    batch, [one for event in batch.events for one in self.traffic.feed(event)]
+                )
+                if batch.events or not self.is_stopping:
+                    heard_at = time.monotonic()
+                elif came_at - heard_at > (_HURRIED_SILENCE_SECONDS if self.is_hurried else _SILENCE_SECONDS):
+                    say(_UNFINISHED)
+                    yield _ParsedBatch(Batch([], [Miss(at_ns=time.time_ns(), note=_UNFINISHED)]), [], [])
+                    return
+
+    def _counted(self, batch: Batch, exchanges: list[Exchange]) -> _ParsedBatch:
+        if self.count:
+            self.count(exchanges, batch.annotations)
+        return _ParsedBatch(batch, exchanges, self.traffic.take_misses())
 
     def _release_memory(self) -> None:
         self._storing.release_memory()
@@ -111,19 +136,36 @@ class Recorder:
         with suppress(AttributeError):  # Only glibc has it, and needs it.
             ctypes.CDLL(None).malloc_trim(0)
 
-    def _add(self, exchanges: list[Exchange], annotations: list[Annotation], now_ns: int | None) -> bool:
+    def _add(
+        self,
+        exchanges: list[Exchange],
+        unparsed: list[Miss],
+        annotations: list[Annotation],
+        now_ns: int | None,
+    ) -> bool:
         """Returns whether there was anything. The last time, `now_ns` is None."""
-        exchanges, unparsed = list(map(self.mark, exchanges)), self.traffic.take_misses()
+        exchanges = list(map(self.mark, exchanges))
         self._on_unparsed(unparsed)
         self._on_uncaptured(uncaptured := [fact for fact in annotations if isinstance(fact, Miss)])
         self.has_missed |= bool(unparsed or uncaptured)
-        self.count(exchanges)
         self._storing.add([*exchanges, *unparsed])
         # Only storing a process's exchanges shows whether it makes model calls.
         calls = [one for one in exchanges if self._source.has_effects and self._storing.is_from_caller(one)]
         annotations = self._effects.sift(calls, annotations, now_ns)
         self._storing.add(annotations)
         return bool(exchanges or unparsed or annotations)
+
+
+def _read_ahead(batches: Generator[_ParsedBatch, None, None]) -> Generator[_ParsedBatch, None, None]:
+    """Runs the generator in a thread, so that it goes on while earlier batches are stored."""
+    with closing(batches), ThreadPoolExecutor(1) as reader:
+        ahead = deque(reader.submit(next, batches, None) for _ in range(_BATCHES_AHEAD))
+        try:
+            while parsed := ahead.popleft().result():
+                ahead.append(reader.submit(next, batches, None))
+                yield parsed
+        finally:
+            reader.shutdown(cancel_futures=True)
 
 
 def _are_late(events: list[Event]) -> bool:

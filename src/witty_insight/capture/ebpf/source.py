@@ -80,7 +80,7 @@ class EbpfSource:
             return "the command uses TLS that could not be read"
         if self._decoder.connections:
             return None
-        return "no HTTP or TLS was seen; the command made no call, or has a daemon make its calls"
+        return "no HTTP or TLS was seen; the command made no call, or made them over a Unix socket or through a daemon"
 
     def _batch(self, events: list[Event]) -> Batch:
         misses, self._misses = self._misses, []
