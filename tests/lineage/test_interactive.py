@@ -63,6 +63,7 @@ def test_where_nothing_says_who_closed_the_stream_a_stop_is_a_guess():
     "result",
     [
         "Error: the command was aborted by user",
+        '{"result":{"type":"error","error":{"name":"tool_denied","message":"No approval"}}}',
         "Error: The user rejected permission to use this tool call.",
         '{"error": "[Operation Cancelled] Reason: User did not allow it"}',
     ],
@@ -158,3 +159,33 @@ def test_a_fork_that_got_its_task_from_a_tool_is_no_rewind():
         ("subagent", False),
         ("main", False),
     ]
+
+
+@pytest.mark.parametrize("is_stopped", [True, False])
+def test_the_same_words_after_a_stop_or_a_rewind_are_a_new_query(is_stopped):
+    agent = Agent(Wire(), pid=1).user("Hello").reply("Hi").wait().user("Tell a story")
+    agent.stop() if is_stopped else agent.reply("A dull one", keep=False)
+    _, first, second = documents(agent.wait(8).reply("A good one").wire.exchanges, kind="trace")
+    assert (
+        calls(first)[0].get("cancelled" if is_stopped else "abandoned"),
+        calls(first)[0].get("error"),
+    ) == (True, None)
+    assert outline(second) == ["user: Tell a story", "agent: A good one"]
+
+
+def test_a_turn_whose_query_is_still_in_the_history_is_not_abandoned():
+    agent = Agent(Wire(), pid=1).user("Hello").reply("Hi").wait().user("Build it")
+    agent.reply(None, ("read", {"path": "slow"}), keep=False).wait().user("No, skip that").reply("Skipped")
+    assert not any("abandoned" in call for call in calls(documents(agent.wire.exchanges)[0]))
+
+
+def test_a_rewind_before_a_compaction_is_abandoned_and_the_rest_stays_in_the_training_data():
+    agent = Agent(Wire(), pid=1).user("Read a").reply("It says A")
+    agent.fork().wait().user("Delete it").reply("It is gone")
+    agent.wait().fork().user("Summarise the above.").reply(summary := "The user had the file called a read.")
+    agent.history.clear()
+    record(agent.user(f"So far: {summary}").wait().user("Copy it").reply("It is copied").wire.exchanges)
+    assert [
+        "abandoned" in call for call in calls(document("session", "last")) if call["thread"] == "main"
+    ] == [False, True, False]
+    assert [line[-1] for line in trained_on()[0]] == ["It says A", "It is copied"]

@@ -169,3 +169,29 @@ def test_a_turn_that_is_folded_into_one_message_keeps_each_result_once():
         f"agent: Final Answer: {ANSWER}",
         f"user: {LATER}",
     ]
+
+
+@pytest.mark.parametrize("pid", [1, None])
+def test_samples_that_one_call_gathers_are_one_trace_with_one_query(pid):
+    wire, samples = Wire(), [f"The build fails for reason number {number}." for number in range(3)]
+    for sample in samples:
+        Agent(wire, tools=(), pid=pid).user(QUERY).reply(sample)
+    Agent(wire, "You judge.", (), pid=pid).user("Which is best?\n" + "\n".join(samples)).reply("The second")
+    (trace,) = documents(wire.exchanges, kind="trace")
+    assert [line for line in outline(trace) if line.startswith("user")] == [f"user: {QUERY}"]
+
+
+def test_a_request_to_repair_a_reply_is_no_query():
+    agent = Agent(Wire(), tools=()).user("Extract the invoice").reply('{"total": "1,200"}')
+    agent.user("1 validation error for Invoice: total is no number").reply('{"total": 1200}')
+    assert len(documents(agent.wire.exchanges, kind="trace")) == 1
+
+
+def test_a_chair_whose_history_has_the_teams_words_keeps_one_conversation():
+    chair = Agent(wire := Wire(), "You pick a speaker.", ()).user(QUERY)
+    for speaker, words in (("You write.", ANSWER), ("You check.", VERDICT)):
+        chair.user("Decide who speaks next.").reply(f"Next is the one who says: {speaker}").invent(words)
+        Agent(wire, speaker).user(QUERY).reply(words)
+    chair.user("Decide who speaks next.").reply("Nobody")
+    (trace,) = documents(wire.exchanges, kind="trace")
+    assert len({step["extra"]["conversation_id"] for step in trace["steps"]}) == 3

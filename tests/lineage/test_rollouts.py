@@ -107,3 +107,19 @@ def test_a_judge_that_is_shown_several_runs_does_not_join_them():
         Agent(wire, body={"metadata": {"run": str(number)}}).user("Why does the build fail?").reply(answer)
     Agent(wire, "You judge.", ()).user("Which is best?\n" + "\n".join(answers)).reply("The second")
     assert len(sessions(wire)) == 4
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_equal_runs_that_are_told_to_slow_down_are_each_continued_once(seed):
+    wire, rng = Wire(), random.Random(seed)
+    agents = [
+        Agent(wire, "Write Action: and wait for an Observation:", ()).user("Fix it") for _ in range(RUNS)
+    ]
+    while waiting := [agent for agent in agents if len(agent.history) < 7]:
+        agent = rng.choice(waiting)
+        if len(agent.history) > 1 and rng.random() < 0.3:
+            agent.fail()
+        else:
+            agent.reply(f"Action: step {len(agent.history)}").user("Observation: fine")
+    found = documents(wire.exchanges)
+    assert [sum(step["source"] == "agent" for step in one["steps"]) for one in found] == [3] * RUNS

@@ -384,3 +384,13 @@ def test_a_summary_whose_call_was_missed_still_continues_its_conversation():
     (conversation,) = documents(agent.wire.exchanges, kind="conversation")
     assert conversation["steps"][-1]["extra"]["compacted"]
     assert not any("abandoned" in step["extra"] for step in conversation["steps"])
+
+
+def test_a_subagent_may_have_a_session_id_that_does_not_name_its_parent():
+    lead = Agent(wire := Wire(), headers={"x-thread-id": "one"}).user(QUERY)
+    lead.reply(None, ("ask", {"prompt": "Search the notes for the codename"}))
+    Agent(wire, "Work.", headers={"x-thread-id": "two"}).user("Search the notes for the codename").reply(
+        "Found"
+    )
+    lead.result("Found").reply("Here it is")
+    assert threads(wire) == ["main", "subagent", "main"]

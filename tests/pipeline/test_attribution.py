@@ -280,3 +280,9 @@ def test_what_the_agent_does_between_two_sessions_belongs_to_the_one_that_was_go
             ["created /work/at-start", "ran make first", "modified /work/restored"],
             ["ran make second", "created /work/at-end"],
         ]
+
+
+def test_the_first_statement_of_a_nested_shell_is_the_calls(machine):
+    machine.shell(call='sh -c "touch a; sleep 1"')
+    machine.run("touch", "a", under=machine.run("sh", "-c", "touch a; sleep 1"))
+    assert placed(machine)["ran touch a"] == ("call", "descent")

@@ -191,7 +191,9 @@ class Attribution:
             if mark == below[0] and call.request.is_run_by(line):
                 self._claim(activity, line, call, "command")
                 return call, "command"
-            if any(one in wrapper for one in line.plain) and not call.request.has_statement(line.plain):
+            if any(one in wrapper for one in line.plain) and not call.request.has_statement(
+                {one[1:] for one in line.plain}
+            ):
                 self._note(self.claims, below[0], _Claim(None))
                 return _NOBODY
         elif (

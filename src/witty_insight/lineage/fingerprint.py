@@ -23,6 +23,7 @@ EXCERPT_LENGTH = 200
 # Texts that an agent makes from one template open alike for about this long.
 _STEM_LENGTH = 20
 _SEARCHED = 4000
+_RETRIES = "x-stainless-retry-count"
 _OUTPUT_SETTINGS = ("response_format", "text", "output_config", "generationConfig")
 _NUMBER, _WORD = re.compile(r"\d+"), re.compile(r"[A-Za-z_]{4,}")
 
@@ -108,6 +109,7 @@ def _fingerprint(reading: Reading, rules: RuleReader) -> Fingerprint:
         failed=reply.error is not None and not is_unfinished,
         cut_short=is_unfinished,
         closed_by=exchange.closed_by or "",
+        is_retry=retries != "0" if (retries := header(exchange.request_headers, _RETRIES)) else None,
         partial=bool(exchange.losses or reply.problems),
         is_cut=call.is_cut,
         own_session=_in_run(own_session, call),

@@ -10,8 +10,11 @@ from typing import Any
 
 from witty_insight.lineage.past import same_setup
 from witty_insight.lineage.sources import QUERY_EDGES
-from witty_insight.lineage.timing import AT_ONCE_NS, TIME_TO_TYPE_NS, gap_ns
+from witty_insight.lineage.timing import AT_ONCE_NS, SECOND, TIME_TO_TYPE_NS, gap_ns
 from witty_insight.model.fingerprint import Ask, Edge, Linked
+
+# An agent waits at least this long for a reply before it gives up.
+_TIMEOUT_NS = 30 * SECOND
 
 
 class Hindsight:
@@ -60,12 +63,23 @@ class Hindsight:
     def _note_edges(self, new: Linked) -> None:
         for _, other in self.edges(new, "heard"):
             self._learn("heard", other.link.root if other.link.root != new.link.root else other.call.id)
+        self._note_gathered([other for _, other in self.edges(new, "heard")])
         for edge, other in self.edges(new, *QUERY_EDGES):
             if edge.kind != "wraps_query" and (new.link.tools or new.link.parent or other.call.sounds_like):
                 self._learn("serves", other.call.id, value=(edge.kind, new.call.id))
         if not new.link.parent:
             for _, other in self.edges(new, "heard", "overheard", *QUERY_EDGES):
                 self._copiers[other.link.root].append(new)
+
+    def _note_gathered(self, heard: list[Linked]) -> None:
+        """Dialogues that began together, and whose replies one call gathers, worked on one query."""
+        roots = sorted(
+            {one.link.root: self.calls.get(one.link.root, one) for one in heard}.values(), key=_order
+        )
+        for other in roots[1:]:
+            is_together = abs(other.call.started_ns - roots[0].call.started_ns) < AT_ONCE_NS
+            if not other.link.edges and (is_together or other.link.opening == roots[0].link.opening):
+                self._learn("shares query", other.call.id, value=roots[0].call.id)
 
     def _note_sequel(self, new: Linked, parent: Linked | None) -> None:
         """How the agent went on after a response that stopped early, and after the calls that copied its dialogue."""
@@ -116,7 +130,7 @@ class Hindsight:
             for _, first in self.edges(one, "heard")
             if first.call.id in {o.link.parent for o in told}
         ]
-        for summary in sorted(told, key=lambda one: one.order):
+        for summary in sorted(told, key=_order):
             user = self._facts.get(("summary", summary.call.id))
             is_free = not user or any(one.call.id == user for one in told)
             origin = self._summarised_by(summary, new) if is_free else None
@@ -157,10 +171,11 @@ class Hindsight:
     def _note_habits(self, new: Linked, parent: Linked) -> None:
         """The texts in the user's role that are the agent's own show by how they come and go."""
         call, root = new.call, new.link.root
-        is_quick = gap_ns(call, parent.call) < AT_ONCE_NS
+        before = (parent, *(other for _, other in self.edges(new, "heard")))
+        is_quick = any(gap_ns(call, other.call) < AT_ONCE_NS for other in before)
         self._learn("transient end", root, value=new.link.has_transient_end)
         if parent.call.id == root:
-            self._note_asks(root, parent.call.asks, "", is_quick=False)
+            self._note_asks(root, parent.call.asks, "", is_quick=len(parent.call.asks) > 1)
         self._note_asks(root, new.call.asks, parent.call.id, is_quick=is_quick)
         if call.has_results and not parent.call.closes_turn:
             if not call.asks:
@@ -178,10 +193,19 @@ class Hindsight:
                 self._learn("came slowly", kind, root, text, value=not is_quick)
 
 
+def _order(one: Linked) -> tuple[int, int, str]:
+    return one.order
+
+
 def _sequel(new: Linked, cut: Linked) -> str:
     call = new.call
     if call.was_interrupted:
         return "stopped"
+    is_too_soon_to_time_out = (
+        cut.call.closed_by == "client" and cut.call.ended_ns - cut.call.started_ns < _TIMEOUT_NS
+    )
+    if call.history == cut.call.history and is_too_soon_to_time_out and not call.is_retry:
+        return "asked again" if cut.call.asks and gap_ns(call, cut.call) >= AT_ONCE_NS else "went on"
     has_new_words = {ask.digest for ask in call.asks} - {ask.digest for ask in cut.call.asks}
     is_echoed = new.link.parent == cut.call.id and new.link.evidence != "prefix"
     if has_new_words and gap_ns(call, cut.call) >= AT_ONCE_NS and (cut.call.closed_by or not is_echoed):

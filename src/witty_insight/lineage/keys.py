@@ -68,19 +68,12 @@ def seeks(call: Call) -> Iterator[Seek]:
         yield Seek(digest("conversation", call.request.server_conversation), "response_id")
     turns = turns_backwards(call.request.history)
     last, weak = next(turns), list[Seek]()
-    # A run of assistant messages is usually one reply, but some agents append one reply to another.
-    offsets = sorted({0, *range(len(last.said))[-3:]}) if last.said else []
-    for offset in offsets:
-        for seek in _seeks_for(last.starts[offset], last.said[offset:], 0):
-            if (
-                offset == 0
-                or seek.evidence in ("history", "prefix")
-                or (seek.evidence, offset) == ("echo", offsets[-1])
-            ):
-                if seek.evidence == "prefix":
-                    weak.insert(0, seek)
-                else:
-                    yield seek
+    for start, end, kinds in _spans(len(last.said)):
+        for seek in _seeks_for(last.starts[start], last.said[start:end], 0):
+            if seek.evidence == "prefix" and end is None:
+                weak.insert(0, seek)
+            elif not kinds or seek.evidence in kinds:
+                yield seek
     for message in (*last.said, *last.after):
         yield from (Seek(part_digest(summary), "summary") for summary in message.summaries)
     yield from weak
@@ -91,6 +84,19 @@ def seeks(call: Call) -> Iterator[Seek]:
             yield from [best[kind] for kind in ("tool_call_id", "history", "echo", "prefix") if kind in best][
                 :3
             ]
+
+
+def _spans(messages: int) -> Iterator[tuple[int, int | None, tuple[str, ...]]]:
+    """Which of a run of assistant messages may be the reply, and by what evidence.
+
+    Usually all are. But some agents append one reply to another, or other agents' words to their own.
+    """
+    if messages:
+        yield 0, None, ()
+    if messages > 1:
+        yield from ((start, None, ("history",)) for start in range(max(1, messages - 3), messages))
+        yield 0, 1, ("history",)
+        yield messages - 1, None, ("echo",)
 
 
 def _seeks_for(before: History, said: Sequence[Message], depth: int) -> Iterator[Seek]:

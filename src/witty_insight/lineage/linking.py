@@ -168,7 +168,7 @@ class _LinkBuilder:
         if link.evidence in rewritten.REWRITTEN or not (reading.speech or is_restart or not is_exact):
             return
         text = reading.prompt if is_restart else text_in(reading.last_turn.after)
-        invented = "" if is_exact else spoken(reading.last_turn.said)
+        invented = spoken(reading.last_turn.said[1:] if is_exact else reading.last_turn.said)
         if not call.declared and (link.parent or not call.joins_midway):
             self._add(sources.find_task(self._new, text, self._earlier, past))
         if self._earlier and any(ask.reads_as_result for ask in call.asks):
@@ -200,7 +200,7 @@ class _LinkBuilder:
                 continue
             if (
                 is_retold
-                and not (same_setup(new, other) or self._call.has_summary)
+                and not (same_setup(new, other) or self._call.has_summary or reading.last_turn.said[1:])
                 and (turn := reading.turn(1))
             ):
                 self._end_in(turn)

@@ -7,6 +7,8 @@ from typing import NamedTuple
 from witty_insight.lineage import keys
 from witty_insight.lineage.fingerprint import Reading
 from witty_insight.lineage.past import (
+    CANDIDATES,
+    END_SLACK_NS,
     Past,
     agreement,
     is_other_run,
@@ -83,26 +85,34 @@ def find_parents(new: Linked, reading: Reading, past: Past) -> Iterator[Parent]:
     """The calls whose reply the history holds, by the strongest evidence first."""
     for seek in keys.seeks(reading.call):
         found = past.offering(seek.key)
-        if len(found) > 1:
-            found = _ranked(new, found, seek, past)
+        takers = past.offering(took_key(seek.key), 4 * CANDIDATES) if found[1:] else []
+        latest = {one.link.parent: one for one in reversed(takers) if not one.call.declared}
+        if found[1:]:
+            found.sort(key=lambda other: _rank(new.call, other.call, seek, latest), reverse=True)
         fitting = (other for other in found[:_RIVALS_TRIED] if _may_continue(new, other, seek, past))
         if best := next(fitting, None):
-            yield Parent(best, seek, len(found) > 1 and _has_rival(new.call, best, found, seek, past))
+            yield Parent(best, seek, _is_ambiguous(new.call, best, found, seek, latest))
 
 
-def _ranked(new: Linked, found: list[Linked], seek: keys.Seek, past: Past) -> list[Linked]:
+def _rank(
+    call: Fingerprint, other: Fingerprint, seek: keys.Seek, takers: dict[str, Linked]
+) -> tuple[object, ...]:
     """Runs of one prompt can get the same reply, and each is then continued once."""
-    call, takers = new.call, past.offering(took_key(seek.key))
-    retried = {one.link.parent for one in takers if _is_retry(call, one.call)}
-    taken = {one.link.parent for one in takers if not one.call.declared}
+    on_connection = bool(call.connection) and call.connection == other.connection
+    is_expected = call.is_retry in (None, other.id in takers)
+    return (
+        _likeness(call, other, seek),
+        _is_free(call, other, takers),
+        is_expected,
+        on_connection,
+        other.position,
+    )
 
-    def rank(other: Linked) -> tuple[object, ...]:
-        earlier = other.call
-        is_free = earlier.id in retried, earlier.id not in taken, earlier.ended_ns <= call.started_ns
-        on_connection = bool(call.connection) and call.connection == earlier.connection
-        return _likeness(call, earlier, seek), is_free, on_connection, earlier.position
 
-    return sorted(found, key=rank, reverse=True)
+def _is_free(call: Fingerprint, other: Fingerprint, takers: dict[str, Linked]) -> bool:
+    """Whether it has ended, and no call has continued it or the last one that did has failed."""
+    last = takers[other.id].call if other.id in takers else other
+    return last.ended_ns <= call.started_ns + END_SLACK_NS and (last is other or _is_retry(call, last))
 
 
 def _likeness(call: Fingerprint, other: Fingerprint, seek: keys.Seek) -> tuple[int, ...]:
@@ -117,16 +127,18 @@ def _likeness(call: Fingerprint, other: Fingerprint, seek: keys.Seek) -> tuple[i
     )
 
 
-def _has_rival(call: Fingerprint, best: Linked, found: list[Linked], seek: keys.Seek, past: Past) -> bool:
-    """Whether another run was waiting to be continued in just the same way."""
-    rival = next((other for other in found if other.link.root != best.link.root), None)
-    return bool(
-        rival
-        and _likeness(call, rival.call, seek) == _likeness(call, best.call, seek)
-        and gap_ns(call, rival.call) <= RETRY_WITHIN_NS
-        and rival.call.ended_ns <= call.started_ns
-        and not past.children(rival)
-    )
+def _is_ambiguous(
+    call: Fingerprint, best: Linked, found: list[Linked], seek: keys.Seek, takers: dict[str, Linked]
+) -> bool:
+    """Whether another run was waiting in just the same way, or was continued while this one waited."""
+    for rival in (other.call for other in found if other.link.root != best.link.root):
+        if _likeness(call, rival, seek) != _likeness(call, best.call, seek):
+            break
+        taker = takers.get(rival.id)
+        was_guessed = taker and taker.link.is_ambiguous and taker.call.started_ns >= best.call.ended_ns
+        if (was_guessed or _is_free(call, rival, takers)) and gap_ns(call, rival) <= RETRY_WITHIN_NS:
+            return True
+    return False
 
 
 def _may_continue(new: Linked, other: Linked, seek: keys.Seek, past: Past) -> bool:

@@ -19,7 +19,7 @@ CANDIDATES = 256
 NEIGHBOURS = 64
 NEIGHBOURHOOD_NS = 3600 * SECOND
 # An agent may go on a moment before the last byte of a reply is read.
-_END_SLACK_NS = SECOND // 10
+END_SLACK_NS = SECOND // 10
 
 
 class KeyTable(Protocol):
@@ -89,7 +89,7 @@ def circles(call: Fingerprint) -> list[int]:
 
 def standing_offers(call: Fingerprint, link: Link) -> Iterator[tuple[int, int]]:
     """The keys that say where a call stands, each with the time from which it can be found."""
-    ended_ns = max(call.started_ns, call.ended_ns - _END_SLACK_NS)
+    ended_ns = max(call.started_ns, call.ended_ns - END_SLACK_NS)
     for circle in circles(call):
         yield digest("finished", circle), ended_ns
         if call.process:

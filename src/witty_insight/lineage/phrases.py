@@ -15,7 +15,7 @@ _MOST_PHRASES, _MOST_ARGUMENTS, _LONGEST_READ = 8, 4, 4000
 # Agents indent what they quote, escape it, and cut off its tags and its numbering.
 _BREAK = re.compile(r"""\s*\n[\s#>*-]*(?:\d+[.)] )?|^[\s#>*-]*(?:\d+[.)] )?|</?[\w-]+>|["\\]""")
 _HEADING = re.compile(r"\A[^\n]{1,20}:\n\s*(?=\S)")
-_CODE = re.compile(r"<code>|```|^Action", re.MULTILINE)
+_CODE = re.compile(r"<code>|```|^Action|^[A-Z_]{3,}: *\{", re.MULTILINE)
 _STRING = re.compile(r'"""(.+?)"""|"([^"\n]+)"|(?<!\w)\'([^\'\n]+)\'', re.DOTALL)
 _OPENERS, _CLOSERS = "\n:>\"'`([{*-.!?：。“「", "\n<\"'`)]}*.!?\\。”」"
 

@@ -7,9 +7,10 @@ from msgspec.structs import replace
 
 from witty_insight.lineage.hindsight import Hindsight
 from witty_insight.lineage.queries import Speech, Surroundings
+from witty_insight.lineage.rewinds import Rewinds
 from witty_insight.lineage.split_calls import joined
 from witty_insight.lineage.threads import Threads, Verdict
-from witty_insight.lineage.timing import AT_ONCE_NS, gap_ns
+from witty_insight.lineage.timing import AT_ONCE_NS, TIME_TO_TYPE_NS, gap_ns
 from witty_insight.model.fingerprint import Ask, Linked
 from witty_insight.model.placement import Placement, group_id
 from witty_insight.model.trajectory import OutOfOrder
@@ -32,6 +33,7 @@ class Placer:
         self._threads = Threads(self._hindsight)
         self.places: dict[str, Placement] = {}
         """In the order in which the calls are to be read."""
+        self._rewinds = Rewinds(self._hindsight, self._threads.verdicts, self.places)
         self._last_order: tuple[int, int, str] = (-(2**63), 0, "")
         self._latest: dict[str, Linked] = {}
         """By conversation."""
@@ -80,10 +82,12 @@ class Placer:
             self.places[follows.call.id].conversation if follows else group_id("conversation", call.id)
         )
         previous = self._latest.get(conversation)
-        attempt = self._hindsight.calls.get(link.attempt) or self._attempts.get((conversation, link.parent))
+        attempt = self._attempt_before(new, conversation, verdict)
         around = Surroundings(verdict, parent, previous, attempt, self._asked[conversation])
         speech = Speech(new, around, self._hindsight) if call.asks and verdict.thread != "side" else None
         queries = speech.queries if speech else _unsent(new, attempt)
+        if queries and verdict.thread == "main" and not parent and (sibling := self._sharing_query(new)):
+            queries, verdict = [], verdict._replace(origin=sibling)
         is_cancelled, has_failed, ending_doubt = self._ending(new)
         evidence = verdict.evidence or link.evidence or "first"
         doubts = (_DOUBTS.get(evidence), _AMBIGUOUS * link.is_ambiguous, verdict.doubt, ending_doubt)
@@ -109,12 +113,36 @@ class Placer:
             origin_tool=verdict.tool,
             pieces=call.pieces,
         )
-        if verdict.thread == "main" and previous and verdict.follows is not None:
-            self._note_rewind(new, parent, previous, has_query=bool(queries))
+        if verdict.thread == "main" and previous and (parent is not previous or self._rewinds.has_any):
+            self._rewinds.note(new, previous, attempt, may_change=not self._is_appending)
         self._latest[conversation] = new
         around.asked.update([ask.digest for ask in call.asks])
         if link.parent and link.evidence != "hand_off":
             self._attempts[conversation, link.parent] = new
+
+    def _attempt_before(self, new: Linked, conversation: str, verdict: Verdict) -> Linked | None:
+        """The call whose input this one sends again, unless that is because the user has asked again."""
+        attempt = self._hindsight.calls.get(new.link.attempt) or self._attempts.get(
+            (conversation, new.link.parent)
+        )
+        if not attempt or verdict.thread != "main":
+            return attempt
+        place, is_same = self.places[attempt.call.id], attempt.call.history == new.call.history
+        had_time = place.cancelled or (not place.failed and gap_ns(new.call, attempt.call) >= TIME_TO_TYPE_NS)
+        return (
+            None
+            if (verdict.is_compacted and not is_same) or (is_same and place.queries and had_time)
+            else attempt
+        )
+
+    def _sharing_query(self, new: Linked) -> Linked | None:
+        """An earlier call that works on the query with which this one begins."""
+        if first := self._hindsight.knows("shares query", new.call.id):
+            return self._hindsight.calls[first] if first in self.places else None
+        asked = (self.places[other.call.id] for _, other in self._hindsight.edges(new, "same_query"))
+        latest = (self._latest[place.conversation] for place in asked)
+        near = (one for one in latest if gap_ns(new.call, one.call) < AT_ONCE_NS)
+        return next((one for one in near if self._threads.thread_of(one) == "main"), None)
 
     def _trace(self, new: Linked, verdict: Verdict, previous: Linked | None, *, has_query: bool) -> str:
         heard = [other for _, other in self._hindsight.edges(new, "heard")] if new.link.edges else []
@@ -137,9 +165,7 @@ class Placer:
         if origin := self._threads.working(new):
             served = self.places[origin.call.id]
             is_own = verdict.follows is None or bool(new.link.attempt)
-            place = replace(
-                place, trace=served.trace, origin=origin.call.id * is_own, abandoned=served.abandoned
-            )
+            place = replace(place, trace=served.trace, origin=origin.call.id * is_own)
         elif earlier := verdict.follows:
             place = replace(place, trace=self.places[earlier.call.id].trace)
         self.places[new.call.id] = place
@@ -150,50 +176,12 @@ class Placer:
         if not call.cut_short:
             return False, call.failed, ""
         sequel = self._hindsight.knows("sequel", call.id)
-        if call.closed_by == "client" and sequel in (None, "stopped", "asked anew"):
-            return True, False, ""
+        if call.closed_by == "client" and sequel != "went on":
+            return True, False, _MAY_HAVE_FAILED * (sequel == "asked again")
         if not call.closed_by and sequel in ("stopped", "asked anew"):
             return True, False, _MAY_HAVE_FAILED * (sequel == "asked anew")
         # A reply that looks cut short did reach the agent if the agent sent it back.
         return False, not self._hindsight.knows("continued", call.id), ""
-
-    def _note_rewind(self, new: Linked, parent: Linked | None, previous: Linked, *, has_query: bool) -> None:
-        """A query that passes over the latest turns takes them back. One that goes on from them brings them back."""
-        place = self.places[new.call.id]
-        if parent and self.places[parent.call.id].abandoned:
-            self._mark(self._line(parent), abandoned=False)
-        elif has_query and parent is not previous and not place.compacted:
-            is_by_person = gap_ns(new.call, previous.call) >= AT_ONCE_NS
-            has_heard = any(other is previous for _, other in self._hindsight.edges(new, "heard"))
-            is_same_run = new.call.own_session == previous.call.own_session and not new.call.is_cut
-            if (
-                is_by_person
-                and is_same_run
-                and not has_heard
-                and not (new.link.parent_turn or (not parent and new.call.joins_midway))
-            ):
-                line = self._line(previous, until=parent)
-                self._mark(line if parent is None or line[-1] is parent else [], abandoned=True, kept=parent)
-
-    def _line(self, last: Linked, until: Linked | None = None) -> list[Linked]:
-        """The call and those that it follows from, the latest first."""
-        line = [last]
-        while line[-1] is not until and (earlier := self._threads.verdicts[line[-1].call.id].follows):
-            line.append(earlier)
-        return line
-
-    def _mark(self, line: list[Linked], *, abandoned: bool, kept: Linked | None = None) -> None:
-        """A whole turn goes with its sub-agents and side calls."""
-        places = [self.places[one.call.id] for one in line if one is not kept]
-        if all(place.failed or place.cancelled for place in places):
-            return
-        if self._is_appending:
-            raise OutOfOrder
-        ids = {one.call.id for one in line if one is not kept}
-        traces = {place.trace for place in places} - {self.places[kept.call.id].trace if kept else ""}
-        for id, place in self.places.items():
-            if id in ids or place.trace in traces:
-                self.places[id] = replace(place, abandoned=abandoned)
 
 
 def _unsent(new: Linked, attempt: Linked | None) -> list[Ask]:

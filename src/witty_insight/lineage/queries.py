@@ -147,7 +147,7 @@ class Speech:
     def _is_programs(self, ask: Ask) -> bool:
         """Only a script asks so soon, and a script's queries neither recur nor follow one from the command line."""
         root, first = self._new.link.root, self._around.previous
-        if first and first.link.is_commanded:
+        if ask.reads_as_nudge or (first and first.link.is_commanded):
             self.doubts[:] = [_TOO_SOON]
             return True
         return self._recurs("text", ask.digest) and not self._knows("came slowly", "text", root, ask.digest)

@@ -81,7 +81,7 @@ def find_task(new: Linked, text: str, parent: Linked | None, past: Past) -> Edge
         for other in {one.call.id: one for one in givers}.values()
         for argument in other.call.arguments
         if (argument.digest in asked or (argument.phrase in text and _is_whole_task(argument.phrase, text)))
-        and may_share_session(call, other.call)
+        and (may_share_session(call, other.call) or _is_awaited_task(argument, asked, other, past))
         and (not parent or other.call.position >= parent.call.position)
         and _may_delegate(new, other, argument, past)
     ]
@@ -90,7 +90,14 @@ def find_task(new: Linked, text: str, parent: Linked | None, past: Past) -> Edge
         other, argument = match
         is_free = not past.offering(_worker_key(other.call.id, argument.tool), 1)
         likeness = argument.digest in asked, agreement(call, other.call), other.call.process == call.process
-        return likeness, is_free, past.is_waiting(other), len(argument.phrase), other.call.position
+        return (
+            may_share_session(call, other.call),
+            likeness,
+            is_free,
+            past.is_waiting(other),
+            len(argument.phrase),
+            other.call.position,
+        )
 
     if not matches:
         return None
@@ -103,6 +110,12 @@ def find_code_workers(parent: Linked, past: Past) -> list[Edge]:
     has_code = any(one.tool is None for one in parent.call.arguments)
     workers = past.offering(_worker_key(parent.call.id, None)) if has_code else []
     return [Edge("ran_code", worker.call.id) for worker in workers]
+
+
+def _is_awaited_task(argument: Argument, asked: set[int], giver: Linked, past: Past) -> bool:
+    """A sub-agent may have an id of its own that does not name its parent."""
+    is_own_wording = not any(argument.phrase in query for query in giver.link.query)
+    return argument.digest in asked and is_own_wording and past.is_waiting(giver)
 
 
 def _is_whole_task(phrase: str, text: str) -> bool:
@@ -177,7 +190,9 @@ def has_query_of(text: str, other: Linked) -> bool:
 def _of_one_run(found: list[tuple[Linked, list[str]]]) -> list[tuple[Linked, list[str]]]:
     """A judge that is shown several runs does not make them one."""
     for (one, _), (other, _) in product(found, repeat=2):
-        is_twin = one.link.root != other.link.root and one.link.opening == other.link.opening
+        is_twin = (
+            one.link.parent and one.link.root != other.link.root and one.link.opening == other.link.opening
+        )
         if same_setup(one, other) and (
             is_other_run(one.call, other) or (is_twin and one.link.is_one_of_many)
         ):
@@ -216,7 +231,9 @@ def _may_serve(new: Linked, other: Linked) -> bool:
 
 
 def _how_shared(new: Linked, text: str, other: Linked, past: Past) -> EdgeKind | None:
-    if {ask.digest for ask in new.call.asks} & {ask.digest for ask in other.call.asks[-1:]}:
+    if {ask.digest for ask in new.call.asks} & {
+        ask.digest for ask in other.call.asks[-1 if other.link.tools else 0 :]
+    }:
         return "same_query"
     is_beside = gap_ns(new.call, other.call) < TIME_TO_TYPE_NS
     if _holds_ask(text, other, is_beside):

@@ -41,6 +41,7 @@ class Threads:
         self.verdicts: dict[str, Verdict] = {}
         self.latest: Linked | None = None
         """The latest call that is no side call."""
+        self._side_setups: set[tuple[int, int]] = set()
         self._latest_own: dict[tuple[str, str], Linked] = {}
 
     def add(self, new: Linked) -> Verdict:
@@ -60,7 +61,10 @@ class Threads:
         )
         verdict = self.verdicts[call.id] = next(filter(None, (rule(new, earlier) for rule in rules)))
         own = call.own_session, call.own_subagent
-        if verdict.thread != "side":
+        if verdict.thread == "side" and not new.link.tools:
+            self._side_setups.add(new.setup)
+        elif verdict.thread != "side":
+            self._side_setups.discard(new.setup)
             self.latest = new
             if verdict.thread == "main" or call.own_subagent or call.own_parent_session:
                 self._latest_own[own] = new
@@ -178,6 +182,8 @@ class Threads:
         )
         if source is None or new.link.evidence == "hand_off":
             return None
+        if new.setup in self._side_setups:
+            return self._side(new, earlier)
         gap = gap_ns(call, source.call)
         if same_setup(new, source):
             is_aside = (

@@ -60,6 +60,8 @@ class Fingerprint(Struct, frozen=True, kw_only=True, array_like=True):
     cut_short: bool
     """The response stopped early or never came, and not for any loss of ours."""
     closed_by: str
+    is_retry: bool | None
+    """What its client says of that. A client may not know that its caller is trying again."""
     partial: bool
     is_cut: bool
 
