@@ -59,7 +59,7 @@ def differences(old, new, path="/v1/messages"):
             dialects.read_call("", exchange, Splitter().split(json.dumps(request).encode()), b"")
         )
 
-    return [one.what for one in Comparer(VARYING).differences(read(old), read(new))]
+    return [one.what for one in Comparer(VARYING, times=[1798872000]).differences(read(old), read(new))]
 
 
 def changed(change):
@@ -144,6 +144,9 @@ def differs(old, new):
         ("/var/tmp/agent-1138-GNIqr9/1.log", "/var/tmp/agent-90-abcdef/1.log"),
         ("Recent commits:\ne1b467b init", "Recent commits:\n35f715b init"),
         ("[main 0a1b2c3] Fix it", "[main 9988776] Fix it"),
+        ("/tmp/pytest-of-bob/pytest-3/test_a0", "/tmp/pytest-of-runner/pytest-14/test_a0"),
+        ("/tmp/build-7/out", "/tmp/build-8/out"),
+        ("at 1798872520123", "at 1798872999.25"),
         ("/home/ann/.agent/notes", "/srv/ci/.agent/notes"),
     ],
 )
@@ -155,6 +158,9 @@ def test_ids_times_and_temporary_names_may_vary(old, new):
     ("old", "new"),
     [
         ("The ferry leaves at 9:30.", "The ferry leaves at 10:30."),
+        ("total: 1700000000", "total: 1799999999"),
+        ("total: 1798872520", "total: 1799999999"),
+        ("/tmp/pytest-of-bob/pytest-3/test_a0", "/tmp/pytest-of-bob/pytest-3/test_b0"),
         ("order_id: 1234", "order_id: 1235"),
         ("1234567 bytes", "7654321 bytes"),
         ("call read_configurationfiles2", "call read_configurationfiles3"),

@@ -4,6 +4,7 @@ import json
 import os
 
 import pytest
+from msgspec.structs import replace
 
 from tests.dialects.servers import SERVERS, Answer
 from tests.support.dialogue import Wire
@@ -11,6 +12,7 @@ from tests.support.ebpf import require_ebpf
 from tests.support.product import exported, stored_bytes
 from tests.support.shell_runs import record_commands, surroundings
 from witty_insight.errors import WittyError
+from witty_insight.model.exchange import Process
 from witty_insight.recording.secret_sources import known_secrets
 from witty_insight.redact import Redactor
 from witty_insight.redact.secrets import placeholder
@@ -30,6 +32,20 @@ ASSIGNMENTS = [
     "PGPASSWORD=… psql -h db",
     "echo 'DB_PASSWORD=…' >> .env",
     "url=jdbc:h2:mem\nspring.datasource.password=…\n",
+    "DB_PW=…",
+    "LDAP_BIND_CREDENTIALS=…",
+    "A_PASSWORD=${OTHER:-…}",
+    'login "${A_PASSWORD:-…}"',
+    "db:\n  environment:\n    POSTGRES_PASSWORD: …\n",
+    "  ADMIN_PASSWORD: '…' # old",
+    'CONN="Server=db;User Id=sa;Password=…;"',
+    "Password=…;User Id=sa",
+    'psql "host=db password=… sslmode=require"',
+    "java -Ddb.password=… -jar a.jar",
+    "DSN=app:…@tcp(db:3306)/app",
+    "cd a\nmysql -u root -p'…' shop",
+    'sshpass -p "…" ssh a',
+    "redis-cli -p $REDIS_PORT -a '…' ping",
 ]
 CODE = [
     "DB_PASSWORD=$1",
@@ -50,6 +66,16 @@ CODE = [
     'f"DB_PASSWORD={value}"',
     '["DB_PASSWORD=", "other", "thing"]',
     "if PASSWORD==entered: go()",
+    "LLVM_PASS=mem2reg\nRENDER_PASS=shadow_map\nFIRST_PASS=analysis\nPASSWORD_ENCODER=argon2",
+    'RESET_PASSWORD="reset_password"',
+    'ERR_BAD_PASSWORD="Wrong password, try again"',
+    'PASS="\\033[32mPASS\\033[0m"',
+    "class Settings:\n    DB_PASSWORD: SecretStr\n    SECRET_KEY: str = None\n    password: hashed\n",
+    "PASS: test_login2",
+    "connect(host=host, password=entered)",
+    "GOOGLE_APPLICATION_CREDENTIALS=keys/service.json",
+    'mysql -u root -p customers; mysql -p"$DB_PASSWORD"; curl -u bob:$(cat token) a',
+    "docker run --name mysql -p3306:3306 -u www-data:www-data mysql",
 ]
 
 
@@ -104,11 +130,59 @@ def test_a_stream_is_judged_whole_wherever_it_is_split(name):
         "[pypi]\nusername = bot\npassword = …",
         '{"auths":{"a.test":{"username":"robot-user","password":"…"}}}',
         "users:\n- name: deployer\n  user:\n    password: …",
+        "DB_PW=…",
+        "LDAP_BIND_CREDENTIALS=…",
+        "A_PASSWORD=${A_PASSWORD:-…}",
+        "CONN=Server=db;User Id=sa;Password={…};",
+        "DSN=\"host=db password='…' port=5432\"",
+        "DSN=app:…@tcp(db:3306)/app",
     ],
 )
 def test_each_kind_of_file_gives_its_passwords_and_nothing_else(text):
     for password in CHOSEN:
         assert secrets_in_file(text.replace("…", password)) == {password}
+
+
+def test_a_password_in_a_connection_string_or_a_file_of_its_own_is_learned(tmp_path):
+    (tmp_path / "secrets").mkdir()
+    files = {
+        ".env": 'A="Server=db;Password=let me in;Port=1"\nB="host=db password=moonlight user=a"\nFIRST_PASS=analysis',
+        "secrets/db_password.txt": "otter=kettle\n",
+        "secrets/password.py": "password = 'in-the-code'",
+    }
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+    assert known_secrets(tmp_path, {}) == {b"let me in", b"moonlight", b"otter=kettle"}
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "/usr/bin/mysql -u root -p… -p shop",
+        "docker exec db mariadb-dump -p…",
+        "sshpass -p … ssh -p 2222 host",
+        "curl -su bob:… -u nobody a.test",
+        "redis-cli -p 6379 -a … ping",
+        "docker run --name mysql -p3306:3306 -u bob:staff mysql",
+    ],
+)
+def test_among_a_programs_arguments_the_position_is_enough(line):
+    for password in ("abc", "let me in", "$ecret"):
+        command, hidden = (
+            tuple(word.replace("…", value) for word in line.split()) for value in (password, "[REDACTED]")
+        )
+        call = replace(Wire().send(b"{}", b"{}"), process=Process(pid=1, started_ns=1, command=command))
+        assert Redactor().exchange(call).process.command == hidden
+
+
+def test_in_yaml_a_name_in_lower_case_is_enough_for_what_is_no_word():
+    assert Redactor().note("db:\n  password: hunter22\n") == "db:\n  password: [REDACTED]\n"
+
+
+def test_each_alternative_of_a_pattern_hides_its_own_group(tmp_path, monkeypatch):
+    monkeypatch.setenv("WITTY_INSIGHT_SECRETS", str(file := tmp_path / "secrets.txt"))
+    file.write_text(r"first(a\d+)|second(b\d+)|third\d")
+    assert Redactor().note("firsta1 secondb2 third3") == "first[REDACTED] second[REDACTED] [REDACTED]"
 
 
 def test_a_password_that_is_an_ordinary_word_of_the_project_is_not_learned():

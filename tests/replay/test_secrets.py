@@ -75,16 +75,26 @@ for path in ("/search", "/v1/embeddings"):
     assert seen == [True, False]
 
 
-@pytest.mark.parametrize("secret", [KEY, "plum&tree\\7"])
-def test_a_secret_that_is_still_at_hand_is_put_back(tmp_path, work, replay, secret):
+@pytest.mark.parametrize(("secret", "options"), [(KEY, []), ("plum&tree\\7", ["--secrets-by-name"])])
+def test_a_secret_that_is_still_at_hand_is_put_back(tmp_path, work, replay, secret, options):
     (work / ".env").write_text(line := f"DB_PASSWORD='{secret}'\n")
     script = commands("cat .env", f"cat > copy.txt <<'END'\n{line}END\ncat copy.txt")
     with model_at(tmp_path, ScriptedModel([*script, Reply("Done.")])) as agent:
         record(tmp_path, agent)
     (work / "copy.txt").unlink()
-    replay("--strict", recording="last", command=agent)
+    replay("--strict", *options, recording="last", command=agent)
     assert (work / "copy.txt").read_text() == line
     assert secret[:9].encode() not in stored_bytes(tmp_path / "store.db")
+
+
+def test_the_same_name_does_not_show_that_a_short_secret_is_the_same(tmp_path, work, replay):
+    (work / ".env").write_text("DB_PASSWORD=plum-tree-7\n")
+    script = commands("cat .env", "echo DB_PASSWORD=Fixture55pw > ci.env")
+    with model_at(tmp_path, ScriptedModel([*script, Reply("Done.")])) as agent:
+        record(tmp_path, agent)
+    refused = replay(recording="last", command=agent, status=1).stderr
+    assert "of step 3, and" in refused and "--secrets-by-name" in refused
+    assert (work / "ci.env").read_text() == "DB_PASSWORD=Fixture55pw\n"
 
 
 def test_one_that_is_not_is_refused_beforehand_unless_it_is_only_shown(tmp_path, work, replay):

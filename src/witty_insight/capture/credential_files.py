@@ -24,7 +24,10 @@ _USUAL = (
         ".pypirc",
         ".pgpass",
         ".vault-token",
+        ".my.cnf",
     ),
+    *(f"secrets/*{word}*" for word in ("pass", "pwd", "secret", "token", "key")),
+    *(".secrets/*", "/run/secrets/*", ".vault_pass*", ".vault-pass*"),
     *(".ssh/id_*", ".aws/credentials", ".kube/config", ".docker/config.json", ".cargo/credentials*"),
     *("gcloud/*credentials*", ".azure/*oken*", "gh/hosts.yml", "private-keys-v1.d/*", "serviceaccount/token"),
     *(
@@ -35,7 +38,10 @@ _USUAL = (
         "/etc/shadow",
     ),
 )
-_PUBLIC = re.compile(r"\.(?:pub|example|sample|template)$")
+_PUBLIC = re.compile(
+    r"\.(?:pub|crt|example|sample|template)$"
+    r"|/secrets/(?:.*/)?\w[^/]*\.(?:md|py[ci]?|[cm]?[jt]sx?|map|go|rs|rb|java|class|cs|php|tf)$"
+)
 _WILDCARD = re.compile(r"[*?[]")
 
 
@@ -51,7 +57,7 @@ class CredentialFiles:
 
     @cached_property
     def _patterns(self) -> tuple[re.Pattern[str], re.Pattern[str]]:
-        """For most files, and for those whose name says that they are public."""
+        """For most files, and for those whose name says that they are public or source code."""
         return _matching((*self._own, *_USUAL)), _matching(self._own)
 
 

@@ -5,6 +5,7 @@ import re
 import signal
 from collections.abc import Callable
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 from typing import NoReturn
 
@@ -24,11 +25,12 @@ from witty_insight.recording.child import Child
 from witty_insight.recording.recorder import Recorder
 from witty_insight.recording.storing import Storing
 from witty_insight.render.terminal import counted, say, to_stderr
-from witty_insight.replay import recordings
+from witty_insight.replay import read_only, recordings
 from witty_insight.replay.blocking import block
 from witty_insight.replay.checks import check_marks, key_warnings
 from witty_insight.replay.keys import WithheldKeys
 from witty_insight.replay.marking import Marker
+from witty_insight.replay.originals import original_folders
 from witty_insight.replay.own_replies import read_own_reply
 from witty_insight.replay.plan import make_plan
 from witty_insight.replay.redacted import Secrets
@@ -85,6 +87,12 @@ def _patterns(_context: click.Context, _option: click.Parameter, values: tuple[s
 )
 @click.option("--allow-redacted", is_flag=True, help="Send a reply even if a secret in it is only a mark.")
 @click.option(
+    "--secrets-by-name",
+    is_flag=True,
+    help="Take a short redacted secret to be today's value of the same name.",
+)
+@click.option("--allow-original", is_flag=True, help="Let CMD change the recorded folder from a copy of it.")
+@click.option(
     "--port", type=click.IntRange(1, 65535), help="In place of CMD, serve a base URL here until Ctrl-C."
 )
 @click.option(
@@ -106,6 +114,8 @@ def command(
     kept: tuple[str, ...],
     allow_direct: bool,
     allow_redacted: bool,
+    secrets_by_name: bool,
+    allow_original: bool,
     port: int | None,
     capture: str,
     effects: bool,
@@ -124,7 +134,8 @@ def command(
     set_process_name("witty-insight replay")
     privilege.check_install_is_readable()
 
-    def model() -> Model:
+    def model() -> tuple[Model, list[str]]:
+        """Also gives the folders that are to be read-only for the command."""
         own = {step: read_own_reply(file) for step, file in replies.items()}
         if is_file := recordings.is_file(recording):
             privilege.give_up()
@@ -133,7 +144,8 @@ def command(
             if is_file
             else recordings.from_store(store_place(db), recording)
         )
-        plan, secrets = make_plan(original, live_from, own, is_paced=pace), Secrets(Path.cwd(), os.environ)
+        plan, here = make_plan(original, live_from, own, is_paced=pace), str(Path.cwd())
+        secrets = Secrets(Path(here), os.environ, by_name=secrets_by_name)
         keys = WithheldKeys(os.environ, kept) if words and not live_from else WithheldKeys()
         if not allow_redacted:
             check_marks(plan, secrets)
@@ -144,16 +156,19 @@ def command(
                 say(f"{recording} itself was not stored, so import it before you compare: {error}")
         for warning in (*plan.warnings, *key_warnings(plan, keys)):
             say(warning)
-        return Model(plan, ignore, str(Path.cwd()), secrets, keys, is_base_url=bool(port))
+        originals = original_folders(plan, here) if words and not allow_original else []
+        protected = originals if originals and read_only.can_protect(originals) else []
+        safe = ["/"] if allow_original else protected
+        return Model(plan, ignore, here, secrets, keys, is_base_url=bool(port), safe=safe), protected
 
     if port:
-        _serve(model(), port, db, strict)
+        _serve(model()[0], port, db, strict)
     else:
         _run(model, words, capture, CredentialFiles() if effects else None, db, strict, allow_direct)
 
 
 def _run(
-    make_model: Callable[[], Model],
+    make_model: Callable[[], tuple[Model, list[str]]],
     words: tuple[str, ...],
     capture: str,
     credentials: CredentialFiles | None,
@@ -169,16 +184,20 @@ def _run(
             raise
         child = Child(words)
     privilege.give_up()
-    model = make_model()
+    model, protected = make_model()
     proxy, marker = ProxySource(model, is_muted=ebpf is not None), Marker(model.plan)
     proxy.start(child.pid, (*words, *(f"BASE_URL={origin}" for origin in model.plan.origins)))
     child.variables |= model.keys.variables | proxy.variables
-    limits = []
+    limits, confinements = [], []
     if model.keys.variables:
         limits.append(f"the command had dummies in {', '.join(sorted(model.keys.variables))}; see --keep-key")
     if blocked := None if allows_direct else block(model.plan.origins, proxy.variables["HTTPS_PROXY"]):
-        child.prepare = blocked.apply
+        confinements.append(blocked.apply)
         limits.append(f"{blocked.what} were blocked; see --allow-direct")
+    if protected:
+        confinements.append(partial(read_only.protect, protected))
+        limits.append(f"the original {' and '.join(protected)} was read-only; see --allow-original")
+    child.prepare = partial(_call_each, confinements)
 
     def conclude(status: int) -> int:
         if ebpf:
@@ -197,6 +216,11 @@ def _run(
         )
 
     record_and_end("eBPF" if ebpf else "the proxy", ebpf or proxy, child, db, marker.mark, conclude)
+
+
+def _call_each(functions: list[Callable[[], None]]) -> None:
+    for function in functions:
+        function()
 
 
 def _serve(model: Model, port: int, db: str | None, is_strict: bool) -> NoReturn:

@@ -12,6 +12,7 @@ from witty_insight.comparing.renaming import Renaming
 
 _VARIES = "‹varies›"
 _DIFF_LINES, _LINE_LENGTH = 200, 200
+_DAY = 24 * 3600
 _CLAUSE_END = re.compile(r"(?<=[.;,] )|(?<=\\n)|(?<=,)(?=[\"{\[])|(?<=[。，])")
 _NUMBER = re.compile(r"(?<![\w.])\d{2,7}(?![\w.])")
 _NOTHING = Item("message", "", "")
@@ -40,15 +41,21 @@ class Comparer:
     """For the requests of two runs. It remembers what it has compared, so a request costs what is new in it."""
 
     def __init__(
-        self, varying: Iterable[str], result_noise: Iterable[str] = (), renaming: Renaming | None = None
+        self,
+        varying: Iterable[str],
+        result_noise: Iterable[str] = (),
+        renaming: Renaming | None = None,
+        times: Iterable[float] = (),
     ) -> None:
         """Text that matches `varying` may differ anywhere, and `result_noise` may come and go in a tool's result.
 
         `renaming` has the folders and ids of the old run with their names in the new one, and may still grow.
+        `times` are those of both runs' calls, in seconds since 1970.
         """
         self._varying = [re.compile(pattern) for pattern in dict.fromkeys(varying)]
         self._noise = [re.compile(pattern) for pattern in result_noise]
         self._renaming = Renaming() if renaming is None else renaming
+        self._times = {round(time, -3) for time in times}
         self._masked = cache(self._mask)
         self._of_turns: dict[tuple[ComparedTurn, ComparedTurn], list[Difference]] = {}
 
@@ -132,8 +139,14 @@ class Comparer:
         for pattern in self._noise if kind == "result" else ():
             text = pattern.sub("", text)
         for pattern in self._varying:
-            text = pattern.sub(_VARIES, text)
+            text = pattern.sub(self._if_recent if "seconds" in pattern.groupindex else _VARIES, text)
         return text.strip()
+
+    def _if_recent(self, found: re.Match[str]) -> str:
+        """A number is a time only if it is near that of a call."""
+        seconds = found["seconds"] or ""
+        is_time = seconds.isdecimal() and any(abs(float(seconds) - time) < _DAY for time in self._times)
+        return _VARIES if is_time else found[0]
 
 
 def likeness(old: Input, new: Input) -> float:

@@ -92,7 +92,7 @@ class SecretSources:
             if stat.S_ISREG(status.st_mode) and self._files.get(path) != version:
                 self._files[path] = version
                 with os.fdopen(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
-                    self._learn(secrets_in_file(file.read(LARGEST_FILE).decode("utf-8-sig", "replace")))
+                    self._learn(secrets_in_file(file.read(LARGEST_FILE).decode("utf-8-sig", "replace"), path))
 
     def _read_variables(self, variables: list[bytes]) -> None:
         if not self._variables.issuperset(variables):

@@ -12,6 +12,7 @@ from witty_insight.model.exchange import Annotation, Exchange, Headers, Process
 from witty_insight.redact import heads
 from witty_insight.redact.json_strings import hide_in_body, hide_in_json
 from witty_insight.redact.known import KnownSecrets
+from witty_insight.redact.options import without_passwords
 from witty_insight.redact.secrets import Finder, placeholder, users_patterns
 from witty_insight.redact.sources import secrets_in_variables
 from witty_insight.redact.streams import hide_in_response, in_fragments
@@ -113,7 +114,10 @@ def _hide(text: str, finder: Finder) -> str:
 
 def _in_command(command: tuple[str, ...], finder: Finder) -> tuple[str, ...]:
     """Redacts a command word by word, and then as one line, since a word may name the secret in the next."""
-    words = [finder.hide(word.encode("utf-8", "replace")) for word in heads.redact_command(command)]
+    words = [
+        finder.hide(word.encode("utf-8", "replace"))
+        for word in heads.redact_command(tuple(without_passwords(command)))
+    ]
     line = [part for word in words for part in (word, b" ")]
     for at, hidden in list(in_fragments(line, finder)):
         line[at] = hidden

@@ -8,7 +8,7 @@ from witty_insight.redact.secrets import PLACEHOLDER
 
 _CREDENTIAL_NAME = re.compile(
     r"auth(?!or$|ority|type)|cookie|credential|secret|passw|passphrase|signature|jwt|bearer|assertion"
-    r"|(key|token)(?![a-z])|(?<![a-z])(sig|pwd|pass|pat)(?![a-z])|^code$",
+    r"|(key|token)(?![a-z])|(?<![a-z])(sig|pwd?|pass|pat)(?![a-z])|^code$",
     re.IGNORECASE,
 )
 _CREDENTIAL_VALUE = re.compile(r"^(bearer|basic|token) \S|(?<![\w-])(sk-|AIza|eyJ)[\w.-]{12}|api-key", re.I)

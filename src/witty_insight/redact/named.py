@@ -4,6 +4,7 @@ import re
 import string
 from collections.abc import Iterator
 
+from witty_insight.redact.assignments import password_in_command
 from witty_insight.redact.names import CHINESE_WORDS, WORDS, Hint, hint_of
 from witty_insight.redact.patterns import BLANK, GAP, QUOTE, SPACE, Span, compiled
 from witty_insight.redact.randomness import looks_random, oddness
@@ -11,7 +12,7 @@ from witty_insight.redact.randomness import looks_random, oddness
 _CHINESE = "|".join(
     f"{word}|" + "".join(rf"\\+u{ord(character):04x}" for character in word) for word in CHINESE_WORDS
 )
-_OPERATOR = r"(?:[:?]=|=>|<-|={1,3}|:|\|\|=?|\?\?=?|\x{ff1a}|\\+u(?i:ff1a))"
+_OPERATOR = r"(?:[:?]=|:-|=>|<-|={1,3}|:|\|\|=?|\?\?=?|\x{ff1a}|\\+u(?i:ff1a))"
 _CLOSING = rf"{QUOTE}?[\])*]{{0,2}}"
 _LITERAL = rf"(?:[\w.:]+\(|\[\]byte\()?[bruL@]?{QUOTE}"
 _TIES = (
@@ -42,10 +43,16 @@ PLACED = "|".join(
         rf"(?:-u|--user|--proxy-user)(?:{GAP}|=)?{QUOTE}?[\w.@+-]*:(){_SOME}",
         rf"(?:mysql\w*|mariadb|sshpass|login|mongo\w*)(?:{GAP}{QUOTE}?[\w.@:/=-]+){{0,8}}?"
         rf"{GAP}{QUOTE}?-p{GAP}?{QUOTE}?(){_SOME}",
+        rf"redis-cli(?:{GAP}[!-\[\]-~]+){{0,8}}?{GAP}-a{GAP}{QUOTE}?(){_SOME}",
         rf"(?i:cookie){QUOTE}?: ?{QUOTE}?()[\w.-]+=",
     )
 )
-_COOKIES = 4
+_COOKIES = 5
+# After these, a password need not look random. To mysql, a word apart from -p is the database.
+_SURELY_PASSWORD = re.compile(
+    rb"""(?:\bcurl .* (?:-u|--user)\W*[\w.@+-]+:|\b(?:sshpass|mongo\w*|login) (?:.* )?-p ?|\bredis-cli (?:.* )?-a """
+    rb"""|\b(?:mysql\w*|mariadb) (?:.* )?-p)(?P<quote>\\*["'])?\Z"""
+)
 
 # In JSON of any depth, what follows the quote that ends a string is one of these.
 _AFTER_STRING = r"[,:}\]\s\\]|\Z"
@@ -58,6 +65,7 @@ _LINE_END = re.compile(rb'[\r\n]|\\+[rn]|\\*"|\Z')
 _ID = re.compile(rb"[\da-fA-Fx-]+")
 _COOKIE = re.compile(rb"(?:; ?)?[\w.-]+=((?:[\w+/.~%|:=-]|\\+/)*)")
 _CODE = re.compile(rb"[-!&*(\[{<@$]*[\w$]+(?:(?:\??\.|::|->)[\w$]+)*(?:[(\[,;)}<?]|[=!]=|&&|\|\||\Z)")
+_COLOUR = re.compile(rb"(?:033|x1[bB]|e|\x1b)\[[\d;]+m")
 _NO_SECRET = re.compile(
     rb"\$\{[\w.]+[}:(\[/#%]|\$\(\w\w+\)|\{\{[\w.]+(?:\}|\Z)|%\(\w+\)s|\[REDACTED|\A(?:\w+://|[.~]*/(?:[a-z]{3,}|Users)/|\$\w+\Z|(?:sha\d+|arn)[:-])"
     # Patterns, alphabets and numbers
@@ -90,10 +98,14 @@ def placed_spans(text: bytes, at: int) -> Iterator[Span]:
                 yield from [cookie.span(1)] if is_secret(cookie[1], "key") else []
         elif end := _end_of_secret(text, at, "password", b"-", text[at - 1 : at].strip(b"p ")):
             yield at, (at := end)
+        elif (
+            option := _SURELY_PASSWORD.search(text[max(0, at - _LONGEST) : at].replace(b"\\n", b"\n"))
+        ) and (span := password_in_command(text, at - len(option["quote"] or b""))):
+            yield span
 
 
 def is_secret(value: bytes, hint: Hint) -> bool:
-    value = unescaped(value)
+    value = _COLOUR.sub(b"", unescaped(value))
     return (
         len(value) >= _SHORTEST[hint]
         and (hint != "key" or bool(_TOKEN.fullmatch(value)) or len(value) >= 24)

@@ -54,7 +54,7 @@ def _checked(line: str, where: str) -> Any:
 @dataclass(frozen=True)
 class Finder:
     patterns: Sequence[Any] = ()
-    """The user's own. If one has groups, only the first is the secret."""
+    """The user's own. If one has groups, only the first that took part in the match is the secret."""
     known: KnownSecrets = field(default_factory=KnownSecrets)
     """It gains the passwords that are found in text of dotenv's shape."""
     literals: Sequence[bytes] = ()
@@ -71,7 +71,7 @@ class Finder:
             found += self.assigned(text, at) if self.reads_assignments else ()
         found += self.known.spans(text)
         for pattern in self.patterns:
-            found += (match.span(min(1, pattern.groups)) for match in pattern.finditer(text))
+            found += map(_secret_of, pattern.finditer(text))
         for literal in self.literals:
             found += (
                 (match.span() for match in re.finditer(re.escape(literal), text)) if literal in text else ()
@@ -110,6 +110,11 @@ def replaced(text: bytes, changes: Iterable[tuple[int, int, bytes]]) -> bytes:
         parts += [text[done:start], new]
         done = end
     return b"".join([*parts, text[done:]]) if parts else text
+
+
+def _secret_of(match: Any) -> Span:
+    group = next((number for number, text in enumerate(match.groups(), 1) if text is not None), 0)
+    return match.start(group), match.end(group)
 
 
 def _is_placeholder(text: bytes, start: int, end: int) -> bool:

@@ -28,20 +28,23 @@ _TOKENS = (
     r"(?:ABSK|bedrock-api-key-|ops_eyJ|glc_|sntrys_|fm[12][ar]?_|AKCp|eyJrIjoi)[\w+/]{32,}=*",
     r"(?:dapi|SK)[0-9a-f]{32}\b|pat\w{14}\.[0-9a-f]{64}|atlasv1\.[\w-]{60,}",
 )
+# JSON may escape an ampersand or a letter with an accent.
+_IN_PASSWORD = r"""[^\s"'\\/<>{}\[\]:]|\\+u(?:0026|00[a-f]|0[1-9a-f])"""
 _SHAPES = "|".join(
     (
         rf"{_START}({'|'.join(_TOKENS)})",
-        r"""://[\w.%+-]*:((?:[^\s"'\\/<>{}\[\]]|\\+u0026){6,})@""",
+        rf"://[\w.%+-]*:((?:{_IN_PASSWORD}|:){{6,}})@",
         r"://([\w-]{16,})(?::|:x-oauth-basic)?@",
         r"(-----BEGIN[A-Z0-9 ]* PRIVATE KEY[A-Z ]*-----)",
         r"(?:hooks\.slack\.com/[a-z]+|discord\.com/api/webhooks|webhook\.office\.com/webhookb2)/([\w/@-]{30,})",
+        rf":((?:{_IN_PASSWORD}){{4,}})@(?:tcp|unix)\(",
     )
 )
-_TOKEN, _URL_PASSWORD, _URL_USER, _PRIVATE_KEY = range(1, 5)
+_TOKEN, _URL_PASSWORD, _URL_USER, _PRIVATE_KEY, _WEBHOOK, _DSN_PASSWORD = range(1, 7)
 SHAPES_ANYWHERE = _SHAPES.replace(_START, "").replace(r"\b", "")
 
 _STAND_IN_PASSWORD = re.compile(
-    rb"(?i:(my|your)?_?(pass(word|wd)?|secret)|[*x.]+|%\(\w+\)s)|\$([A-Z_\d]+|[a-z_]+|\(\w+\))"
+    rb"(?i:(my|your)?_?(pass(word|wd)?|secret)|[*x.]+|%\(\w+\)s|%[sv]:?)|\$([A-Z_\d]+|[a-z_]+|\(\w+\))"
 )
 _BLOB = re.compile(rb"[\w+/-]{300}")
 _KEY_LINE = re.compile(rb"[A-Za-z0-9+/]{32,}=*")
@@ -59,7 +62,7 @@ def shaped_spans(text: bytes, at: int) -> Iterator[Span]:
             for span in _key_spans(text, at):
                 at = span[1]
                 yield span
-        elif kind == _URL_PASSWORD:
+        elif kind in (_URL_PASSWORD, _DSN_PASSWORD):
             yield from [] if _STAND_IN_PASSWORD.fullmatch(value) else [(start, at)]
         elif kind == _TOKEN:
             is_in_blob = text[start - 1 : start] in b"+/_-" and _BLOB.search(

@@ -5,6 +5,7 @@ These values may then turn up anywhere, with no name beside them.
 
 import re
 from collections.abc import Iterable, Iterator
+from pathlib import PurePath
 from urllib.parse import unquote
 
 from witty_insight.redact.assignments import is_stand_in
@@ -18,13 +19,19 @@ _SHORTEST_PASSWORD, _SHORTEST_TOKEN = 6, 12
 _COMMON_WORDS = re.compile(
     r"(?i)postgres(?:ql)?|mariadb|mongodb|rabbitmq|elastic|database|default|testing|develop(?:ment|er)?|localhost"
     r"|docker|public|private|disabled|enabled|required|optional|assistant|content|messages?|function|system"
-    r"|openai|claude|gemini|anthropic|ollama|object|string"
+    r"|openai|claude|gemini|anthropic|ollama|object|string|argon2\w{,2}|[bs]crypt|pbkdf2|sha-?\d{3}"
 )
-_REFERENCE = re.compile(r"[/~]|\.\.?/|\w+://|\$[{(]|\$[A-Z_]+\Z")
+_REFERENCE = re.compile(r"[/~]|\.\.?/|\w+://|\$[{(]|\$[A-Z_]+\Z|[\w./-]+\.(?:json|pem|txt|ya?ml)\Z")
 _ENTRY = re.compile(r"""([\w.-]++)["']?[ \t]*[=:][ \t]*("(?:[^"\\]|\\.)*+"|'[^']*+'|[^\s{\[].*)""")
 _NETRC_ENTRY = re.compile(r'(?:^|\s)(password)\s+("[^"]*"|[^\s=:]\S*)')
 _PGPASS_ENTRY = re.compile(r"[\w.*/-]+:(?:\d+|\*):[^:]*:[^:]*:(.+)")
 _URL_PASSWORD = re.compile(r"://[^\s:/@]*:([^\s/]+)@")
+_DSN_PASSWORD = re.compile(r"[\w.-]+:(?!//)(\S+)@(?:\w+\(|/|[\w.-]+(?::\d+)?/)")
+# In a connection string, among options, or as a shell's default.
+_INNER_ENTRY = re.compile(
+    r"""(?<![\w.])(?=([\w.]++) ?(?:=|:[-=]) ?(?:'([^']*)'|"([^"]*)"|\{([^}]*)\}|([^;]*+)))"""
+)
+_DEFAULT = re.compile(r"\$\{\w+:?[-=](.+)\}")
 _LONG_WORD = re.compile(r"[A-Za-z0-9]{20,}")
 _TOKEN = re.compile(r"[\w+/.~-]{20,}=*")
 _JUDGED = 4096
@@ -40,9 +47,11 @@ def secrets_in_variables(variables: Iterable[tuple[str, str]]) -> set[str]:
     return secrets - ordinary
 
 
-def secrets_in_file(text: str) -> set[str]:
-    """Takes any file that holds credentials: dotenv, INI, YAML, JSON, netrc, pgpass, or a key alone."""
-    entries: list[tuple[str, str]] = []
+def secrets_in_file(text: str, path: str = "") -> set[str]:
+    """Takes any file that holds credentials: dotenv, INI, YAML, JSON, netrc, pgpass, or a secret alone."""
+    file, alone = PurePath(path), text.strip()
+    is_alone = "\n" not in alone and (file.parent.name.endswith("secrets") or not any(_entries(alone)))
+    entries = [(file.name.removesuffix(".txt"), alone)] if is_alone else []
     unnamed: list[str] = []
     for line in text.splitlines():
         named = list(_entries(line))
@@ -72,10 +81,25 @@ def _secrets(name: str, value: str) -> Iterator[str]:
         yield from (data[start:end].decode() for start, end in shaped_spans(data, 0) if end - start >= 20)
         passwords = (spelling for one in _URL_PASSWORD.findall(value) for spelling in (one, unquote(one)))
         yield from filter(is_chosen_password, passwords)
+    elif dsn := _DSN_PASSWORD.match(value):
+        yield from filter(is_chosen_password, [dsn[1]])
+    if "=" in value or ":-" in value:
+        yield from filter(is_chosen_password, _inner_passwords(value))
+    if default := _DEFAULT.fullmatch(value):
+        value = default[1]
     if hint and value.startswith(('{"', "{\n", "{ ", '["')):
         yield from secrets_in_file(value)
     elif hint and (is_secret(value.encode("utf-8", "replace"), hint) or _is_chosen(name, value)):
         yield value
+
+
+def _inner_passwords(value: str) -> Iterator[str]:
+    """One without quotes may end at a semicolon, or already at another sign, so each reading is given."""
+    for name, *quoted, bare in _INNER_ENTRY.findall(value):
+        if names_chosen_secret(name):
+            yield from quoted
+            yield unquote(first := re.split(r"\s|&\w+=|,\w+=|\}", bare)[0])
+            yield from (first, bare) if "=" not in bare and "}" not in bare else [first]
 
 
 def _is_chosen(name: str, value: str) -> bool:

@@ -1,5 +1,6 @@
 """Compares the requests of a replay with the recorded ones, and tells each difference once."""
 
+import time
 from collections.abc import Iterator, Sequence
 
 from witty_insight.comparing.differences import Comparer, Difference
@@ -48,7 +49,10 @@ class Account:
         """Trials have their own, since it remembers a verdict, and they come before a request's names are known."""
         if (profile.name, use) not in self._comparers:
             varying = (*self._ignored, *profile.varying, *current_profiles().default.varying)
-            self._comparers[profile.name, use] = Comparer(varying, profile.result_noise, self._renaming)
+            times = (time.time(), *(call.started_ns / 1e9 for call in self._plan.calls))
+            self._comparers[profile.name, use] = Comparer(
+                varying, profile.result_noise, self._renaming, times
+            )
         return self._comparers[profile.name, use]
 
     def _step_of(self, recorded: Recorded, turn: int) -> int:

@@ -1,17 +1,21 @@
 """Fits recorded replies to the present run: its folders, its ids, and the secrets that were redacted."""
 
+import os
+from collections.abc import Sequence
+
 from witty_insight.comparing.renaming import Change, Renaming
 from witty_insight.errors import WittyError
 from witty_insight.replay.folders import Whereabouts, breaks_command, moved_folders, other_names
+from witty_insight.replay.originals import is_exposed, way_to_original
 from witty_insight.replay.plan import Recorded
 from witty_insight.replay.redacted import Secrets
 from witty_insight.replay.rewriting import changes_in, rewritten
 
 
 class Adapter:
-    def __init__(self, here: str, secrets: Secrets) -> None:
-        """`here` is the folder in which `replay` was started."""
-        self._here, self._secrets = here, secrets
+    def __init__(self, here: str, secrets: Secrets, safe: Sequence[str] = ()) -> None:
+        """`here` is the folder in which `replay` was started. Replies may reach into the `safe` folders."""
+        self._here, self._secrets, self._safe = here, secrets, safe
         self._folders: dict[str, str] = {}
         self._noticed: set[tuple[Whereabouts, Whereabouts]] = set()
         self.renaming = Renaming()
@@ -24,7 +28,7 @@ class Adapter:
             self._add(moved_folders(recorded, present, self._here))
 
     def body(self, recorded: Recorded, body: bytes) -> bytes:
-        """Raises WittyError if the new folder's name would turn a recorded command into another."""
+        """Raises WittyError if the new folder's name would turn a command into another, or one could reach the old."""
         for action in recorded.actions:
             changes_in(action, self._check)
         return rewritten(body, self._changes) if self.renaming or recorded.has_marks else body
@@ -41,6 +45,13 @@ class Adapter:
                 raise WittyError(
                     f"its reply names {text[start:end]} in a way that would not fit {new}; "
                     "replay in a folder whose path has no spaces or special characters"
+                )
+        for old, new in self._folders.items():
+            is_at_risk = old != new and is_exposed(old, (*self._safe, os.path.realpath(new)))
+            if is_at_risk and (path := way_to_original(self.renaming.apply(text), old, new)):
+                raise WittyError(
+                    f"its reply names {path}, from where a tool could change the original {old}; "
+                    "move that away, or go on with --allow-original"
                 )
         return []
 

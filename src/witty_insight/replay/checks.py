@@ -17,8 +17,8 @@ def check_marks(plan: Plan, secrets: Secrets) -> None:
     if steps:
         raise WittyError(
             f"a secret was redacted from the reply of step {', '.join(map(str, sorted(steps)))}, and tools would "
-            "write [REDACTED] in its place; put it in the environment or in .env under its name, "
-            "or go on with --allow-redacted"
+            "write [REDACTED] in its place; put it in the environment or in .env under its name, add "
+            "--secrets-by-name if it has fewer than 20 characters, or send the mark with --allow-redacted"
         )
 
 

@@ -41,15 +41,20 @@ class Live(NamedTuple):
 
 class Player:
     def __init__(
-        self, plan: Plan, ignored: Sequence[str] = (), here: str = "", secrets: Secrets | None = None
+        self,
+        plan: Plan,
+        ignored: Sequence[str] = (),
+        here: str = "",
+        secrets: Secrets | None = None,
+        safe: Sequence[str] = (),
     ) -> None:
-        """`here` is the folder in which `replay` was started."""
+        """`here` is the folder in which `replay` was started. Replies may reach into the `safe` folders."""
         self._plan, secrets = plan, secrets or Secrets()
         # Recorded requests are redacted, so new ones must be too before they are compared.
         self._redactor = Redactor(os.environ)
         self._redactor.known.add(secrets.values)
         self._splitter = Splitter(self._redactor.json, self._redactor.body)
-        self._positions, self._report, self._adapter = Positions(), Report(), Adapter(here, secrets)
+        self._positions, self._report, self._adapter = Positions(), Report(), Adapter(here, secrets, safe)
         self._account = Account(plan, ignored, self._adapter.renaming)
         self._paths = {dialects.path_of(call.url) for call in plan.calls}
         self._waiting: dict[tuple[Position, bool], list[int]] = defaultdict(list)

@@ -14,12 +14,11 @@ import subprocess
 import sys
 from collections.abc import Sequence
 from contextlib import closing, suppress
-from pathlib import Path
 
 from witty_insight.capture.proxy.streams import BROKEN, Stream, carry
 from witty_insight.process_name import set_process_name
+from witty_insight.replay.namespaces import NETWORK, checked, unshare
 
-_NEW_USER, _NEW_NET = 0x10000000, 0x40000000
 _SET_INTERFACE_FLAGS, _UP = 0x8914, 1
 _POLL_SECONDS = 2
 _MAIN = f"from {__name__} import main; main()"
@@ -46,8 +45,7 @@ def start(proxy_port: int, other_ports: Sequence[int]) -> list[str]:
 def enter(namespaces: Sequence[str]) -> None:
     """Raises OSError."""
     for file in [os.open(path, os.O_RDONLY) for path in namespaces]:
-        if ctypes.CDLL(None, use_errno=True).setns(file, 0):
-            raise OSError(number := ctypes.get_errno(), os.strerror(number))
+        checked(ctypes.CDLL(None, use_errno=True).setns(file, 0))
         os.close(file)
 
 
@@ -75,14 +73,7 @@ def main() -> None:
 
 def _make(ports: list[int], line: socket.socket) -> None:
     """Sends the new namespaces, and the sockets that listen in them."""
-    libc, user, group, kinds = ctypes.CDLL(None), os.geteuid(), os.getegid(), ["net"]
-    if libc.unshare(_NEW_NET):
-        if libc.unshare(_NEW_USER | _NEW_NET):
-            raise PermissionError
-        kinds.insert(0, "user")
-        maps = {"setgroups": "deny", "uid_map": f"{user} {user} 1", "gid_map": f"{group} {group} 1"}
-        for name, text in maps.items():
-            Path("/proc/self", name).write_text(text)
+    kinds = ["user", "net"] if unshare(NETWORK) else ["net"]
     with socket.socket() as any_socket:
         fcntl.ioctl(any_socket, _SET_INTERFACE_FLAGS, struct.pack("16sH22x", b"lo", _UP))
     for kind in kinds:

@@ -21,17 +21,30 @@ _LONGEST_NAME = 100
 
 
 class Secrets:
-    """The mark of a long secret holds its hash. A short one is known only by the name that it stands after."""
+    """The mark of a long secret holds its hash. Nothing shows which value a short one's stands for."""
 
-    def __init__(self, folder: Path | None = None, environment: Mapping[str, str] | None = None) -> None:
-        """It knows the secrets of the environment, and of the files of credentials in and around the folder."""
+    def __init__(
+        self,
+        folder: Path | None = None,
+        environment: Mapping[str, str] | None = None,
+        *,
+        by_name: bool = False,
+    ) -> None:
+        """It knows the secrets of the environment, and of the files of credentials in and around the folder.
+
+        With `by_name`, a short secret is taken to be the one that has the same name there.
+        """
         environment = environment or {}
         self.values = {one.decode() for one in known_secrets(folder, environment)} if folder else set()
         spelled = (one for value in self.values for one in (value, quote(value, safe="")))
         self._by_mark = {_mark_of(one): one for one in sorted({*spelled, *environment.values()}, key=len)}
         self._by_mark.pop(PLACEHOLDER, None)
         self._by_name: dict[str, str] = {}
-        if folder and (short := [value for value in self.values if _mark_of(value) == PLACEHOLDER]):
+        if (
+            by_name
+            and folder
+            and (short := [value for value in self.values if _mark_of(value) == PLACEHOLDER])
+        ):
             self._by_name = _by_name(short, [*map("=".join, environment.items()), *_credentials_in(folder)])
 
     def changes(self, text: str) -> list[Change]:

@@ -43,11 +43,12 @@ class Model:
         keys: WithheldKeys,
         *,
         is_base_url: bool = False,
+        safe: Sequence[str] = (),
     ) -> None:
-        """With `is_base_url`, every request that it gets is meant for it."""
+        """With `is_base_url`, every request that it gets is meant for it. `safe` is as for a `Player`."""
         self.plan, self._settings, self.keys, self.is_base_url = (
             plan,
-            (ignored, here, secrets),
+            (ignored, here, secrets, safe),
             keys,
             is_base_url,
         )
