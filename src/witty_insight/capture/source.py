@@ -12,6 +12,8 @@ class Batch(NamedTuple):
     annotations: list[Annotation]
     environments: Sequence[bytes] = ()
     """Of the programs that started, with a NUL after each variable. They show secrets, and are never stored."""
+    is_mark: bool = False
+    """Whether this answers `Source.mark`."""
 
 
 class Source(Protocol):
@@ -23,6 +25,14 @@ class Source(Protocol):
 
     def stop(self, status: int | None = None) -> None:
         """Ends the capture. `status` is the command's wait status. Any thread may call this."""
+
+    def mark(self, status: int) -> None:
+        """The command has ended, but the capture goes on. A batch with `is_mark` follows all that was captured so
+        far. Any thread may call this.
+        """
+
+    def survivors(self) -> list[int]:
+        """The pids of the recorded processes that outlive the command. Any thread may call this."""
 
     def includes(self, pid: int) -> bool:
         """Whether the process is being recorded, or was a moment ago. Any thread may call this."""

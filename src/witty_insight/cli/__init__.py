@@ -11,6 +11,7 @@ from witty_insight.render.terminal import say
 
 COMMANDS = {
     "run": "run",
+    "init": "init",
     "replay": "replay",
     "watch": "watch",
     "demo": "demo",

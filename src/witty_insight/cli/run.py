@@ -1,6 +1,12 @@
 """`run`: record one command."""
 
+import shutil
+import signal
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from importlib import import_module
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
@@ -15,6 +21,8 @@ from witty_insight.model.tags import number_in, written
 from witty_insight.process_name import set_process_name
 from witty_insight.recording.child import Child
 from witty_insight.recording.limits import Limits
+from witty_insight.recording.roll_call import is_recorded_already
+from witty_insight.recording.ticket import DECLINED, Ticket
 from witty_insight.render.terminal import say
 
 if TYPE_CHECKING:
@@ -53,6 +61,7 @@ def _dollars(text: str) -> float:
 )
 @on_finding_option
 @db_option
+@click.option("--ticket", type=Path, hidden=True, help="For the shell functions of `init`.")
 @click.argument("words", metavar="-- CMD...", nargs=-1, required=True, type=click.UNPROCESSED)
 def command(
     capture: str,
@@ -63,28 +72,48 @@ def command(
     stop_on: tuple[str, ...],
     on_finding: str | None,
     db: str | None,
+    ticket: Path | None,
     words: tuple[str, ...],
 ) -> None:
     """Run CMD and record its model calls.
 
-    Its descendants are recorded too. Exits with CMD's status once all is stored, or with 3 if it reached a limit.
+    Its descendants are recorded too, and an agent that outlives it goes on being recorded in the background.
+    Exits with CMD's status once its calls are stored, or with 3 if it reached a limit.
     """
     set_process_name("witty-insight run")
-    privilege.check_install_is_readable()
-    means, source, child = _prepare(
-        capture, CredentialFiles() if effects and capture != "proxy" else None, words
-    )
-    from msgspec.structs import replace
+    from_shell = Ticket(ticket) if ticket else None
+    with _or_left_to_shell(from_shell, words[0]) if from_shell else nullcontext():
+        privilege.check_install_is_readable()
+        means, source, child = _prepare(
+            capture, CredentialFiles() if effects and capture != "proxy" else None, words
+        )
+        from msgspec.structs import replace
 
-    import_module(_SUPERVISION).record_and_end(
-        means,
-        source,
-        child,
-        db,
-        lambda exchange: replace(exchange, tags=written(dict(tags))),
-        limits=Limits(max_calls, max_cost, stop_on),
-        hook=on_finding,
-    )
+        supervision = import_module(_SUPERVISION)
+        supervision.record_and_end(
+            means,
+            source,
+            child,
+            db,
+            lambda exchange: replace(exchange, tags=written(dict(tags))),
+            limits=Limits(max_calls, max_cost, stop_on),
+            hook=on_finding,
+            launch=supervision.Launch(words, from_shell),
+        )
+
+
+@contextmanager
+def _or_left_to_shell(ticket: Ticket, name: str) -> Iterator[None]:
+    """Lets the shell function start the agent if there is nothing to record, or if we cannot."""
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        signal.signal(signal.SIGINT, signal.SIG_DFL)  # So that the function can tell Ctrl-C from a failure.
+    if not shutil.which(name) or is_recorded_already():
+        sys.exit(DECLINED)
+    try:
+        yield
+    except WittyError as error:
+        ticket.say(f"{name} runs unrecorded: {error}")
+        sys.exit(DECLINED)
 
 
 def _prepare(

@@ -2,11 +2,12 @@
 
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
-from contextlib import closing
+from contextlib import closing, contextmanager, nullcontext
 from importlib import import_module
-from typing import TYPE_CHECKING, NoReturn
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple, NoReturn
 
 import click
 
@@ -15,22 +16,43 @@ from witty_insight.cli.common import chosen_place
 from witty_insight.errors import WittyError, fault
 from witty_insight.model.exchange import Exchange
 from witty_insight.paths import own_store
+from witty_insight.process_name import set_process_name
 from witty_insight.recording.child import Child, end_like
+from witty_insight.recording.daemons import outside_daemons
 from witty_insight.recording.left_aside import store_what_waits
+from witty_insight.recording.leftovers import Leftovers, fork_into_background
 from witty_insight.recording.limits import STOPPED, Limits
 from witty_insight.recording.lookout import Lookout
 from witty_insight.recording.recorder import Recorder
+from witty_insight.recording.roll_call import Answerer
 from witty_insight.recording.signals import take_last_signals
 from witty_insight.recording.storing import Storing
-from witty_insight.recording.summary import WireMisses, call_lines, lookout_lines, loss_lines
+from witty_insight.recording.summary import (
+    WireMisses,
+    background_line,
+    call_lines,
+    lookout_lines,
+    loss_lines,
+    one_line,
+)
+from witty_insight.recording.ticket import Ticket, restore_stderr
 from witty_insight.render.terminal import say
 
 if TYPE_CHECKING:
+    from witty_insight.pipeline.summary import IngestSummary
     from witty_insight.recording.guard import Guard
 
 FAILED = 1 << 8
 """Exit status 1, as a wait status."""
 _NO_LIMITS = Limits()
+
+
+class Launch(NamedTuple):
+    """What `run` has, and `replay` has not."""
+
+    words: Sequence[str]
+    ticket: Ticket | None
+    """Given if a shell function from `init` started us."""
 
 
 def record_and_end(
@@ -42,54 +64,163 @@ def record_and_end(
     conclude: Callable[[int], int] = lambda status: status,
     limits: Limits = _NO_LIMITS,
     hook: str | None = None,
+    launch: Launch | None = None,
 ) -> NoReturn:
     """`conclude` has the last word on the command's wait status."""
-    path, missed = own_store(chosen_place(db)), WireMisses()
-    ending: Future[int] = Future()
-    guard = _guard(limits, source, child)
-    with closing(Storing(path, summarise=True, environment=os.environ)) as storing:
-        recorder = Recorder(source, storing, missed.add, lambda _: None, is_one_command=True)
-        lookout = Lookout(storing, hook, guard if limits.findings else None, is_quiet=True)
-        recorder.mark, recorder.count = mark, guard.count if guard else None
-        if lookout.is_needed:
-            lookout.catch_up()
-            recorder.look = lookout.look
-        child.start()
-        threading.Thread(
-            target=_supervise, args=(child, source, recorder, guard, ending), daemon=True
-        ).start()
-        try:
-            recorder.record()
-            if (summary := storing.summary()) and summary.calls:
-                lookout.catch_up()
-            if guard and guard.reached:
-                _note_stop(storing, guard.reached)
-        except Exception as error:  # Whatever went wrong with us, the command goes on and keeps its status.
-            say(f"recording stopped: {error if isinstance(error, WittyError) else fault(error)}")
-            if guard:
-                guard.give_up("the limits cannot be checked without the recording")
-            end_like(ending.result() or FAILED)
-    status = ending.result()
-    # A client can ignore the proxy unnoticed.
-    is_unseen = guard and not guard.calls and means != "eBPF"
-    if guard:
-        is_behind = bool(limits.findings) and lookout.is_behind
-        guard.conclude(may_have_missed_calls=bool(recorder.has_missed or is_unseen or is_behind))
+    run = _Run(source, own_store(chosen_place(db)), _guard(limits, source, child), launch)
     named = db or click.get_current_context().find_root().params.get("db")
-    for line in (
-        *call_lines(summary, storing, means, source, named, lookout.news.spend),
-        *loss_lines(source, recorder.traffic, missed),
-        *(guard.lines() if guard else ()),
-        *lookout_lines(lookout, summary, named),
-    ):
-        say(line)
+    with closing(run.answerer):
+        with closing(run.storing):
+            run.start(child, mark, limits, hook)
+            with run.keeping_status():
+                summary = run.record()
+        run.ending.result()
+        with run.keeping_status():
+            background = run.go_on_in_background(keeps_folder=bool(hook)) if run.recorder.is_paused else []
+            run.report(summary, means, named, background)
+    status, guard = run.ending.result(), run.guard
     status = (
         STOPPED << 8 if guard and guard.reached else FAILED if guard and guard.failure else conclude(status)
     )
-    if not storing.is_whole:
-        end_like(status or FAILED)
-    store_what_waits(path, lambda: recorder.is_hurried)
+    if not run.storing.is_whole:
+        end_like(status or run.status_of_failure)
+    store_what_waits(run.path, lambda: run.recorder.is_hurried)
     end_like(status)
+
+
+class _Run:
+    def __init__(self, source: Source, path: Path, guard: "Guard | None", launch: Launch | None) -> None:
+        self.path, self.guard = path, guard
+        self._source, self._launch, self._ticket = source, launch, launch.ticket if launch else None
+        self._missed, self._leftovers = WireMisses(), Leftovers(source)
+        self.ending: Future[int] = Future()
+        """The command's wait status."""
+        self.status_of_failure = 0 if self._ticket and not guard else FAILED
+        """What a status of 0 becomes if the recording fails."""
+        self.storing = Storing(path, summarise=True, environment=os.environ)
+        self.recorder = Recorder(source, self.storing, self._missed.add, lambda _: None, is_one_command=True)
+        self.answerer = Answerer(source.includes, path)
+
+    def start(
+        self, child: Child, mark: Callable[[Exchange], Exchange], limits: Limits, hook: str | None
+    ) -> None:
+        recorder, guard, ticket = self.recorder, self.guard, self._ticket
+        self._needs_findings = bool(limits.findings)
+        self._lookout = Lookout(self.storing, hook, guard if limits.findings else None, is_quiet=True)
+        recorder.mark, recorder.count = mark, guard.count if guard else None
+        recorder.on_call, recorder.waits_for_store = self._leftovers.note_call, not ticket
+        if self._lookout.is_needed:
+            self._lookout.catch_up()
+            recorder.look = self._lookout.look
+        self.answerer.start()
+        if ticket:
+            child.prepare = restore_stderr
+        with ticket.taking() if ticket else nullcontext():
+            child.start()
+        threading.Thread(target=self._supervise, args=(child,), daemon=True).start()
+
+    def record(self) -> "IngestSummary | None":
+        """Runs until the command has ended. A recorder in the background runs it again, for what was left."""
+        self.recorder.record()
+        # The last call is stored, and nothing has been summed up yet.
+        if (summary := self.storing.summary()) and summary.calls:
+            self._lookout.catch_up()
+        if self.guard and self.guard.reached:
+            _note_stop(self.storing, self.guard.reached)
+        return summary
+
+    @contextmanager
+    def keeping_status(self) -> Iterator[None]:
+        """Whatever goes wrong with us, the command goes on and keeps its status."""
+        try:
+            yield
+        except Exception as error:
+            line = f"recording stopped: {error if isinstance(error, WittyError) else fault(error)}"
+            if not self._ticket:
+                say(line)
+            if self.guard:
+                self.guard.give_up("the limits cannot be checked without the recording")
+            status = self.ending.result()
+            if self._ticket:  # The command had the screen until now.
+                self._ticket.say(line)
+            end_like(status or self.status_of_failure)
+
+    def go_on_in_background(self, *, keeps_folder: bool) -> list[str]:
+        """A fork takes over the capture and its open connections. Returns what to say of that."""
+        if pid := fork_into_background(self.answerer.start):
+            is_news = not self._ticket or self._leftovers.agents(self._leftovers.running())
+            return [background_line(self._leftovers, pid)] if is_news else []
+        try:
+            set_process_name("witty-insight background")
+            self.path = self.path.absolute()
+            if not keeps_folder:
+                os.chdir("/")  # So that it keeps no disk mounted.
+            self.storing.reopen()
+            self.recorder.resume()
+            threading.Thread(target=take_last_signals, args=(self.recorder.hurry,), daemon=True).start()
+            threading.Thread(target=self._outlast_leftovers, daemon=True).start()
+            with closing(self.answerer), closing(self.storing):
+                self.record()
+        finally:
+            os._exit(0)
+
+    def report(
+        self, summary: "IngestSummary | None", means: str, db: str | None, background: list[str]
+    ) -> None:
+        source, recorder, storing, guard = self._source, self.recorder, self.storing, self.guard
+        words = self._launch.words if self._launch and not storing.stored else ()
+        daemons = list(outside_daemons(words, source.includes, self.path))
+        if guard:
+            # A client can ignore the proxy unnoticed.
+            is_unseen = not guard.calls and (means != "eBPF" or daemons)
+            is_behind = self._needs_findings and self._lookout.is_behind
+            guard.conclude(may_have_missed_calls=bool(recorder.has_missed or is_unseen or is_behind))
+        if daemons:
+            why_none = "; ".join(daemon.sentence for daemon in daemons)
+        elif background and self._leftovers.agents(self._leftovers.running()):
+            why_none = "the agent has made none so far"
+        else:
+            why_none = source.why_no_calls() or ""
+        calls = list(call_lines(summary, storing, means, why_none, db, self._lookout.news.spend))
+        losses = list(loss_lines(source, recorder.traffic, self._missed))
+        verdict = list(guard.lines()) if guard else []
+        if not self._ticket:
+            where = lookout_lines(self._lookout, summary, db)
+            for line in (*calls, *storing.shortfall(), *losses, *background, *verdict, *where):
+                say(line)
+            return
+        remarks = [
+            *verdict,
+            *storing.shortfall(),
+            *(daemon.sentence for daemon in daemons if not daemon.is_in_our_store),
+            *(losses if recorder.has_missed or recorder.traffic.lost_bytes else ()),
+            *background,
+        ]
+        if line := one_line(calls if storing.stored else [], remarks, summary, db):
+            self._ticket.say(line)
+
+    def _supervise(self, child: Child) -> None:
+        recorder = self.recorder
+        try:
+            self.ending.set_result(status := child.supervise(self._source.includes))
+        except Exception as error:  # The main thread raises it.
+            fault(error)
+            self.ending.set_exception(error)
+            recorder.stop()
+            return
+        threading.Thread(target=take_last_signals, args=(recorder.hurry,), daemon=True).start()
+        if self.guard:
+            self.guard.outlast_agents(lambda: recorder.is_hurried)
+        if self._launch and not self.guard:
+            recorder.pause(status)
+        else:
+            recorder.stop(status)
+
+    def _outlast_leftovers(self) -> None:
+        try:
+            self._leftovers.wait(lambda: self.recorder.is_hurried)
+        finally:
+            self.recorder.stop()
 
 
 def _guard(limits: Limits, source: Source, child: Child) -> "Guard | None":
@@ -107,19 +238,3 @@ def _note_stop(storing: Storing, limit: str) -> None:
         storing.tag_all(f"stopped_by={limit}")
     except WittyError as error:
         say(f"the reason for stopping was not stored: {error}")
-
-
-def _supervise(
-    child: Child, source: Source, recorder: Recorder, guard: "Guard | None", ending: Future[int]
-) -> None:
-    try:
-        ending.set_result(status := child.supervise(source.includes))
-    except Exception as error:  # The main thread raises it.
-        fault(error)
-        ending.set_exception(error)
-        recorder.stop()
-        return
-    threading.Thread(target=take_last_signals, args=(recorder.hurry,), daemon=True).start()
-    if guard:
-        guard.outlast_agents(lambda: recorder.is_hurried)
-    recorder.stop(status)

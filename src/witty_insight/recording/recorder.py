@@ -5,7 +5,7 @@ import gc
 import math
 import time
 from collections import deque
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from functools import cache
@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from witty_insight.capture.source import Batch, Source
 from witty_insight.dialects import may_be_call
-from witty_insight.model.exchange import Annotation, Exchange, Miss
+from witty_insight.model.exchange import Annotation, Exchange, Miss, Process
 from witty_insight.model.stream import Chunk, Event
 from witty_insight.recording.effects import EffectKeeper
 from witty_insight.recording.secret_sources import SecretSources
@@ -67,8 +67,12 @@ class Recorder:
         """Whether calls may have been missed."""
         self.look: Callable[[bool], None] = lambda has_news: None
         """Is called after each batch, with whether the store may have gained."""
-        self.is_stopping = False
-        self.is_hurried = False
+        self.on_call: Callable[[Process | None], None] = lambda process: None
+        """Is given the process of each exchange of one that makes model calls."""
+        self.waits_for_store = True
+        """Whether the end may take more than a moment for a store that is locked or behind."""
+        self.is_stopping = self.is_hurried = self.is_paused = False
+        self._batches: Generator[_ParsedBatch, None, None] | None = None
 
     def hurry(self) -> None:
         """Cuts short what the end waits for. May be called from any thread."""
@@ -79,36 +83,56 @@ class Recorder:
         self._source.stop(status)
         self.is_stopping = True
 
+    def pause(self, status: int) -> None:
+        """Like `stop`, but if processes outlive the command, `resume` and `record` go on with no gap."""
+        self.is_stopping = True
+        self._source.mark(status)
+
+    def resume(self) -> None:
+        self.is_stopping = self.is_hurried = self.is_paused = False
+        self.waits_for_store = True
+
     def record(self) -> None:
-        """Returns once the source has stopped, and all is stored that can be."""
-        derive_at = release_at = math.inf
-        pause, is_behind = _DERIVE_SECONDS, False
-        with closing(_read_ahead(self._parse()) if self.count else self._parse()) as batches:
-            for (events, annotations, environments), exchanges, unparsed in batches:
-                self._secrets.notice(exchanges, annotations, environments)
-                has_news = (
-                    self._add(exchanges, unparsed, annotations, time.time_ns()) | self._storing.catch_up()
-                )
-                self.look(has_news)
-                if has_news:
-                    derive_at = min(derive_at, time.monotonic() + pause)
-                    release_at = time.monotonic() + _RELEASE_SECONDS
-                began = time.monotonic()
-                if not self.is_stopping:
-                    _import_deriving()
-                is_idle = not (events or annotations)
-                if (began >= derive_at or (is_behind and is_idle)) and not _are_late(events):
-                    is_behind = self._storing.derive_some()
-                    pause = max(_DERIVE_SECONDS, _DERIVE_SPACING * (time.monotonic() - began))
-                    derive_at = time.monotonic() + pause if is_behind else math.inf
-                elif began >= release_at and derive_at == math.inf:
-                    self._release_memory()
-                    release_at = math.inf
+        """Returns once the source has stopped or `is_paused`, and all is stored that can be."""
+        self._batches = self._batches or (_read_ahead(self._parse()) if self.count else self._parse())
+        try:
+            self._store_batches(self._batches)
+        finally:
+            if not self.is_paused:
+                self._batches.close()
         # Whatever is still open belongs to a process that goes on.
-        _, last, unparsed = self._counted(Batch([], []), self.traffic.close(time.time_ns(), cut=True))
+        cut = [] if self.is_paused else self.traffic.close(time.time_ns(), cut=True)
+        _, last, unparsed = self._counted(Batch([], []), cut)
         self._secrets.notice(last, [], ())
         self._add(last, unparsed, [], None)
-        self._storing.finish(lambda: self.is_hurried)
+        self._storing.finish(lambda: self.is_hurried or not self.waits_for_store)
+
+    def _store_batches(self, batches: Iterator[_ParsedBatch]) -> None:
+        derive_at = release_at = math.inf
+        pause, is_behind = _DERIVE_SECONDS, False
+        for (events, annotations, environments, is_mark), exchanges, unparsed in batches:
+            self._secrets.notice(exchanges, annotations, environments)
+            has_news = self._add(exchanges, unparsed, annotations, time.time_ns()) | self._storing.catch_up()
+            self.look(has_news)
+            if is_mark and self._source.survivors():
+                self.is_paused = True
+                return
+            if is_mark:
+                self.stop()
+            if has_news:
+                derive_at = min(derive_at, time.monotonic() + pause)
+                release_at = time.monotonic() + _RELEASE_SECONDS
+            began = time.monotonic()
+            if not self.is_stopping:
+                _import_deriving()
+            is_idle = not (events or annotations)
+            if (began >= derive_at or (is_behind and is_idle)) and not _are_late(events):
+                is_behind = self._storing.derive_some()
+                pause = max(_DERIVE_SECONDS, _DERIVE_SPACING * (time.monotonic() - began))
+                derive_at = time.monotonic() + pause if is_behind else math.inf
+            elif began >= release_at and derive_at == math.inf:
+                self._release_memory()
+                release_at = math.inf
 
     def _parse(self) -> Generator[_ParsedBatch, None, None]:
         heard_at = time.monotonic()
@@ -150,8 +174,10 @@ class Recorder:
         self.has_missed |= bool(unparsed or uncaptured)
         self._storing.add([*exchanges, *unparsed])
         # Only storing a process's exchanges shows whether it makes model calls.
-        calls = [one for one in exchanges if self._source.has_effects and self._storing.is_from_caller(one)]
-        annotations = self._effects.sift(calls, annotations, now_ns)
+        calls = [one for one in exchanges if self._storing.is_from_caller(one)]
+        for call in calls:
+            self.on_call(call.process)
+        annotations = self._effects.sift(calls if self._source.has_effects else [], annotations, now_ns)
         self._storing.add(annotations)
         return bool(exchanges or unparsed or annotations)
 

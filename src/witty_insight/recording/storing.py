@@ -74,6 +74,16 @@ class Storing:
         except StoreLocked as error:
             self._fail(error)
 
+    def reopen(self) -> None:
+        """Goes on after `close`, with the secrets and callers that it knows. SQLite's files cannot cross a fork."""
+        self._store, self._asides, self._trouble = None, {}, None
+        self._is_derived = self._is_finishing = False
+        self._began_ns = time.time_ns()
+        try:
+            self._store = self._open(self._path)
+        except WittyError as error:
+            self._fail(error)
+
     @property
     def stored(self) -> int:
         return self._store.added if self._store else 0

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from witty_insight.capture.source import Source
 from witty_insight.model.exchange import Miss
 from witty_insight.pipeline.news import Spend
+from witty_insight.recording.leftovers import PATIENCE_SECONDS, Leftovers
 from witty_insight.recording.lookout import Lookout
 from witty_insight.recording.storing import Storing
 from witty_insight.redact import redact_note
@@ -20,7 +21,8 @@ if TYPE_CHECKING:
 _SESSIONS_NAMED = 3
 _MISSES_NAMED = 3
 _NONE_AMONG_TRAFFIC = (
-    "its traffic held none, so the command made no call, or uses an API that is not known here"
+    "its traffic held none, so the command made no call, left its calls to a daemon that ran already, "
+    "or uses an API that is not known here"
 )
 
 
@@ -48,7 +50,7 @@ def call_lines(
     summary: "IngestSummary | None",
     storing: Storing,
     means: str,
-    source: Source,
+    why_none: str | None,
     db: str | None,
     spend: Spend,
 ) -> Iterator[str]:
@@ -58,8 +60,7 @@ def call_lines(
     elif storing.stored and not summary:
         yield f"recorded {counted(storing.stored, 'call')} through {means}; see: witty-insight list sessions{flag}"
     elif storing.is_whole:
-        yield f"no model call was seen through {means}: {source.why_no_calls() or _NONE_AMONG_TRAFFIC}"
-    yield from storing.shortfall()
+        yield f"no model call was seen through {means}: {why_none or _NONE_AMONG_TRAFFIC}"
 
 
 def loss_lines(source: Source, traffic: Traffic, missed: WireMisses) -> Iterator[str]:
@@ -67,6 +68,22 @@ def loss_lines(source: Source, traffic: Traffic, missed: WireMisses) -> Iterator
         yield f"lost {counted(traffic.lost_bytes, 'byte')} of traffic, so calls may be partial or missing"
     yield from missed.lines()
     yield from source.remarks()
+
+
+def background_line(leftovers: Leftovers, recorder_pid: int) -> str:
+    outlived = f"{len(running := leftovers.running()):,} of the command's processes outlived it"
+    until = "" if leftovers.agents(running) else f" for {PATIENCE_SECONDS} s, or longer if one calls a model"
+    return f"{outlived}; a recorder (pid {recorder_pid}) follows them in the background{until}"
+
+
+def one_line(calls: list[str], remarks: list[str], summary: "IngestSummary | None", db: str | None) -> str:
+    """For a command that the user typed without `run`. It is empty if there is nothing to tell."""
+    parts = [*calls, *remarks[:1]]
+    if more := remarks[1:]:
+        parts.append(f"and {counted(len(more), 'other remark')}")
+    if summary and summary.session_ids:
+        parts.append(f"see: witty-insight show {summary.session_ids[-1]}{_db_flag(db)}")
+    return "; ".join(parts)
 
 
 def lookout_lines(lookout: Lookout, summary: "IngestSummary | None", db: str | None) -> Iterator[str]:

@@ -56,6 +56,12 @@ class PortSource:
     def stop(self, status: int | None = None) -> None:
         self._events.put(None)
 
+    def mark(self, status: int) -> None:
+        self.stop(status)
+
+    def survivors(self) -> list[int]:
+        return []
+
     def includes(self, pid: int) -> bool:
         return False
 

@@ -49,6 +49,10 @@ class Channel:
         except EOFError:
             return None, b""
 
+    def ask_for_mark(self) -> None:
+        with contextlib.suppress(OSError):
+            self._requests.send(b"m")
+
     def ask_to_finish(self) -> None:
         with contextlib.suppress(OSError):
             self._requests.shutdown(socket.SHUT_WR)

@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import os
 import select
 import time
 from collections.abc import Callable
@@ -66,10 +67,13 @@ class Inspector:
         for root in roots.values():
             self.probes.inspect_system_libraries(root)
 
-    def serve(self, *, delaying: bool) -> None:
+    def serve(self, mark: Callable[[], None], *, delaying: bool) -> None:
         """Answers the kernel's questions and releases idle probes, until stdin ends or the scope is over."""
         look_at, searches_seen = time.monotonic() + _LOOK_SECONDS, 0
-        while not _wait_for([_STDIN], 0):
+        while not (is_asked := _wait_for([_STDIN], 0)) or _read_request():
+            if is_asked:
+                self._take_questions(grace_seconds=0)
+                mark()
             self._forget(self.probes.release_overwritten())
             # If handshakes wait for us, we can wait a moment too, and skip programs that end at once.
             self._take_questions(grace_seconds=_TICK_SECONDS if delaying else 0)
@@ -132,6 +136,13 @@ class Inspector:
         for file, _ in self._known_files.items() if inodes else ():
             if records.FILE_KEY.unpack(file)[0] & INODE_BITS in inodes:
                 self._known_files.delete(file)
+
+
+def _read_request() -> bytes:
+    try:
+        return os.read(_STDIN, 1)
+    except OSError:
+        return b""
 
 
 def _wait_for(fds: list[int], seconds: float) -> bool:

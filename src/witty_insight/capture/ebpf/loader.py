@@ -1,7 +1,7 @@
 """The one privileged process: it loads our BPF program, attaches probes, and hands on bytes.
 
 Its scope comes from its arguments; started through sudo, it keeps to the processes of the user who did that.
-Frames go to stdout. It finishes when stdin ends, and quits when nobody reads stdout.
+Frames go to stdout. A byte on stdin asks for a mark. It finishes when stdin ends, and quits when nobody reads stdout.
 """
 
 import argparse
@@ -75,11 +75,12 @@ class Loader:
         self._connections, ring = bpf.map("connections"), bpf.map("ring")
         self._ring = Ring(ring.fd, ring.capacity)
         self._backlog = Backlog(sys.stdout.fileno())
-        self._finish = os.eventfd(0)
+        self._finish, self._mark = os.eventfd(0), os.eventfd(0)
         self._wakeups = select.epoll()
         # Edge-triggered, so that the BPF program decides when a batch is worth a wake-up.
         self._wakeups.register(ring.fd, select.EPOLLIN | select.EPOLLET)
         self._wakeups.register(self._finish, select.EPOLLIN)
+        self._wakeups.register(self._mark, select.EPOLLIN)
         self._wakeups.register(sys.stdout, select.EPOLLOUT | select.EPOLLET)
         cgroups = [find_cgroup(name) for name in arguments.cgroup]
         self._scope.open(
@@ -98,7 +99,7 @@ class Loader:
 
     def inspect(self) -> None:
         try:
-            self._inspector.serve(delaying=self._is_delaying)
+            self._inspector.serve(lambda: os.eventfd_write(self._mark, 1), delaying=self._is_delaying)
         finally:
             os.eventfd_write(self._finish, 1)
 
@@ -107,8 +108,12 @@ class Loader:
         while self._finish not in (ready := dict(self._wakeups.poll(_TICK_SECONDS))):
             if ready.get(sys.stdout.fileno(), 0) & select.EPOLLERR:
                 return
-            if self._drain(self._backlog.room) and losses != (losses := self._scope.losses()):
+            wants_mark = self._mark in ready and os.eventfd_read(self._mark)
+            has_any = self._drain(sys.maxsize if wants_mark else self._backlog.room)
+            if (has_any or wants_mark) and losses != (losses := self._scope.losses()):
                 self._backlog.add(FrameKind.UNTRACKED, records.TOTALS.pack(*losses, 0))
+            if wants_mark:
+                self._backlog.add(FrameKind.MARK)
             self._backlog.write_some()
         # Read the offsets before the ring, so that every byte they count is either in the ring or lost.
         still_open = list(self._connections.items())

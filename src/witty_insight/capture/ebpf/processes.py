@@ -35,6 +35,10 @@ class ProcessTable:
             known == pid and at > since for known, at in self._leavers.copy()
         )
 
+    def descendants(self) -> list[int]:
+        """The pids of the running processes that a recorded one started. Another thread may call it."""
+        return [pid for pid, _ in self._ancestors.copy()]
+
     def forked(self, child: Key, parent: Key) -> None:
         self._ancestors[child] = (parent, *self._ancestors.get(parent, ()))[:_ANCESTORS_KEPT]
 

@@ -56,3 +56,5 @@ class FrameKind(IntEnum):
     """Carries the `TOTALS` so far, whenever the kernel has had no room for more events."""
     SCOPE_ENDED = 6
     """The named processes and all their descendants have ended, so `DONE` follows."""
+    MARK = 7
+    """Answers a byte on stdin: all that was captured before that has been handed on."""

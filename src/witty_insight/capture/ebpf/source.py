@@ -50,12 +50,14 @@ class EbpfSource:
                 kind, payload = self._next_frame()
                 if kind == FrameKind.RECORDS:
                     yield self._batch(self._decoder.decode(payload))
+                elif kind == FrameKind.MARK:
+                    self._settle()
+                    yield self._batch([])._replace(is_mark=True)
                 elif kind in (FrameKind.DONE, None):
                     break
         finally:
             self._channel.close()
-        self._decoder.unprobed.settle(None)
-        self._decoder.activities.settle(None)
+        self._settle()
         if kind is None or not self._stopped_in_order:
             self._warn("the process that loads eBPF ended early, so any later calls were missed")
         yield self._batch([])
@@ -63,6 +65,12 @@ class EbpfSource:
     def stop(self, status: int | None = None) -> None:
         self._stopped_in_order = True
         self._channel.ask_to_finish()
+
+    def mark(self, status: int) -> None:
+        self._channel.ask_for_mark()
+
+    def survivors(self) -> list[int]:
+        return self._decoder.processes.descendants()
 
     def includes(self, pid: int) -> bool:
         return self._decoder.processes.includes(pid)
@@ -81,6 +89,10 @@ class EbpfSource:
         if self._decoder.connections:
             return None
         return "no HTTP or TLS was seen; the command made no call, or made them over a Unix socket or through a daemon"
+
+    def _settle(self) -> None:
+        self._decoder.unprobed.settle(None)
+        self._decoder.activities.settle(None)
 
     def _batch(self, events: list[Event]) -> Batch:
         misses, self._misses = self._misses, []

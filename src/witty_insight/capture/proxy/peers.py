@@ -1,7 +1,8 @@
 """Which of the command's processes a connection comes from."""
 
+from collections.abc import Iterator
 from contextlib import suppress
-from itertools import chain
+from itertools import chain, takewhile
 
 import psutil
 
@@ -14,7 +15,7 @@ from witty_insight.model.tags import VARIABLE, in_variable
 class Peers:
     def __init__(self, root_pid: int, heirs: Heirs) -> None:
         self._heirs = heirs
-        self._root_pid = root_pid
+        self._root = psutil.Process(root_pid)
         self._latest: psutil.Process | None = None
 
     def process_at(self, port: int) -> Process | None:
@@ -23,17 +24,26 @@ class Peers:
             # Most connections come from the same process as the one before.
             if self._latest and _has_port(self._latest, port):
                 return self._describe(self._latest)
-            root = psutil.Process(self._root_pid)
-            for process in chain([root], reversed(root.children(recursive=True)), self._heirs):
+            for process in chain(self._tree(), self._heirs):
                 if _has_port(process, port):
                     self._latest = process
                     return self._describe(process)
         return None
 
+    def _tree(self) -> Iterator[psutil.Process]:
+        with suppress(psutil.NoSuchProcess):  # A daemon outlives the command.
+            if self._root.is_running():
+                yield self._root
+                yield from reversed(self._root.children(recursive=True))
+
     def _describe(self, process: psutil.Process) -> Process:
-        line = [process, *process.parents()]
-        pids = [member.pid for member in line]
-        ancestors = line[1 : pids.index(self._root_pid) + 1] if self._root_pid in pids else []
+        parents = process.parents()
+        if self._root in parents:
+            ancestors = parents[: parents.index(self._root) + 1]
+        else:
+            ancestors = list(
+                takewhile(lambda parent: process != self._root and parent.pid in self._heirs, parents)
+            )
         return Process(
             pid=process.pid,
             started_ns=started_ns(process),

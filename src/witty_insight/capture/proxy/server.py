@@ -28,6 +28,19 @@ _POLL_SECONDS = 0.5
 _HANG_UP_SECONDS = 0.005
 
 
+async def _asks_for_mark(recorder: Connection) -> bool:
+    """Waits for the recorder's next byte. Returns False if its line has ended instead."""
+    loop, has_word = asyncio.get_running_loop(), asyncio.Event()
+    loop.add_reader(recorder.fileno(), has_word.set)
+    await has_word.wait()
+    loop.remove_reader(recorder.fileno())
+    await asyncio.sleep(_HANG_UP_SECONDS)
+    try:
+        return bool(os.read(recorder.fileno(), 1))
+    except OSError:
+        return False
+
+
 async def _serve(
     listener: socket.socket, recorder: Connection, dispatcher: Dispatcher, tap: Tap, heirs: Heirs
 ) -> None:
@@ -47,11 +60,8 @@ async def _serve(
             task.add_done_callback(clients.discard)
 
     accepting = asyncio.create_task(accept())
-    told_to_stop = asyncio.Event()
-    loop.add_reader(recorder.fileno(), told_to_stop.set)
-    await told_to_stop.wait()
-    loop.remove_reader(recorder.fileno())
-    await asyncio.sleep(_HANG_UP_SECONDS)
+    while await _asks_for_mark(recorder):
+        tap.mark()
     tap.end()
     # One look can miss a daemon that forks and exits meanwhile.
     empty_looks = 0

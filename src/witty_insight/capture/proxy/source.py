@@ -14,12 +14,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from witty_insight.capture.proxy.heirs import Heirs
+from witty_insight.capture.proxy.tap import MARK
 from witty_insight.capture.proxy.upstream import Routes
 from witty_insight.capture.proxy.variables import proxy_variables
 from witty_insight.capture.proxy.wrappers import write_wrappers
 from witty_insight.capture.source import Batch
 from witty_insight.errors import WittyError
-from witty_insight.model.exchange import Exit, Miss, Process
+from witty_insight.model.exchange import Annotation, Exit, Miss, Process
 from witty_insight.model.stream import Opened
 from witty_insight.redact import redact_note
 
@@ -88,6 +89,9 @@ class ProxySource:
     def batches(self, idle_seconds: float) -> Generator[Batch, None, None]:
         try:
             while (batch := self._line.recv() if self._line.poll(idle_seconds) else []) is not None:
+                if batch == MARK:
+                    yield Batch([], self._take_exit(), is_mark=True)
+                    continue
                 for event in batch:
                     if isinstance(event, Opened):
                         self._has_seen_traffic = True
@@ -105,10 +109,21 @@ class ProxySource:
         finally:
             self._line.close()
             self._socket.close()
-        if self._status is not None and (left := len(list(self._heirs))):
+        if self._status is not None and (left := len(self.survivors())):
             self._remarks[f"{left:,} of the command's processes outlived it; recording ended with it"] = None
-        if self._command and self._status is not None:
-            yield Batch([], [_exit(self._command, self._status)])
+        yield Batch([], self._take_exit())
+
+    def mark(self, status: int) -> None:
+        self._status = status
+        with suppress(OSError):
+            self._socket.send(b"m")
+
+    def survivors(self) -> list[int]:
+        return [process.pid for process in self._heirs]
+
+    def _take_exit(self) -> list[Annotation]:
+        status, self._status = self._status, None
+        return [_exit(self._command, status)] if self._command and status is not None else []
 
     def includes(self, pid: int) -> bool:
         return pid in self._heirs

@@ -12,6 +12,8 @@ from witty_insight.model.exchange import Miss, Process
 from witty_insight.model.stream import Chunk, Closed, Event, Gap, HungUp, Opened
 
 BACKLOG_BYTES = 64 << 20
+MARK = "mark"
+"""Sent in place of a batch, after all that came before the recorder asked for it."""
 _BATCH_SECONDS = 0.05
 
 
@@ -28,7 +30,7 @@ class Tap:
         self._backlog = 0
         self._gaps: dict[tuple[int, bool], Gap] = {}
         self._has_news = threading.Event()
-        self._is_ending = False
+        self._is_ending = self._wants_mark = False
         self.is_over = False
         """True once the recorder has received everything, or has gone."""
 
@@ -67,6 +69,11 @@ class Tap:
     def miss(self, process: Process | None, note: str) -> None:
         self._add(Miss(at_ns=time.time_ns(), process=process, note=note))
 
+    def mark(self) -> None:
+        with self._lock:
+            self._wants_mark = True
+        self._has_news.set()
+
     def end(self) -> None:
         self._is_ending = True
         self._has_news.set()
@@ -76,13 +83,16 @@ class Tap:
         try:
             while not self.is_over:
                 self._has_news.wait()
-                if not self._is_ending:
+                if not (self._is_ending or self._wants_mark):
                     time.sleep(_BATCH_SECONDS)
                 with self._lock:
                     self._has_news.clear()
                     self._flush_gaps()
                     batch, self._waiting, self._backlog, self.is_over = self._waiting, [], 0, self._is_ending
+                    wants_mark, self._wants_mark = self._wants_mark, False
                 self._recorder.send(batch)
+                if wants_mark:
+                    self._recorder.send(MARK)
             self._recorder.send(None)
             self._recorder.send(self._last_words())
         except OSError:
