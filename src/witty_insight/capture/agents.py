@@ -18,19 +18,23 @@ class DaemonKind(NamedTuple):
     """It moves the agent's folder, and each folder has a daemon of its own."""
     stop_command: str
 
+    def is_run_by(self, words: Sequence[str]) -> bool:
+        return bool(re.match(self.command_line, " ".join(words)))
 
+
+CODEX_DAEMON = DaemonKind(
+    "codex", r"(/.*/)?codex app-server .*--managed-daemon", "CODEX_HOME", "codex app-server daemon stop"
+)
 _DAEMONS = (
-    DaemonKind(
-        "codex", r"codex\S* app-server .*--managed-daemon", "CODEX_HOME", "codex app-server daemon stop"
-    ),
-    DaemonKind("claude", r"claude\S* daemon run\b", "CLAUDE_CONFIG_DIR", "claude daemon stop --any"),
+    CODEX_DAEMON,
+    DaemonKind("claude", r"(/.*/)?claude\S* daemon run\b", "CLAUDE_CONFIG_DIR", "claude daemon stop --any"),
 )
 
 
 def is_known_agent(words: Sequence[str]) -> bool:
     """Whether this command line runs one of `COMMANDS`, itself or through an interpreter, or is its daemon."""
     named = any(PurePath(word).stem in COMMANDS for word in words[:2])
-    return named or any(re.search(kind.command_line, " ".join(words)) for kind in _DAEMONS)
+    return named or any(kind.is_run_by(words) for kind in _DAEMONS)
 
 
 def daemons_for(words: Sequence[str]) -> Iterator[tuple[DaemonKind, int]]:
@@ -45,9 +49,7 @@ def _running(kind: DaemonKind) -> Iterator[int]:
 
     for process in psutil.process_iter():
         with suppress(psutil.Error, OSError):
-            if process.uids().real == os.getuid() and re.search(
-                kind.command_line, " ".join(process.cmdline())
-            ):
+            if process.uids().real == os.getuid() and kind.is_run_by(process.cmdline()):
                 ours, its = (
                     PurePath(found.get(kind.home_variable) or f"{found.get('HOME')}/.{kind.agent}")
                     for found in (os.environ, process.environ())

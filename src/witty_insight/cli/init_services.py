@@ -12,11 +12,13 @@ _VARIABLES = (
     "XDG_DATA_HOME",
     "CLAUDE_CONFIG_DIR",
     "CODEX_HOME",
+    "CODEX_SQLITE_HOME",
     "GEMINI_CLI_HOME",
     "QWEN_HOME",
     "QWEN_RUNTIME_DIR",
     "OPENCODE_DB",
     "PI_CODING_AGENT_DIR",
+    "PI_CODING_AGENT_SESSION_DIR",
 )
 """They move the store or the agents' folders, and a service does not read the shell's startup files."""
 _RESTART_SECONDS = 60

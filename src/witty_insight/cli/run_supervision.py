@@ -99,13 +99,13 @@ class _Run:
         """What a status of 0 becomes if the recording fails."""
         self.storing = Storing(path, summarise=True, environment=os.environ)
         self.recorder = Recorder(source, self.storing, self._missed.add, lambda _: None, is_one_command=True)
-        self.answerer = Answerer(source.includes, path)
+        self.answerer = Answerer(self._includes, path)
 
     def start(
         self, child: Child, mark: Callable[[Exchange], Exchange], limits: Limits, hook: str | None
     ) -> None:
         recorder, guard, ticket = self.recorder, self.guard, self._ticket
-        self._needs_findings = bool(limits.findings)
+        self._command, self._needs_findings = child.pid, bool(limits.findings)
         self._lookout = Lookout(self.storing, hook, guard if limits.findings else None, is_quiet=True)
         recorder.mark, recorder.count = mark, guard.count if guard else None
         recorder.on_call, recorder.waits_for_store = self._leftovers.note_call, not ticket
@@ -198,6 +198,9 @@ class _Run:
         ]
         if line := one_line(calls if storing.stored else [], remarks, summary, db):
             self._ticket.say(line)
+
+    def _includes(self, pid: int) -> bool:
+        return (pid == self._command and not self.ending.done()) or self._source.includes(pid)
 
     def _supervise(self, child: Child) -> None:
         recorder = self.recorder

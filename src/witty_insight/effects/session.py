@@ -131,6 +131,8 @@ class SessionEffects:
             if subject_of(process) in self._unrecorded or not (workspace := facts.workspace_of(process)):
                 self._unrecorded[subject_of(process)] = process
                 return _NEVER
+            # A daemon serves each session in that session's folder.
+            workspace = replace(workspace, folder=process.cwd or workspace.folder)
             agents[mark] = AgentProcess(
                 name, workspace, frozenset(mark_of(*key) for key in process.ancestors)
             )

@@ -17,6 +17,7 @@ from witty_insight.dialects import may_be_call
 from witty_insight.model.exchange import Annotation, Exchange, Miss, Process
 from witty_insight.model.stream import Chunk, Event
 from witty_insight.recording.effects import EffectKeeper
+from witty_insight.recording.launch_folders import LaunchFolders
 from witty_insight.recording.secret_sources import SecretSources
 from witty_insight.recording.storing import Storing
 from witty_insight.render.terminal import say
@@ -58,6 +59,7 @@ class Recorder:
         self._on_uncaptured = on_uncaptured
         self._effects = EffectKeeper(is_one_command=is_one_command)
         self._secrets = SecretSources(storing.redactor.known.add)
+        self._folders = LaunchFolders()
         self.traffic = Traffic(may_be_call)
         self.mark: Callable[[Exchange], Exchange] = lambda exchange: exchange
         """Is applied to each exchange before it is stored."""
@@ -150,6 +152,7 @@ class Recorder:
                     return
 
     def _counted(self, batch: Batch, exchanges: list[Exchange]) -> _ParsedBatch:
+        exchanges = list(map(self._folders.place, exchanges))
         if self.count:
             self.count(exchanges, batch.annotations)
         return _ParsedBatch(batch, exchanges, self.traffic.take_misses())

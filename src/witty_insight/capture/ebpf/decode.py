@@ -1,5 +1,6 @@
 """Turns the kernel's records into stream events. Where an offset jumps, it makes a gap."""
 
+import math
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
@@ -7,6 +8,7 @@ from msgspec.structs import replace
 from witty_insight.capture.credential_files import CredentialFiles
 from witty_insight.capture.ebpf import records
 from witty_insight.capture.ebpf.activities import Activities, address_of
+from witty_insight.capture.ebpf.dropped import Dropped
 from witty_insight.capture.ebpf.hang_ups import Ending, first_to_hang_up
 from witty_insight.capture.ebpf.processes import ProcessTable
 from witty_insight.capture.ebpf.unprobed_tls import Socket, UnprobedTls
@@ -31,6 +33,9 @@ class _TracedSocket:
     endings: list[Ending] = field(default_factory=list)
     """Those of the sockets that may carry it."""
     used_ns: int = 0
+    opened: Opened | None = None
+    """None once it is closed."""
+    is_dropped: bool = False
 
     def gaps(self, sent: bool, offset: int, skipped: int, at_ns: int) -> list[Gap]:
         """The gaps up to `offset`. Lost bytes follow skipped ones, so that a parser knows that it is out of step."""
@@ -62,6 +67,7 @@ class Decoder:
         self._open: dict[bytes, _TracedSocket] = {}
         self._sealed: dict[bytes, Socket] = {}
         self._early: dict[_TracedSocket, _Early] = {}
+        self._dropped: Dropped[_TracedSocket] = Dropped()
 
     def decode(self, batch: bytes) -> list[Event]:
         events: list[Event] = []
@@ -90,13 +96,18 @@ class Decoder:
                 tls = not flags & records.PLAIN
                 connection = self._open[identity] = _TracedSocket(self.connections, awaits_first_write=tls)
                 connection.endings += [Ending()] * (not tls)
-                events.append(Opened(connection.number, self._process(identity, kind, data, at_ns), tls))
+                connection.opened = Opened(connection.number, self._process(identity, kind, data, at_ns), tls)
+                events.append(connection.opened)
+            elif connection.is_dropped and connection.opened and kind != records.CLOSED:
+                connection.is_dropped = False  # It was on another socket after all.
+                events.append(connection.opened)
             if connection.awaits_first_write and (sent or kind == records.SENT):
                 connection.awaits_first_write = False
                 sockets = self.unprobed.read(
                     _pid(identity), sent or size, at_ns, spoke_first=bool(sent or not received)
                 )
                 connection.endings = [socket.ending for socket in sockets]
+                self._dropped.may_carry(sockets, connection, sent or size)
             if kind == records.SENT or size == records.ALERT_SIZE:
                 for ending in connection.endings:
                     ending.take_plaintext(kind == records.SENT, size)
@@ -129,6 +140,7 @@ class Decoder:
                 if side := first_to_hang_up(connection.endings, connection.used_ns):
                     events.append(HungUp(connection.number, side, at_ns))
                 events.append(Closed(connection.number, at_ns))
+                connection.opened = None
                 del self._open[identity]
         return events + self.advance(latest_ns)
 
@@ -141,7 +153,17 @@ class Decoder:
             for connection, early in self._early.items()
             if early.written_ns or early.events[0].at_ns + _EARLY_WAIT_NS < now_ns
         ]
-        return [event for connection in due for event in self._release(connection)]
+        released = [event for connection in due for event in self._release(connection)]
+        return [*released, *self.close_dropped(now_ns)]
+
+    def close_dropped(self, now_ns: float = math.inf) -> list[Event]:
+        events: list[Event] = []
+        for connection, at_ns in self._dropped.take(now_ns):
+            is_idle = connection.used_ns <= at_ns and connection not in self._early
+            if connection.opened and is_idle and not connection.is_dropped:
+                connection.is_dropped = True
+                events += [HungUp(connection.number, "client", at_ns), Closed(connection.number, at_ns)]
+        return events
 
     def _release(self, connection: _TracedSocket) -> list[Chunk | Gap]:
         early = self._early.pop(connection)
@@ -196,6 +218,7 @@ class Decoder:
             sealed.ending.take_sign(flags)
         elif kind == records.CLOSED:
             self.unprobed.closed(pid, self._sealed.pop(identity), at_ns)
+            self._dropped.closed(sealed)
 
 
 def _pid(identity: bytes) -> int:

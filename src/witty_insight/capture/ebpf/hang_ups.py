@@ -21,6 +21,10 @@ class Ending:
     rests_on_alert: bool = False
     closed_ns: float = math.inf
 
+    @property
+    def is_closed(self) -> bool:
+        return self.closed_ns < math.inf
+
     def take_sign(self, flags: int) -> None:
         side: Side = "server" if flags & records.BY_SERVER else "client"
         if self.side is None or (self.side == side and self.rests_on_alert):

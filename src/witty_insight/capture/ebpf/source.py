@@ -52,7 +52,7 @@ class EbpfSource:
                     yield self._batch(self._decoder.decode(payload))
                 elif kind == FrameKind.MARK:
                     self._settle()
-                    yield self._batch([])._replace(is_mark=True)
+                    yield self._batch(self._decoder.close_dropped())._replace(is_mark=True)
                 elif kind in (FrameKind.DONE, None):
                     break
         finally:

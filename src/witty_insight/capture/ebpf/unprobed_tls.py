@@ -61,6 +61,11 @@ class Socket:
         if not self.data_ns and self.carried_data:
             self.data_ns = at_ns
 
+    def may_have_sealed(self, size: int) -> bool:
+        """Whether a record fits a write of this size, or a long one, whose first piece has any size."""
+        plaintexts = (size, _LONGEST_PLAINTEXT)
+        return any(record - plaintext in _OVERHEADS for record in self.sizes for plaintext in plaintexts)
+
     @property
     def program(self) -> str:
         process = self.process
