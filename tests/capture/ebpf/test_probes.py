@@ -10,7 +10,7 @@ from tests.support.product import succeed
 SCRIPT = """
 import _ctypes, os, sys, time
 from witty_insight.capture.ebpf.loader import load
-from witty_insight.capture.ebpf.mappings import Usage
+from witty_insight.capture.ebpf.mappings import MappedFiles
 from witty_insight.capture.ebpf.probes import Probes
 from witty_insight.capture.ebpf.searches import Searches
 
@@ -20,7 +20,7 @@ def links_after_release():
         pass
     return len(os.listdir("/proc/self/fd")) - before
 
-probes = Probes(load(), print, Usage(lambda: [os.getpid()]), Searches())
+probes = Probes(load(), print, MappedFiles(lambda: [os.getpid()]), Searches())
 before = len(os.listdir("/proc/self/fd"))
 probes.inspect(sys.argv[1])
 print(links_after_release() > 0)
