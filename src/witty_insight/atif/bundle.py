@@ -35,6 +35,14 @@ def stated_tags(document: Json) -> Tags:
     return tags_among(as_dict(as_dict(document.get("extra")).get("tags")))
 
 
+def stated_place(document: Json) -> Json:
+    """The fields of its session's group that say where it ran."""
+    extra = as_dict(document.get("extra"))
+    return {name: as_str(extra.get(name))[:1000] or None for name in ("project", "branch")} | {
+        "sources": {"atif": []}
+    }
+
+
 @dataclass(eq=False)
 class BundledTrajectory:
     """One trajectory: a file, or one that is embedded in a file."""

@@ -25,6 +25,9 @@ def read(document: Json) -> Trajectory:
         callers=convert(extra.get("processes", []), list[Caller]),
         tags=extra.get("tags", {}),
         agent_session_id=extra.get("agent_session_id", ""),
+        project=extra.get("project", ""),
+        branch=extra.get("branch", ""),
+        sources={name: source["lacks"] for name, source in extra.get("sources", {}).items()},
         stated_notes=document.get("notes", ""),
     )
 

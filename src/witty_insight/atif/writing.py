@@ -67,6 +67,9 @@ def _extra(trajectory: Trajectory, notes: str) -> Json:
         recorded_through=trajectory.recorded_through,
         replay_of=trajectory.replay_of,
         agent_session_id=trajectory.agent_session_id,
+        project=trajectory.project,
+        branch=trajectory.branch,
+        sources={name: {"lacks": lacks} for name, lacks in trajectory.sources.items()},
         tags=trajectory.tags,
     )
     return {"kind": trajectory.kind, "session_id": trajectory.session_id, "complete": not notes, **known}

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import wraps
+from pathlib import Path
 from typing import Any
 
 import click
@@ -9,9 +10,18 @@ import click
 from witty_insight.cli.values import Parsed
 from witty_insight.model.filters import Filters, parse_time
 from witty_insight.model.tags import parse_filter
+from witty_insight.projects import project_of
 from witty_insight.query import Queries, Unchecked
 from witty_insight.query.ids import HOW_TO_RECORD
 from witty_insight.render.terminal import say
+
+
+def _project(text: str) -> str:
+    if text.strip() in (".", "..") or text.startswith(("./", "../")):
+        folder = str(Path(text.strip()).resolve())
+        return f'"{project_of(folder).root or folder}"'
+    return text.strip().rstrip("/") or text.strip()
+
 
 TIME = Parsed(parse_time)
 _NAME = Parsed(str.strip)
@@ -26,6 +36,13 @@ _OPTIONS = (
     ),
     click.option(
         "--host", metavar="NAME", default="", type=_NAME, help="Only machines whose name contains NAME."
+    ),
+    click.option(
+        "--project",
+        metavar="NAME",
+        default="",
+        type=Parsed(_project),
+        help="Only projects whose path contains NAME; . is the one that you are in.",
     ),
     click.option("--errors", is_flag=True, help="Only where a call or a tool failed, or the agent crashed."),
     click.option("--session", metavar="ID", default="", help="Only this session."),

@@ -61,7 +61,7 @@ def read_request(path: str, fields: Json) -> Request:
     in_path = _MODEL_IN_PATH.search(path)
     return Request(
         model=as_str(fields.get("model")) or ((in_path[1] or in_path[2]) if in_path else ""),
-        system=common.system_field(_read_blocks("system", fields.get("system")).parts),
+        system=common.system_field(read_blocks("system", fields.get("system")).parts),
         tools=tuple(
             common.function_tool(
                 tool.get("name") or tool.get("type"), tool.get("description"), tool.get("input_schema")
@@ -77,10 +77,10 @@ def read_request(path: str, fields: Json) -> Request:
 
 
 def _read_message(item: Json) -> Message:
-    return _read_blocks(common.role_of(item), item.get("content"))
+    return read_blocks(common.role_of(item), item.get("content"))
 
 
-def _read_blocks(role: Role, content: Any) -> Message:
+def read_blocks(role: Role, content: Any) -> Message:
     parts: list[Part] = [*common.texts(content)]
     signatures: tuple[str, ...] = ()
     citations: list[Part] = []
@@ -242,7 +242,7 @@ def read_reply(events: Events, fields: Json) -> Reply:
             case kind:
                 unknown.append(common.unknown("event", kind, event))
     content = [block.whole() for block in blocks if block.is_something]
-    whole = _read_blocks("assistant", content)
+    whole = read_blocks("assistant", content)
     unknown += (part for block in blocks for part in block.unknown)
     stop_reason, details = as_str(stop.get("stop_reason")), as_dict(stop.get("stop_details"))
     # A stream opens with the model that was asked, even if another one took over.
@@ -256,8 +256,8 @@ def read_reply(events: Events, fields: Json) -> Reply:
             filter(None, (as_str(details.get(name)) for name in ("category", "explanation")))
         ),
         refused=stop_reason == "refusal",
-        usage=_read_usage(usage),
-        billing=_read_billing(usage),
+        usage=read_usage(usage),
+        billing=read_billing(usage),
         error=error,
         finished=finished or bool(stop_reason),
     )
@@ -271,20 +271,20 @@ def _passes(usage: Json, kind: str) -> list[Json]:
     return [one for one in as_dicts(usage.get("iterations")) if one.get("type") == kind]
 
 
-def _read_billing(usage: Json) -> Billing:
+def read_billing(usage: Json) -> Billing:
     return Billing(
         service_tier=as_str(usage.get("service_tier")),
         speed=as_str(usage.get("speed")),
         region=as_str(usage.get("inference_geo")),
         web_searches=as_count(as_dict(usage.get("server_tool_use")).get("web_search_requests")) or 0,
         advisor_passes=tuple(
-            AdvisorPass(as_str(one.get("model")), _read_usage(one))
+            AdvisorPass(as_str(one.get("model")), read_usage(one))
             for one in _passes(usage, "advisor_message")
         ),
     )
 
 
-def _read_usage(usage: Json) -> Usage:
+def read_usage(usage: Json) -> Usage:
     # The summary for a compaction is billed with the call, but left out of its counts.
     passes = [usage, *_passes(usage, "compaction")]
 

@@ -74,7 +74,7 @@ def read_request(path: str, fields: Json) -> Request:
     return Request(
         model=as_str(fields.get("model")).removeprefix("models/") or (in_path[1] if in_path else ""),
         system=common.system_field(
-            [*common.texts(system), *_read_parts("system", as_dict(system).get("parts")).parts]
+            [*common.texts(system), *read_parts("system", as_dict(system).get("parts")).parts]
         ),
         tools=tuple(_read_tools(request.get("tools"))),
         history=resumed(history) if resumes else history,
@@ -108,10 +108,10 @@ def _json_schema(schema: Any) -> Any:
 
 
 def _read_content(item: Json) -> Message:
-    return _read_parts(common.role_of(item), item.get("parts"))
+    return read_parts(common.role_of(item), item.get("parts"))
 
 
-def _read_parts(role: Role, wire_parts: Any) -> Message:
+def read_parts(role: Role, wire_parts: Any) -> Message:
     parts: list[Part] = []
     signatures: tuple[str, ...] = ()
     for part in _objects(wire_parts):
@@ -169,7 +169,7 @@ def _read_result(result: Json) -> ToolResult:
             response = wrapped
     text = response if response is None or isinstance(response, str) else dumps(response)
     content: list[Content] = [*common.texts(text)]
-    content += common.contents(_read_parts("user", result.get("parts")).parts)
+    content += common.contents(read_parts("user", result.get("parts")).parts)
     return ToolResult(
         as_str(result.get("id")), tuple(content), as_str(result.get("name")), bool(values.get("error"))
     )
@@ -206,7 +206,7 @@ def read_reply(events: Events, fields: Json) -> Reply:
         finish_reason=_finish_reason(ending),
         finish_detail=_finish_detail(ending) or _finish_detail(feedback),
         refused=bool(blocked or _REFUSALS.search(_finish_reason(ending))),
-        usage=_read_usage(usage),
+        usage=read_usage(usage),
         billing=Billing(
             service_tier=as_str(usage.get("serviceTier") or usage.get("trafficType")).removeprefix(
                 "TRAFFIC_TYPE_"
@@ -233,7 +233,7 @@ def _finish_detail(ending: Json) -> str:
 
 def _read_candidate(chunks: list[Json]) -> Message:
     wire_parts = [part for chunk in chunks for part in as_dicts(as_dict(chunk.get("content")).get("parts"))]
-    message, grounding = _read_parts("assistant", with_whole_calls(wire_parts)), Grounding(chunks)
+    message, grounding = read_parts("assistant", with_whole_calls(wire_parts)), Grounding(chunks)
     parts = [*_joined(message), *grounding.tool_runs(message.tool_calls), *grounding.citations()]
     return replace(message, parts=tuple(_with_server_ids(parts)))
 
@@ -263,7 +263,7 @@ def _with_server_ids(parts: list[Part]) -> Iterator[Part]:
             yield part
 
 
-def _read_usage(usage: Json) -> Usage:
+def read_usage(usage: Json) -> Usage:
     prompt = total(as_count(usage.get("promptTokenCount")), as_count(usage.get("toolUsePromptTokenCount")))
     answer, thoughts = as_count(usage.get("candidatesTokenCount")), as_count(usage.get("thoughtsTokenCount"))
     thoughts_are_in = answer is not None and as_count(usage.get("totalTokenCount")) == total(prompt, answer)

@@ -14,7 +14,7 @@ _UNREAD = {"type": "keyword", "index": False, "doc_values": False}
 _COUNTS = {name: {"type": "double", "index": False} for name in Counts._fields}
 SUMMARIES: Json = {
     **dict.fromkeys(("type", "id", "session", "names", "started", "ended", "at", "finding"), _KEYWORD),
-    **dict.fromkeys(("host", "pod", "namespace", "agent", "role", "model", "tool"), _KEYWORD),
+    **dict.fromkeys(("host", "pod", "namespace", "project", "agent", "role", "model", "tool"), _KEYWORD),
     **dict.fromkeys(("has_errors", "complete"), {"type": "boolean"}),  # noqa: RUF024
     **dict.fromkeys(("bucket", "position"), {"type": "long"}),  # noqa: RUF024
     **dict.fromkeys(("data", "head", "store"), _UNREAD),

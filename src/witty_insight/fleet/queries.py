@@ -35,7 +35,7 @@ def matching(type: str, filters: Filters, *more: Json) -> Json:
     conditions += [term("session", filters.session)] if filters.session else []
     conditions += [term("has_errors", True)] if filters.errors else []
     conditions += [{"bool": {"must_not": {"terms": {"session": filters.without}}}}] if filters.without else []
-    for field in ("agent", "model", "host"):
+    for field in ("agent", "model", "host", "project"):
         if whole := whole_name(getattr(filters, field)):
             conditions.append(term(field, whole[:LONGEST_KEYWORD]))
         elif part := re.sub(r"[\\*?]", r"\\\g<0>", getattr(filters, field)[:200]):

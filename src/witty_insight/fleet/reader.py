@@ -49,7 +49,9 @@ class FleetReader:
                 f"nothing has been shipped to {self._cluster.address}; check the URL and its prefix"
             )
 
-    def reading(self, *, indexed: bool = False, polling: bool = False) -> AbstractContextManager[None]:
+    def reading(
+        self, *, indexed: bool = False, polling: bool = False, searching: bool = False
+    ) -> AbstractContextManager[None]:
         self._last_head = ("", {})
         return nullcontext()
 
@@ -103,7 +105,7 @@ class FleetReader:
     def follow(self, group: Group, first_calls: int | None = None) -> Followed:
         if bundle := self.bundle(group):
             add_costs((trajectory := bundle.trajectory(group)).steps, self._prices)
-            trajectory.tags, trajectory.agent_session_id = group.tags or {}, group.agent_session_id or ""
+            trajectory.label(group)
         else:
             trajectory = reading.read(parts.unpack(self._head(group), self._fetch_for(group)))
         return Followed(trajectory, self.revision(group), "")

@@ -57,7 +57,12 @@ def shipment(
             "head": heads[group.id],
             "data": dumps(replace(group, host=sender.host)),
         }
-    common = {"session": session.id, "host": sender.host, "tags": keywords(session.tags or {})}
+    common = {
+        "session": session.id,
+        "host": sender.host,
+        "project": _short(session.project or ""),
+        "tags": keywords(session.tags or {}),
+    }
     return Shipment(packer.parts, {key: summary | common for key, summary in summaries.items()})
 
 

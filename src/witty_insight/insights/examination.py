@@ -121,6 +121,8 @@ class Examination:
             namespace=self._pod[1],
             tags=self.trajectory.tags,
             agent_session_id=self.trajectory.agent_session_id or None,
+            project=self.trajectory.project or None,
+            branch=self.trajectory.branch or None,
         )
         return Listed(whole, figures.models, bool(figures.errors))
 

@@ -20,6 +20,10 @@ STDIN = Path("-")
 DEEPEST = 200
 
 _IMPORTABLE = re.compile(r"[^.].*\.(har|json|jsonl|ndjson)(\.gz)?", re.IGNORECASE)
+_MAY_BE_TRANSCRIPT = re.compile(
+    r"[^.].*\.(json|jsonl|ndjson)(\.gz|\.zst|\.record)?|opencode.*\.db|state_\d+\.sqlite", re.IGNORECASE
+)
+_LOGIN = re.compile(r"(auth|oauth_creds|credentials|google_accounts|mcp-(auth|oauth-tokens.*))\.json")
 _HAR = re.compile(r'\{\s*(?:"[^"]*"\s*:\s*(?:"[^"]*"|[\w.]+)\s*,\s*)*"log"\s*:\s*\{')
 
 Progress = Callable[[int], None]
@@ -85,13 +89,22 @@ def values(stream: JsonStream) -> Iterator[Any | ValueError]:
 
 
 def files_in(folder: Path) -> list[Path]:
-    """Those named like HAR or JSON, but for links that lead out of the folder."""
+    """Those named like HAR, JSON or a transcript, but for agents' logins and links that lead out of the folder."""
 
     def refuse(error: OSError) -> None:
         raise WittyError(f"cannot read {error.filename}: {error.strerror}; check its permissions")
 
     found = (Path(inner, name) for inner, _, names in os.walk(folder, onerror=refuse) for name in names)
-    return sorted(path for path in found if _IMPORTABLE.fullmatch(path.name) and inside(folder, path))
+    named = (path for path in found if may_be_document(path) or may_be_transcript(path))
+    return sorted(path for path in named if not _LOGIN.fullmatch(path.name) and inside(folder, path))
+
+
+def may_be_document(path: Path) -> bool:
+    return bool(_IMPORTABLE.fullmatch(path.name))
+
+
+def may_be_transcript(path: Path) -> bool:
+    return bool(_MAY_BE_TRANSCRIPT.fullmatch(path.name))
 
 
 def inside(folder: Path, path: Path) -> Path | None:

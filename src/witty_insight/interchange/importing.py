@@ -1,4 +1,4 @@
-"""Files into a store: HAR and ATIF. A bad file does not keep the others out."""
+"""Files into a store: HAR, ATIF and agents' transcripts. A bad file does not keep the others out."""
 
 import time
 from collections import defaultdict
@@ -9,6 +9,7 @@ from typing import Any
 from witty_insight.errors import StoreError, WittyError
 from witty_insight.interchange import files
 from witty_insight.interchange.har import HarFile
+from witty_insight.interchange.history import History, Progress, transcripts_at_home
 from witty_insight.interchange.json_stream import JsonStream
 from witty_insight.model.exchange import Exchange
 from witty_insight.model.tags import Tags, written
@@ -16,13 +17,20 @@ from witty_insight.pipeline.ingest import Ingest
 
 _BATCH_BYTES = 8 << 20
 _FAULTS_NAMED = 3
-_NEITHER = "is neither a HAR (it has no log.entries) nor ATIF (it has no agent and steps)"
+_NEITHER = (
+    "is neither a HAR (it has no log.entries), ATIF (it has no agent and steps) nor a transcript that we know"
+)
 
 
 class Importer:
     def __init__(
-        self, ingest: Ingest, progress: files.Progress = lambda _: None, tags: Tags | None = None
+        self,
+        ingest: Ingest,
+        progress: files.Progress = lambda _: None,
+        tags: Tags | None = None,
+        transcript_progress: Progress = lambda *_: None,
     ) -> None:
+        self.history, self._transcript_progress = History(ingest), transcript_progress
         self._ingest = ingest
         self._tags = tags or {}
         self._to_tag: dict[tuple[str, ...], list[str]] = defaultdict(list)
@@ -36,21 +44,40 @@ class Importer:
 
     def add(self, path: Path) -> None:
         if path == files.STDIN or not path.is_dir():
-            self._add_file(path, None if path == files.STDIN else path.parent, is_named=True)
+            if not (files.may_be_transcript(path) and self.add_transcripts([path])):
+                self._add_file(path, None if path == files.STDIN else path.parent, is_named=True)
+            return
+        if self.add_transcripts(transcripts_at_home(path)):
             return
         try:
             inside = files.files_in(path)
         except WittyError as error:
             self.errors.append(str(error))
             return
-        if not sum(self._add_file(file, path, is_named=False) for file in inside):
-            self.errors.append(f"{path} holds no HAR or ATIF file; name a folder that does")
+        # Harbor keeps an agent's own files beside the trajectory that it made of them.
+        told = {file.parent for file in inside if file.name == "trajectory.json"}
+        logged = self.add_transcripts(
+            [one for one in inside if files.may_be_transcript(one) and told.isdisjoint(one.parents)]
+        )
+        documents = (file for file in inside if file not in logged and files.may_be_document(file))
+        if not sum(self._add_file(file, path, is_named=False) for file in documents) and not logged:
+            self.errors.append(f"{path} holds no HAR, ATIF file or transcript; name a folder that does")
+
+    def add_transcripts(self, paths: list[Path]) -> set[Path]:
+        """Returns those of the files that are transcripts."""
+        found = self.history.add(paths, self._transcript_progress) if paths else set()
+        self.errors += self.history.take_errors()
+        return found
 
     def apply_tags(self) -> None:
         """Comes last, since only all the files together show which sessions there are."""
         holding = {tags: self._ingest.sessions_holding(ids) for tags, ids in self._to_tag.items()}
         for tags, sessions in holding.items():
             self._ingest.tag(sessions, tags)
+        if self._tags and self.history.seen:
+            self._ingest.tag(
+                [one.id for one in self._ingest.sessions_of(self.history.seen)], written(self._tags)
+            )
 
     def _note_tags(self, ids: Iterable[str], own: Tags) -> None:
         if tags := written(own | self._tags):

@@ -59,6 +59,11 @@ class Reading:
     def system_text(self) -> str:
         return text_in(self.call.request.system + self.call.request.history.preamble)
 
+    def stated(self, patterns: Sequence[str]) -> str:
+        """The first group of a pattern, in what the agent tells the model of its surroundings."""
+        text = f"{self.system_text}\n{text_in(self.opening)}" if patterns else ""
+        return next((found[1].strip() for one in patterns if (found := compiled(one).search(text))), "")
+
     @cached_property
     def prompt(self) -> str:
         """The texts in which a first call could quote another call."""

@@ -139,6 +139,8 @@ class Profile(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     result_noise: tuple[str, ...]
     failures: tuple[str, ...]
     varying: tuple[str, ...]
+    folder: tuple[str, ...]
+    branch: tuple[str, ...]
 
     def __post_init__(self) -> None:
         _check_patterns([self.context_tags, self.query_tags, *self.injected, *self.summaries, *self.actions])
@@ -149,9 +151,10 @@ class Profile(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
         _check_patterns([*self.result_noise, *self.failures, *self.varying])
         _check_patterns([self.handoff_tools, self.general_tools])
         _check_patterns([*self.labels, *self.possible_actions, *self.outputs, self.result_block])
-        _check_patterns([*self.typed_queries, *self.nudges])
-        if not all(compiled(pattern).groups for pattern in self.typed_queries):
-            raise ValueError("each of `typed_queries` needs a group for the user's words")
+        _check_patterns([*self.typed_queries, *self.nudges, *self.folder, *self.branch])
+        for name in ("typed_queries", "folder", "branch"):
+            if not all(compiled(pattern).groups for pattern in getattr(self, name)):
+                raise ValueError(f"each of `{name}` needs a group for the words that it finds")
         if not all(
             {"name", "result"} <= set(compiled(pattern).groupindex) for pattern in self.flattened_results
         ):

@@ -6,7 +6,7 @@ from witty_insight.model.finding import Finding
 from witty_insight.model.group import Group
 from witty_insight.model.tags import parse_key
 
-Dimension = Literal["session", "agent", "role", "model", "tool", "day", "host"]
+Dimension = Literal["session", "agent", "role", "model", "tool", "day", "host", "project"]
 DIMENSIONS: tuple[Dimension, ...] = get_args(Dimension)
 UNTAGGED = "(none)"
 # Every time zone's midnight is on one of these.

@@ -36,6 +36,9 @@ class Process(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """Tells apart two processes that had the same pid."""
     command: tuple[str, ...] = ()
     cwd: str = ""
+    project: str = ""
+    """The root of the repository that its folder is in."""
+    branch: str = ""
     ancestors: tuple[tuple[Int64, Int64], ...] = ()
     """The pid and start of its parent, that one's parent and so on, as far as they are recorded too."""
     container: Container | None = None

@@ -14,9 +14,10 @@ class Filters(Struct, frozen=True, kw_only=True):
     since: datetime | None = None
     until: datetime | None = None
     agent: str = ""
-    """A part of the name in any case, or the whole name in double quotes; likewise the model and the host."""
+    """A part of the name in any case, or the whole name in double quotes; likewise the next three."""
     model: str = ""
     host: str = ""
+    project: str = ""
     errors: bool = False
     session: str = ""
     tags: tuple[TagFilter, ...] = ()

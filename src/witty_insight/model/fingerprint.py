@@ -130,6 +130,11 @@ class Fingerprint(Struct, frozen=True, kw_only=True, array_like=True):
         return self.started_ns, self.id
 
     @property
+    def is_nameless(self) -> bool:
+        """Whether only its tokens and its time can tie it to its agent's transcript."""
+        return not (self.own_session and self.profile) or bool(self.replay)
+
+    @property
     def lacks_reply(self) -> bool:
         return self.response_id != 0 and (self.partial or self.cut_short)
 

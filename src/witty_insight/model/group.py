@@ -9,6 +9,9 @@ from witty_insight.model.tags import TITLE
 
 _EPOCH = datetime.fromtimestamp(0, UTC)
 
+Sources = dict[str, list[str]]
+"""For "wire", "transcript" or "atif", what that source lacked."""
+
 
 class Group(Struct, frozen=True, kw_only=True, omit_defaults=True):
     id: str
@@ -49,6 +52,11 @@ class Group(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """Those of its session."""
     agent_session_id: str | None = None
     """The id that the agent itself gave the session."""
+    project: str | None = None
+    """The root of the repository in which its session ran, or else the working folder."""
+    branch: str | None = None
+    sources: Sources | None = None
+    """Only of a session."""
 
     def __hash__(self) -> int:
         return hash(self.id)

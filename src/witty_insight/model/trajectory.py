@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from witty_insight.model.call import Kind, total
 from witty_insight.model.exchange import Process
+from witty_insight.model.group import Group, Sources
 from witty_insight.model.json_text import Json
 from witty_insight.model.step import Step
 from witty_insight.model.tags import Tags
@@ -44,13 +45,28 @@ class Trajectory:
     steps: list[Step] = field(default_factory=list)
     callers: list[Caller] = field(default_factory=list)
     tags: Tags = field(default_factory=dict)
-    """This and the next are its session's."""
+    """This and the next four are its session's."""
     agent_session_id: str = ""
+    project: str = ""
+    branch: str = ""
+    sources: Sources = field(default_factory=dict)
     is_imported: bool = False
     stated_notes: str = ""
     """The notes of the document that it was read from."""
     repeated_prompts: Counter[str] = field(default_factory=Counter)
     """For each trace, how many system prompts the trace's own trajectory would show again."""
+
+    def label(self, session: Group | None) -> bool:
+        """Takes over what is its session's. Returns whether that changed anything."""
+        old = self.tags, self.agent_session_id, self.project, self.branch
+        if session:
+            self.tags, self.agent_session_id = session.tags or {}, session.agent_session_id or ""
+            self.project, self.branch, self.sources = (
+                session.project or "",
+                session.branch or "",
+                session.sources or {},
+            )
+        return old != (self.tags, self.agent_session_id, self.project, self.branch)
 
     @property
     def calls(self) -> list[Step]:
@@ -77,7 +93,7 @@ class Trajectory:
 
     @property
     def recorded_through(self) -> str:
-        """It is "proxy" if any of its calls came from there, so that others may be missing unnoticed."""
+        """It is "transcript" or "proxy" if any call came only from there, so that others may be missing unnoticed."""
         return max((step.call.recorded_through for step in self.calls), default="")
 
     @property
@@ -104,6 +120,10 @@ class CallSteps(Struct, kw_only=True, omit_defaults=True):
     """
 
     started_ns: int
+    ended_ns: int = 0
+    """Only for a call from a transcript: when the last of its reply was written."""
+    key: str = ""
+    """Set if there is no call: a transcript can hold words that no call followed. `step` is then the last of them."""
     number: int = 0
     """Its place in the order in which the session's calls were read."""
     inputs: list[Step] = []
@@ -116,7 +136,7 @@ class CallSteps(Struct, kw_only=True, omit_defaults=True):
 
     @property
     def id(self) -> str:
-        return self.step.call.call_id
+        return self.step.call.call_id or self.key
 
 
 class Change(NamedTuple):

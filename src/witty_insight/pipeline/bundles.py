@@ -7,14 +7,12 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from witty_insight.atif.damaged import readable
-from witty_insight.insights.search import index_words, searched
 from witty_insight.model.tags import changed
 from witty_insight.store.database import Database
 from witty_insight.store.derived import Derived
 from witty_insight.store.documents import Documents
 from witty_insight.store.processes import Processes
 from witty_insight.store.revisions import Revisions
-from witty_insight.store.words import Words
 
 if TYPE_CHECKING:
     from witty_insight.atif.bundle import Bundle
@@ -55,8 +53,7 @@ class Bundles:
 
     def bundle(self, session: str) -> "Bundle | None":
         """None for a session that was recorded."""
-        members, recorded = self.members(session), "SELECT 1 FROM derived_calls WHERE session = ?"
-        if not members or self._database.execute(recorded, (session,)).fetchone():
+        if not (members := self.members(session)) or self._derived.has_calls(session):
             return None
         from witty_insight.atif.bundle import Bundle
 
@@ -75,7 +72,7 @@ class Bundles:
                 self._derive(family)
 
     def _derive(self, family: list[str]) -> None:
-        from witty_insight.atif.bundle import Bundle, own_name, stated_tags
+        from witty_insight.atif.bundle import Bundle, own_name, stated_place, stated_tags
 
         execute = self._database.execute
         query = "SELECT session FROM derived_documents WHERE id = ?"
@@ -91,7 +88,9 @@ class Bundles:
         changes = (change for _, change in Processes(self._database).tag_changes(family))
         tags, own_id = changed(stated_tags(files[0].document), changes), name if name != bundle.id else None
         groups = (
-            replace(group, tags=tags, agent_session_id=own_id or None) if group.id == bundle.id else group
+            replace(group, tags=tags, agent_session_id=own_id or None, **stated_place(files[0].document))
+            if group.id == bundle.id
+            else group
             for group in bundle.groups()
         )
         self._derived.replace_groups(former, groups)
@@ -99,4 +98,3 @@ class Bundles:
         for id in {bundle.id, *former}:
             revisions.touch([id])
             revisions.settle(id, 1, is_rewritten=True)
-            Words(self._database).replace(id, searched(bundle.steps if id == bundle.id else []), index_words)

@@ -11,6 +11,7 @@ from witty_insight.lineage.profile import Profiles, current_profiles
 from witty_insight.pipeline.bundles import Bundles
 from witty_insight.pipeline.linking import Linker
 from witty_insight.pipeline.progress import Progress
+from witty_insight.pipeline.regrouping import Regrouping
 from witty_insight.pipeline.sessions import read_call
 from witty_insight.pipeline.stepping import Stepper
 from witty_insight.pricing.prices import Prices
@@ -18,6 +19,7 @@ from witty_insight.render.terminal import say
 from witty_insight.store.database import Database
 from witty_insight.store.derived import Derived
 from witty_insight.store.facts import Facts
+from witty_insight.store.transcripts import Transcripts
 
 BATCH, _FEW = 500, 50
 # A recorder derives a call well within this time of its end.
@@ -76,7 +78,7 @@ class Deriver:
         with self._database.reading():
             first, goal = self._derived.cursor(), self._facts.last_row()
         progress = Progress("reading calls", goal - first)
-        with _collecting_seldom() if goal - first > _FEW else nullcontext():
+        with _collecting_seldom() if self._add_transcripts() + goal - first > _FEW else nullcontext():
             while (row := self._link_some(BATCH)) and row < goal:
                 self._step(self._cheap_sessions())
                 progress.report(row - first)
@@ -90,6 +92,7 @@ class Deriver:
 
     def derive_some(self, most: int) -> bool:
         """Returns whether more may be waiting."""
+        self._add_transcripts()
         is_behind = self._link_some(most) > 0 and len(self._readings) >= most
         if waiting := self._cheap_sessions() if is_behind else self.stepper.waiting():
             self.stepper.step(waiting, 2 * most, self.profiles(), self._prices())
@@ -115,10 +118,27 @@ class Deriver:
 
     def _step(self, waiting: list[str]) -> None:
         progress = Progress("writing steps", total := len(waiting))
+        for done, _ in enumerate(
+            self.stepper.step_logged(waiting, self.profiles(), self._prices()) if waiting else ()
+        ):
+            progress.report(done)
         while waiting:
             self.stepper.step(waiting, BATCH, self.profiles(), self._prices())
             progress.report(total - len(waiting))
         self._readings = {}
+
+    def _add_transcripts(self) -> int:
+        """Returns how many have grown."""
+        self._check_version()
+        transcripts = Transcripts(self._database)
+        with self._database.reading():
+            if not transcripts.grown_after(self._database.state("derived_chunks_to")):
+                return 0
+        with self._database.writing():
+            if grown := transcripts.grown_after(self._database.state("derived_chunks_to")):
+                Regrouping(self._database).add_transcripts(grown)
+                self._database.set_state("derived_chunks_to", max(grown.values()))
+        return len(grown)
 
     def _link_some(self, most: int) -> int:
         """Returns the row that it reached, or 0 if no exchange was waiting."""

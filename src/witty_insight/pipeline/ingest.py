@@ -22,8 +22,10 @@ from witty_insight.lineage.profile import Profiles, current_profiles, has_user_p
 from witty_insight.model.exchange import Annotation, Exchange, Exit, Fact, subject_of
 from witty_insight.model.exchange_id import exchange_id
 from witty_insight.model.finding import Finding
+from witty_insight.model.group import Group
 from witty_insight.model.json_text import Json
 from witty_insight.model.pieces import SplitBody
+from witty_insight.model.transcript import Chunk, Identity
 from witty_insight.redact import Redactor
 from witty_insight.store.database import Database
 from witty_insight.store.documents import Documents
@@ -31,6 +33,8 @@ from witty_insight.store.facts import Facts, SplitExchange
 from witty_insight.store.processes import Processes
 from witty_insight.store.revisions import Revisions
 from witty_insight.store.split import Splitter
+from witty_insight.store.ties import Ties
+from witty_insight.store.transcripts import Bookmark, Transcripts
 
 if TYPE_CHECKING:
     from witty_insight.pipeline.deriving import Deriver
@@ -81,7 +85,7 @@ class Ingest:
         """
         self.added = 0
         self.has_written = False
-        self._redactor = redactor = redactor or Redactor()
+        self.redactor = redactor = redactor or Redactor()
         self._database = Database(path, create=True, busy_seconds=busy_seconds)
         self._real_path = path.resolve()
         self._facts = Facts(self._database, lambda: Splitter(redactor.json, redactor.body))
@@ -151,7 +155,7 @@ class Ingest:
         calls, annotations = [], list[Annotation](self._callers.held_exits)
         for fact in facts:
             if not isinstance(fact, Exchange):
-                annotations.append(self._redactor.annotation(fact))
+                annotations.append(self.redactor.annotation(fact))
             elif call := dialects.may_be_call(fact.method, fact.url) and self._prepare(fact):
                 calls.append(call)
             else:
@@ -228,23 +232,23 @@ class Ingest:
     def _prepare(self, exchange: Exchange) -> SplitExchange | None:
         """None if it is no model call. A fault of ours must cost no other exchange, and let no secret through."""
         try:
-            redacted = self._redactor.exchange(exchange)
-            gained, request = self._redactor.known.gained, self._facts.split(redacted.request_body)
+            redacted = self.redactor.exchange(exchange)
+            gained, request = self.redactor.known.gained, self._facts.split(redacted.request_body)
             if (
-                self._redactor.known.gained > gained
+                self.redactor.known.gained > gained
             ):  # The reply may repeat a password that the request showed.
-                redacted = self._redactor.exchange(redacted)
+                redacted = self.redactor.exchange(redacted)
         except Exception as error:
             loss = f"Its bodies could not be redacted ({fault(error)}), so they were not stored."
             bare = replace(exchange, request_body=b"", response_body=b"", losses=(*exchange.losses, loss))
-            return SplitExchange(exchange_id(exchange), self._redactor.exchange(bare), self._facts.split(b""))
+            return SplitExchange(exchange_id(exchange), self.redactor.exchange(bare), self._facts.split(b""))
         return SplitExchange(exchange_id(exchange), redacted, request) if is_call(redacted, request) else None
 
     def tag(self, sessions: Iterable[str], changes: Sequence[str]) -> None:
         """Each change is KEY=VALUE, or a key alone to remove that tag. The sessions must have been derived."""
         from witty_insight.pipeline.tagging import taggings
 
-        redacted = list(map(self._redactor.note, changes))
+        redacted = list(map(self.redactor.note, changes))
         with self._database.reading():
             facts = [fact for id in sessions for fact in taggings(self._database, id, redacted)]
         self.add(facts)
@@ -260,8 +264,59 @@ class Ingest:
             found = ((id, (row := self._facts.row_of(id)) and derived.member(row)) for id in ids)
             return {member.session if member else bundles.session_of(id) for id, member in found} - {""}
 
+    def bookmarks(self) -> dict[str, Bookmark]:
+        with self._database.reading():
+            return Transcripts(self._database).bookmarks()
+
+    def pruned_names(self) -> dict[str, int]:
+        with self._database.reading():
+            return Transcripts(self._database).pruned()
+
+    def names_of_added(self) -> set[str]:
+        """The names by which the transcripts of the calls that were added can be known."""
+        from witty_insight.pipeline.sieves import names_of_calls
+        from witty_insight.store.derived import Derived
+
+        self._deriver.catch_up()
+        with self._database.reading():
+            members = filter(None, map(Derived(self._database).member, self._rows))
+            return set(names_of_calls(member.linked.call for member in members))
+
+    def add_transcripts(
+        self,
+        file: str,
+        before: Bookmark,
+        after: Bookmark,
+        found: Iterable[tuple[Identity, list[Chunk]]],
+        *,
+        may_repeat: bool,
+    ) -> set[str]:
+        """Takes what one file gave, redacted. Returns the ids of the transcripts that gained anything."""
+        with self._database.writing():
+            transcripts = Transcripts(self._database)
+            # Another process may have read the same lines meanwhile.
+            may_repeat |= transcripts.bookmark(file) != before
+            grown = {
+                identity.id
+                for identity, chunks in found
+                if transcripts.add(
+                    identity, chunks, may_repeat=may_repeat or transcripts.has_other_file(identity.id, file)
+                )
+            }
+            transcripts.set_bookmark(file, after)
+        self.has_written |= bool(grown)
+        return grown
+
+    def sessions_of(self, transcripts: Iterable[str]) -> list[Group]:
+        from witty_insight.store.derived import Derived
+
+        self._deriver.catch_up()
+        with self._database.reading():
+            ids = dict.fromkeys(map(Ties(self._database).session_of, transcripts))
+            return list(filter(None, map(Derived(self._database).group, ids)))
+
     def redacted(self, document: Any) -> Any:
-        return self._redactor.document(document)
+        return self.redactor.document(document)
 
     def add_document(self, document: Json, tidy: Json, at_ns: int) -> str | None:
         """Takes valid ATIF that is `redacted`. It has no id if the store had all its calls already."""

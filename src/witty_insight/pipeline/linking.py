@@ -9,11 +9,13 @@ from witty_insight.lineage.past import NEIGHBOURHOOD_NS
 from witty_insight.model.fingerprint import Linked, Position
 from witty_insight.model.message import images_in
 from witty_insight.model.placement import group_id
+from witty_insight.pipeline.regrouping import Regrouping, rank
 from witty_insight.store.database import Database
 from witty_insight.store.derived import Derived, Member
 from witty_insight.store.facts import Facts
 from witty_insight.store.keys import Keys
 from witty_insight.store.revisions import Revisions
+from witty_insight.store.ties import Ties
 from witty_insight.trajectory.content import image_file
 
 
@@ -23,6 +25,7 @@ class Linker:
     def __init__(self, database: Database, facts: Facts, read: Callable[[int], Reading]) -> None:
         self._facts, self._read = facts, read
         self._derived, self._keys, self._revisions = Derived(database), Keys(database), Revisions(database)
+        self._regrouping, self._has_transcripts = Regrouping(database), not Ties(database).is_empty()
         self._members: dict[int, Member] = {}
         self._rows: dict[str, int] = {}
         self._grown: set[str] = set()
@@ -54,7 +57,8 @@ class Linker:
                 if (later_position := self._member(later).linked.call.position) > position:
                     heapq.heappush(waiting, (later_position, later))
                     queued.add(later)
-        self._regroup()
+        if self._rearranged:
+            self._regrouping.regroup(self._rearranged)
         self._revisions.touch(self._grown)
 
     def _link(self, row: int, old: Member | None) -> set[tuple[int, int]]:
@@ -73,32 +77,12 @@ class Linker:
             self._keys.withdraw(row, new.call.position, was_offered - offered)
         else:
             self._note_images(row, reading)
-        if old or len(joined) > 1 or (joined and _rank(new) < _rank(self.linked(session[2:]))):
+        if old or len(joined) > 1 or (joined and rank(new) < rank(self.linked(session[2:]))):
             self._rearranged |= {session, *joined}
+        if self._has_transcripts and (logging := self._regrouping.sessions_logging(new.call) - {session}):
+            self._rearranged |= {session, *logging}
         self._grown.add(session)
         return offered | was_offered
-
-    def _regroup(self) -> None:
-        """A session is a set of calls that links join, and is named after the first of them."""
-        members = {one.linked.call.id: one for id in self._rearranged for one in self._derived.members(id)}
-        leaders = {id: id for id in members}
-
-        def leader(id: str) -> str:
-            while leaders[id] != id:
-                leaders[id] = id = leaders[leaders[id]]
-            return id
-
-        for id, member in members.items():
-            for other in filter(members.__contains__, member.linked.link.joined()):
-                first, second = sorted(
-                    (leader(id), leader(other)), key=lambda one: _rank(members[one].linked)
-                )
-                leaders[second] = first
-        sessions = {member.row: group_id("session", leader(id)) for id, member in members.items()}
-        self._derived.move(
-            (one.row, sessions[one.row]) for one in members.values() if one.session != sessions[one.row]
-        )
-        self._revisions.touch(self._rearranged.union(sessions.values()), is_rearranged=True)
 
     def _note_images(self, row: int, reading: Reading) -> None:
         call = reading.call
@@ -119,8 +103,3 @@ class Linker:
         row = self._rows.get(id) or self._facts.row_of(id)
         assert row
         return row
-
-
-def _rank(one: Linked) -> tuple[bool, Position]:
-    is_counted = one.call.is_call and not (one.call.piece or one.link.original)
-    return not is_counted, one.call.position

@@ -25,6 +25,7 @@ from witty_insight.model.trajectory import Change
 from witty_insight.pipeline.deriving import Deriver
 from witty_insight.pipeline.housekeeping import housekeeping
 from witty_insight.pipeline.indexing import Indexer
+from witty_insight.pipeline.searching import index_words_of_new
 from witty_insight.pipeline.sessions import SessionReader
 from witty_insight.pricing.prices import Prices
 from witty_insight.store.copies import private_copy
@@ -34,6 +35,7 @@ from witty_insight.store.documents import Documents
 from witty_insight.store.facts import Facts
 from witty_insight.store.processes import Processes
 from witty_insight.store.revisions import Revisions
+from witty_insight.store.ties import Ties
 from witty_insight.trajectory.assembly import Followed
 from witty_insight.trajectory.content import image_file
 from witty_insight.trajectory.entry import Entry
@@ -69,21 +71,25 @@ class LocalReader:
         self._index = self._indexer.index
 
     @contextmanager
-    def reading(self, *, indexed: bool = False, polling: bool = False) -> Iterator[None]:
+    def reading(
+        self, *, indexed: bool = False, polling: bool = False, searching: bool = False
+    ) -> Iterator[None]:
         try:
             if not (polling and self._deriver.is_left_to_recorder()):
-                self._catch_up(indexed)
+                self._catch_up(indexed, searching)
         except Unwritable as error:
             self._open_copy(error)
-            self._catch_up(indexed)
+            self._catch_up(indexed, searching)
         self._sessions.forget()
         with self.database.reading():
             yield
 
-    def _catch_up(self, indexed: bool) -> None:
+    def _catch_up(self, indexed: bool, searching: bool) -> None:
         self._deriver.catch_up()
         if indexed:
             self._indexer.catch_up()
+        if searching:
+            index_words_of_new(self.database, self._sessions)
 
     def close(self) -> None:
         self._opened.close()
@@ -94,12 +100,16 @@ class LocalReader:
 
     def exact(self, id: str, kind: Kind) -> Group | None:
         parsed = parse_id(id)
+        if parsed and (group := self._derived.group(id)):
+            return group
+        if parsed and (renamed := self._derived.aliased(id, id, parsed[0], 1)):
+            return self._derived.group(renamed[0])
         row = parsed and self._facts.row_of(parsed[1])
         member = self._derived.member(row) if row else None
         if member and member.linked.link.original:
             return self.exact(f"{id[:2]}{member.linked.link.original}", kind)
-        if parsed and member and member.placement:
-            return self._derived.group(getattr(member.placement, parsed[0]))
+        if parsed and member and member.placement and (now := getattr(member.placement, parsed[0])) != id:
+            return self.exact(now, kind)
         named = [*(self._derived.sessions_named(id, id, 1)), *self._derived.aliased(id, id, kind, 1)]
         return self._derived.group(named[0] if named else id)
 
@@ -147,6 +157,8 @@ class LocalReader:
 
     def file(self, name: str) -> bytes | None:
         row = self._derived.row_with_image(name)
+        if row is None and (session := Ties(self.database).with_image(name)):
+            return self._sessions.logged(session).image(name)
         if row is None:
             return Documents(self.database).file(name)
         call = dialects.read_call(*self._facts.fact(row), self._facts.response_body(row))

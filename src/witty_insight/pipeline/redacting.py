@@ -10,6 +10,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from witty_insight.model.transcript import Identity
 from witty_insight.redact import Redactor
 from witty_insight.store.blobs import Blobs, Damaged, checked
 from witty_insight.store.database import Database
@@ -44,6 +45,8 @@ class Redaction:
         self._rewrite("request head", "exchanges", "head", self._head)
         self._rewrite("response", "exchanges", "response", self._response)
         self._rewrite("imported document", "documents", "data", self._document)
+        self._rewrite("part of a transcript", "transcript_chunks", "data", self._chunk)
+        self._rewrite("transcript's folder", "transcripts", "identity", self._identity)
         self._rewrite("imported path", "document_links", "path", self._path)
         # Also when nothing changed, since that may be thanks to a run that was cut off.
         with self._database.writing():
@@ -132,6 +135,15 @@ class Redaction:
         except validation.Invalid:
             raise _WouldBreak from None
         return {"data": self._blobs.pack(new), "opening": opening_of(document, own_name(document))}
+
+    def _chunk(self, stored: bytes) -> Columns:
+        new = self._redactor.json_lines((old := self._blobs.unpack(stored)).split(b"\n"))
+        return {} if new == old else {"data": self._blobs.pack(new)}
+
+    def _identity(self, stored: bytes) -> Columns:
+        old = checked(msgspec.json.Decoder(Identity).decode)(stored)
+        new = replace(old, folder=self._redactor.note(old.folder), project=self._redactor.note(old.project))
+        return {} if new == old else {"identity": msgspec.json.encode(new)}
 
     def _path(self, old: str) -> Columns:
         new = self._redactor.document(old)

@@ -8,10 +8,10 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import islice
+from typing import TYPE_CHECKING
 
 from witty_insight.effects.session import SessionEffects
 from witty_insight.insights.examination import Examination
-from witty_insight.insights.search import searched
 from witty_insight.lineage.fingerprint import Reading
 from witty_insight.lineage.labels import Labels
 from witty_insight.lineage.placing import Placer
@@ -34,6 +34,9 @@ from witty_insight.trajectory.groups import Groups
 from witty_insight.trajectory.processes import Misses
 from witty_insight.trajectory.steps import call_steps
 
+if TYPE_CHECKING:
+    from witty_insight.pipeline.logged import LoggedSums
+
 # A system prompt may be among this many first messages of a history.
 _OPENING_MESSAGES = 2
 _LONG_TEXT = 64 << 10
@@ -46,11 +49,11 @@ class Unwritten:
     is_whole: bool
     steps: dict[int, Packed] = field(default_factory=dict)
     groups: list[Group] = field(default_factory=list)
-    texts: set[str] = field(default_factory=set)
     subjects: dict[str, int] = field(default_factory=dict)
     """The processes whose later facts may change the session, each up to a time."""
     indexed: Indexed | None = None
     is_index_whole: bool = True
+    logged: "LoggedSums | None" = None
 
 
 class DerivedSession:
@@ -60,7 +63,7 @@ class DerivedSession:
         self.id, self._facts, self._profiles = id, facts, profiles
         self._members: dict[str, Member] = {}
         self._readings: dict[str, Reading] = {}
-        self._labels = Labels()
+        self.labels = Labels()
         self.last_row = 0
         self._begin()
 
@@ -119,26 +122,23 @@ class DerivedSession:
             if is_new:
                 self._count(entry, steps)
         if self._is_whole:
-            self._labels, ids = Labels(), set(self._members)
-        self._labels.change(self._facts.tag_changes(ids))
+            self.labels, ids = Labels(), set(self._members)
+        self.labels.change(self._facts.tag_changes(ids))
         for id in ids:
             place = self._placer.places.get(id)
-            self._labels.add(
-                self._members[id].linked.call, is_main=place is not None and place.thread == "main"
-            )
+            self.labels.add(self._readings[id], is_main=place is not None and place.thread == "main")
 
     def _count(self, entry: Entry, steps: CallSteps) -> None:
         call, exchange = self._members[entry.call.id].linked.call, entry.call.exchange
         ended = timestamp(exchange.ended_ns or exchange.started_ns)
-        for step in (*(one for one in steps.inputs if one.source == "user" or one.is_copied), steps.step):
-            self._groups.add(step, (call.agent, call.agent_version), ended)
+        self._groups.add_call(steps, (call.agent, call.agent_version), ended)
         self.weight += (
             1 + _bulk_of(steps.inputs) + sum(len(piece.data) >> 16 for piece in self._sources[entry]) * 64
         )
 
     def group(self, id: str) -> Group | None:
         group = self._groups.get(id)
-        return self._labels.applied_to(group) if group and id == self.id else group
+        return self.labels.applied_to(group) if group and id == self.id else group
 
     @property
     def has_ended(self) -> bool:
@@ -157,7 +157,6 @@ class DerivedSession:
         for steps in changed:
             entry, row = self.entries.entries[steps.id], self._members[steps.id].row
             new.steps[row] = pack(row, entry.place, steps, self._sources_of(entry, steps))
-            new.texts |= searched([*steps.inputs, steps.step]) | {steps.system_prompt or ""} - {""}
             if process := entry.call.exchange.process:
                 new.subjects[subject_of(process)] = ALL_TIME[1]
         self._changed, self._is_whole = {}, False
@@ -190,7 +189,7 @@ class DerivedSession:
     def _assemble(self, assembly: Assembly, calls: list[CallSteps], group: Group, prices: Prices) -> Change:
         change = assembly.add(calls)
         assembly.add_callers(self._facts)
-        assembly.label(group)
+        assembly.trajectory.label(group)
         add_costs(change.added, prices)
         return change
 

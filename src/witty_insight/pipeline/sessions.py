@@ -1,16 +1,16 @@
 """Reads sessions back as trajectories, whole or from a revision on."""
 
 import sqlite3
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import lru_cache
+from typing import TYPE_CHECKING
 
 from witty_insight import dialects
 from witty_insight.errors import WittyError
 from witty_insight.lineage.fingerprint import Reading
 from witty_insight.lineage.profile import Profiles
 from witty_insight.model.group import Group
-from witty_insight.model.tags import Tags
 from witty_insight.model.trajectory import CallSteps, Change, OutOfOrder
 from witty_insight.pipeline.bundles import Bundles
 from witty_insight.pipeline.session import DerivedSession
@@ -23,7 +23,12 @@ from witty_insight.store.facts import Facts
 from witty_insight.store.processes import Processes
 from witty_insight.store.revisions import Revisions
 from witty_insight.store.steps import Steps
+from witty_insight.store.ties import Ties
+from witty_insight.store.transcripts import Transcripts
 from witty_insight.trajectory.assembly import Followed, Setups, assemble
+
+if TYPE_CHECKING:
+    from witty_insight.pipeline.logged import LoggedSession
 
 
 def read_call(facts: Facts, row: int, profiles: Profiles) -> Reading:
@@ -47,6 +52,7 @@ class SessionReader:
         self.prices, self._database, self.profiles = prices, database, profiles
         self._derived, self._revisions = Derived(database), Revisions(database)
         self._processes, self._steps = Processes(database), Steps(database, facts)
+        self._ties = Ties(database)
         # Exports ask for the traces and conversations of one session one after another.
         self.bundle = lru_cache(maxsize=8)(Bundles(database).bundle)
         self._calls = lru_cache(maxsize=8)(self._read_calls)
@@ -65,7 +71,7 @@ class SessionReader:
             assembly = assemble(group, calls)
             assembly.add_callers(self._processes)
             followed = Followed(assembly.trajectory, revision, self.prices.stamp, assembly, setups)
-        followed.trajectory.tags, followed.trajectory.agent_session_id = self._labels(id)
+        followed.trajectory.label(self._derived.group(id))
         add_costs(followed.trajectory.steps, self.prices)
         return followed
 
@@ -80,7 +86,7 @@ class SessionReader:
             raise OutOfOrder
         if state.revision == followed.revision:
             return None
-        is_relabelled = (known.tags, known.agent_session_id) != self._labels(known.session_id)
+        is_relabelled = known.label(self._derived.group(known.session_id))
         if not (assembly and setups and assembly.is_named_like(group)) or is_relabelled:
             raise OutOfOrder
         if state.rewritten > followed.revision:
@@ -100,13 +106,16 @@ class SessionReader:
         session.add(self._derived.members(id), lambda row: read_call(facts, row, profiles))
         return session
 
-    def _labels(self, id: str) -> tuple[Tags, str]:
-        session = self._derived.group(id)
-        return (session.tags or {}, session.agent_session_id or "") if session else ({}, "")
+    def logged(self, id: str, wire: Sequence[CallSteps] = ()) -> "LoggedSession":
+        from witty_insight.pipeline.logged import LoggedSession, Wire
+
+        transcripts = list(map(Transcripts(self._database).get, self._ties.transcripts_of(id)))
+        return LoggedSession(id, transcripts, self.profiles(), Wire(wire))
 
     def _read_calls(self, id: str, first_calls: int | None) -> tuple[list[CallSteps], Setups]:
-        calls, setups = [], Setups()
+        calls, setups, is_logged = [], Setups(), bool(self._ties.transcripts_of(id))
         # Steps that are made again from the facts have notes on whatever is damaged there.
         with suppress(Damaged):
-            calls = self._steps.read(id, first=first_calls)
-        return setups.filled(calls or self.from_facts(id).steps.values()), setups
+            calls = self._steps.read(id, first=None if is_logged else first_calls)
+        calls = setups.filled(calls or self.from_facts(id).steps.values())
+        return self.logged(id, calls).calls if is_logged else calls, setups

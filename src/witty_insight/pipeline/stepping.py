@@ -6,13 +6,14 @@ its calls meanwhile.
 
 import sqlite3
 from collections import OrderedDict
-from collections.abc import Callable, Container
-from typing import NamedTuple
+from collections.abc import Callable, Container, Iterator
+from itertools import islice
+from typing import Any, NamedTuple
 
 from witty_insight.effects.session import topics_of
 from witty_insight.errors import WittyError, fault
-from witty_insight.insights.search import index_words
 from witty_insight.lineage.fingerprint import Reading
+from witty_insight.lineage.labels import Labels
 from witty_insight.lineage.profile import Profiles
 from witty_insight.model.exchange import Activity, Tagging, subject_of
 from witty_insight.model.group import timestamp
@@ -20,8 +21,11 @@ from witty_insight.model.placement import group_id
 from witty_insight.model.step import CallDetails, Metrics, Step
 from witty_insight.pipeline.bundles import Bundles
 from witty_insight.pipeline.indexing import unexamined
+from witty_insight.pipeline.regrouping import Regrouping
 from witty_insight.pipeline.session import DerivedSession, Unwritten
+from witty_insight.pipeline.workers import mapped
 from witty_insight.pricing.prices import Prices
+from witty_insight.render.terminal import say
 from witty_insight.store.database import Database
 from witty_insight.store.derived import Derived, Member
 from witty_insight.store.facts import Facts
@@ -29,11 +33,14 @@ from witty_insight.store.index import Index
 from witty_insight.store.processes import Processes
 from witty_insight.store.revisions import Revisions, State
 from witty_insight.store.steps import Steps
-from witty_insight.store.words import Words
+from witty_insight.store.ties import Ties
+from witty_insight.store.transcripts import StoredTranscript, Transcripts
+from witty_insight.trajectory.assembly import Setups
 from witty_insight.trajectory.groups import Groups
 from witty_insight.trajectory.processes import ANYONES_NEAR_NS
 
 KEPT_CALLS = 10_000
+_WORTH_WORKERS, _SESSIONS_A_COMMIT = 16, 20
 _IDLE_NS = 600 * 10**9
 
 
@@ -48,11 +55,7 @@ class Stepper:
     def __init__(self, database: Database, facts: Facts, read: Callable[[int], Reading]) -> None:
         self._database, self._facts, self._read = database, facts, read
         self._derived, self._revisions = Derived(database), Revisions(database)
-        self._processes, self._steps, self._words = (
-            Processes(database),
-            Steps(database, facts),
-            Words(database),
-        )
+        self._processes, self._steps, self._ties = Processes(database), Steps(database, facts), Ties(database)
         self.kept: OrderedDict[str, _Kept] = OrderedDict()
         """The sessions that may go on, the latest last."""
         self._weight = 0
@@ -87,6 +90,7 @@ class Stepper:
         self._revisions.touch(sessions)
         members = map(self._derived.member, filter(None, map(self._facts.row_of, tagged)))
         self._revisions.touch({member.session for member in members if member}, is_rearranged=True)
+        self._revisions.touch(set(map(self._ties.session_of, tagged)) - {""}, is_rearranged=True)
         Bundles(self._database).derive_again(tagged)
         self._database.set_state("derived_annotations_to", self._processes.version())
 
@@ -102,23 +106,67 @@ class Stepper:
                 if (state := self._revisions.state(id := waiting.pop())).touched:
                     done.append((id, state, new := self._derive(id, state, profiles, prices)))
                     calls -= len(new.steps) or 1
-        if not done:
-            return
-        overtaken = [id for id, _, _ in done]
+        if done:
+            waiting += self._commit(done, prices)
+
+    def step_logged(self, waiting: list[str], profiles: Profiles, prices: Prices | None) -> Iterator[None]:
+        """Takes from `waiting` the sessions that have only transcripts, and yields for each. It uses all cores."""
+        with self._database.reading():
+            if self._ties.is_empty():
+                return
+            logged = dict.fromkeys(
+                id for id in waiting if self._ties.transcripts_of(id) and not self._derived.has_calls(id)
+            )
+        waiting[:] = [id for id in waiting if id not in logged]
+
+        def job(id: str) -> tuple[str, State, list[StoredTranscript], Labels]:
+            with self._database.reading():
+                return id, self._revisions.state(id), *self._logged(id, Labels())
+
+        def work(job: tuple[str, State, list[StoredTranscript], Labels]) -> tuple[str, State, Unwritten]:
+            id, state, transcripts, labels = job
+            return (
+                id,
+                state,
+                _with_transcripts(Unwritten(is_whole=True), id, transcripts, labels, profiles, prices),
+            )
+
+        results = mapped(work, map(job, logged), is_long=len(logged) >= _WORTH_WORKERS)
+        while done := list(islice(results, _SESSIONS_A_COMMIT)):
+            waiting += self._commit(done, prices)
+            yield from [None] * len(done)
+
+    def _logged(self, id: str, labels: Labels) -> tuple[list[StoredTranscript], Labels]:
+        ids = self._ties.transcripts_of(id)
+        labels.change(self._processes.tag_changes(ids) if ids else ())
+        return list(map(Transcripts(self._database).get, ids)), labels
+
+    def _commit(self, done: list[tuple[str, State, Unwritten]], prices: Prices | None) -> set[str]:
+        """Returns the sessions that must be done again."""
+        overtaken = {id for id, _, _ in done}
         try:
             with self._database.writing():
+                regrouped = {other for id, _, new in done for other in self._note_ties(id, new)}
                 index = (
                     Index(self._database, prices.stamp).if_current(self._revisions.latest())
                     if prices
                     else None
                 )
-                unwritten = [id for id, state, new in done if not self._write(id, state, new, index)]
+                unwritten = {id for id, state, new in done if not self._write(id, state, new, index)}
                 if index:
                     index.advance(self._revisions.latest())
-            waiting += (overtaken := unwritten)
+            return regrouped | (overtaken := unwritten)
         finally:
             for id in overtaken:
                 self._take(id)
+
+    def _note_ties(self, id: str, new: Unwritten) -> set[str]:
+        """Only a transcript's calls show that it is a fork, or which recorded calls are its own."""
+        if not new.logged or not (own := self._ties.transcripts_of(id).keys() & new.logged.ties.keys()):
+            return set()
+        for transcript in own:
+            self._ties.note(transcript, *new.logged.ties[transcript])
+        return Regrouping(self._database).check(own, id)
 
     def _derive(self, id: str, state: State, profiles: Profiles, prices: Prices | None) -> Unwritten:
         """A fault of ours on one session must not stop the others. Reading that session shows the fault again."""
@@ -129,7 +177,11 @@ class Stepper:
         try:
             session.add(members, self._read)
             new, changed = session.take_unwritten()
-            if prices:
+            transcripts, labels = self._logged(id, session.labels)
+            if transcripts:
+                wire = Setups().filled(session.steps.values()), session.group, self._processes
+                _with_transcripts(new, id, transcripts, labels, profiles, prices, *wire)
+            elif prices:
                 new.indexed, new.is_index_whole = session.examine(changed, prices)
         except (WittyError, sqlite3.Error):
             raise
@@ -165,17 +217,43 @@ class Stepper:
         now = self._revisions.state(id)
         if (now.layout, now.revision) != (seen.layout, seen.revision):
             return False
-        revision = self._revisions.settle(id, seen.touched, is_rewritten=new.is_whole)
+        revision = self._revisions.settle(id, seen.touched, is_rewritten=new.is_whole or bool(new.logged))
         has_rows = new.is_whole and bool(seen.revision)
         self._steps.write(id, revision, new.steps.values(), replaces=has_rows)
-        self._derived.replace_groups([id] * has_rows, new.groups)
-        (self._words.replace if has_rows else self._words.add)(id, new.texts, index_words)
+        self._derived.replace_groups([id] * bool(has_rows or new.logged), new.groups)
+        if has_rows or new.logged:
+            self._derived.replace_aliases([id], id, new.logged.aliases if new.logged else {})
         self._revisions.subscribe(id, new.subjects)
         if index and new.is_index_whole and seen.revision:
             index.remove(id)
         if index and new.indexed:
             index.update(new.indexed)
         return True
+
+
+def _with_transcripts(
+    new: Unwritten,
+    id: str,
+    transcripts: list[StoredTranscript],
+    labels: Labels,
+    profiles: Profiles,
+    prices: Prices | None,
+    *wire: Any,
+) -> Unwritten:
+    """Replaces what the wire alone gave. After a fault of ours that stands, and reading the session shows the fault."""
+    from witty_insight.pipeline.logged import LoggedSession, Wire
+
+    try:
+        new.logged = LoggedSession(id, transcripts, profiles, Wire(*wire)).sums(labels, prices)
+        new.groups, new.indexed = new.logged.groups, new.logged.indexed
+    except (WittyError, sqlite3.Error):
+        raise
+    except Exception as error:
+        say(
+            f"the transcript of {transcripts[0].identity.session} is stored, but could not be read ({fault(error)})"
+        )
+        new.indexed = unexamined(new.groups)
+    return new
 
 
 def _without_steps(id: str, members: list[Member]) -> Unwritten:

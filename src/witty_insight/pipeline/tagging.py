@@ -1,4 +1,4 @@
-"""Changes the tags of sessions, by adding facts about their calls or documents."""
+"""Changes the tags of sessions, by adding facts about their calls, transcripts or documents."""
 
 import time
 from collections.abc import Sequence
@@ -10,6 +10,7 @@ from witty_insight.pipeline.bundles import Bundles
 from witty_insight.store.database import Database
 from witty_insight.store.derived import Derived
 from witty_insight.store.processes import Processes
+from witty_insight.store.ties import Ties
 
 
 def taggings(database: Database, session: str, changes: Sequence[str]) -> list[Tagging]:
@@ -24,7 +25,9 @@ def taggings(database: Database, session: str, changes: Sequence[str]) -> list[T
     firsts = {
         (place.trace, place.conversation): one.linked.call.id for one in members if (place := one.placement)
     }
-    subjects = list(firsts.values()) or Bundles(database).members(session)[:1]
+    subjects = [*firsts.values(), *Ties(database).transcripts_of(session)] or Bundles(database).members(
+        session
+    )[:1]
     # An earlier change may come from a machine whose clock was ahead.
     earlier = Processes(database).tag_changes([*subjects, *(member.linked.call.id for member in members)])
     at_ns = max([time.time_ns(), *(at_ns + 1 for at_ns, _ in earlier)])

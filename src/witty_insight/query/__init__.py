@@ -284,7 +284,7 @@ class Queries:
     def search(self, text: str, filters: Filters = EVERYTHING, limit: int | None = None) -> list[search.Hit]:
         """Newest session first. One session needs no index, so in it the text may begin inside a word."""
         words = [] if filters.session else search.query_words(text)
-        with self._reader.reading(indexed=True):
+        with self._reader.reading(indexed=True, searching=bool(words)):
             sessions = self._reader.sessions_with(words, self._resolved(filters))
             found = (search.hits(self._reader.follow(session).trajectory, text) for session in sessions)
             return list(islice(chain.from_iterable(found), limit))

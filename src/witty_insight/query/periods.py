@@ -83,6 +83,7 @@ def _key(by: Dimension | ByTag, session: Group, tally: Tally) -> str:
         "session": session.id,
         "agent": session.agent,
         "host": session.host or this_host(),
+        "project": session.project or "(unknown)",
         "role": tally.role,
         "model": tally.model,
         "tool": tally.tool,

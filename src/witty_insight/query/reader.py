@@ -21,7 +21,9 @@ if TYPE_CHECKING:
 class Reader(Protocol):
     """Filters name a session by its full id. All but the first three methods run inside `reading`."""
 
-    def reading(self, *, indexed: bool = False, polling: bool = False) -> AbstractContextManager[None]:
+    def reading(
+        self, *, indexed: bool = False, polling: bool = False, searching: bool = False
+    ) -> AbstractContextManager[None]:
         """`indexed` is for the methods from `groups` down. A caller that is `polling` may miss the last moments."""
 
     def close(self) -> None: ...

@@ -65,6 +65,8 @@ class Redactor:
                 process,
                 command=_in_command(process.command, finder),
                 cwd=in_text(process.cwd),
+                project=process.project and in_text(process.project),
+                branch=process.branch and in_text(process.branch),
                 tags=tuple(in_text(self.note(tag)) for tag in process.tags),
             ),
         )
@@ -72,6 +74,9 @@ class Redactor:
     def json(self, data: bytes) -> bytes:
         """Redacts JSON, or any part of it that does not begin or end inside a string."""
         return hide_in_json(data, self._finder)
+
+    def json_lines(self, lines: list[bytes]) -> bytes:
+        return self.json(b"\n".join(lines))
 
     def body(self, data: bytes) -> bytes:
         return hide_in_body(data, self._finder)

@@ -8,6 +8,8 @@ from typing import NamedTuple
 from witty_insight.effects.session import owners_in
 from witty_insight.model.exchange import ALL_TIME, NEAR_NS
 from witty_insight.model.group import Group, timestamp
+from witty_insight.model.transcript import id_for
+from witty_insight.pipeline.sieves import names_of_calls
 from witty_insight.retention.sweeping import Marks, sweep
 from witty_insight.store.database import Database
 from witty_insight.store.derived import Derived
@@ -15,11 +17,15 @@ from witty_insight.store.documents import Documents
 from witty_insight.store.index import all_indexes
 from witty_insight.store.processes import Processes
 from witty_insight.store.revisions import Revisions
+from witty_insight.store.ties import Ties
+from witty_insight.store.transcripts import Transcripts
 from witty_insight.store.words import Words
 
 _BATCH_CALLS = 5000
 # Roughly what a call adds to the derived tables and the index.
 _DERIVED_BYTES = 1500
+# An agent has written a reply down by then.
+_WRITING_NS = 10**9
 
 
 class Candidate(NamedTuple):
@@ -34,13 +40,16 @@ class Pruner:
     def __init__(self, database: Database) -> None:
         self._database = database
         self._execute = database.execute
+        self._transcripts, self._ties = Transcripts(database), Ties(database)
         self._derived, self._revisions, self._words = Derived(database), Revisions(database), Words(database)
 
     def candidates(self) -> list[Candidate]:
-        """The longest idle first. A warm-up that no call followed is one too, with no calls."""
+        """The longest idle first. A warm-up or a transcript that no call followed is one too, with no calls."""
         strays = (
             "SELECT session, max(started_ns) FROM derived_calls"
             " WHERE session NOT IN (SELECT id FROM derived_groups) GROUP BY 1"
+            " UNION ALL SELECT DISTINCT session, 0 FROM derived_transcripts"
+            " WHERE session NOT IN (SELECT id FROM derived_groups UNION SELECT session FROM derived_calls)"
         )
         with self._database.reading():
             found = [
@@ -96,7 +105,10 @@ class Pruner:
         recorded: int = sum(
             len(head) + response + marks.keep(head) + _DERIVED_BYTES for head, response in rows
         )
-        return 1 + recorded + sum(map(Documents(self._database).size, self._documents([candidate.id])))
+        logged = sum(map(self._transcripts.size, self._ties.transcripts_of(candidate.id)))
+        return (
+            1 + recorded + logged + sum(map(Documents(self._database).size, self._documents([candidate.id])))
+        )
 
     def _documents(self, sessions: list[str]) -> set[str]:
         query = "SELECT id FROM derived_documents WHERE session = ?"
@@ -112,6 +124,7 @@ class Pruner:
         groups = filter(None, map(self._derived.group, sessions))
         owners = [(group, owners_in(self._revisions.subjects(group.id))) for group in groups]
         for session in sessions:
+            self._delete_transcripts(session)
             for statement in (
                 "DELETE FROM exchanges WHERE row IN (SELECT row FROM derived_calls WHERE session = ?)",
                 "DELETE FROM shipped WHERE session = ?",
@@ -125,6 +138,23 @@ class Pruner:
         for group, topics in owners:
             self._delete_effects(group, topics)
         self._database.set_state("unclean", 1)
+
+    def _delete_transcripts(self, session: str) -> None:
+        """The agent may still have its files, so the session's names are kept, as hashes, to keep it out."""
+        ids = list(self._ties.transcripts_of(session))
+        if not (group := self._derived.group(session)):
+            self._transcripts.forget_files(ids)
+        else:
+            names = {id_for(name) for id in ids for name in self._ties.names_of(id)}
+            calls = [one.linked.call for one in self._derived.members(session)]
+            telling = (
+                [call for call in calls if call.own_session]
+                + [call for call in calls if call.tools][:1]
+                + calls[:1]
+            )
+            ended_ns = round(datetime.fromisoformat(group.ended).timestamp() * 10**9)
+            self._transcripts.add_pruned(names.union(names_of_calls(telling)), ended_ns + _WRITING_NS)
+        self._transcripts.delete(ids)
 
     def _delete_effects(self, gone: Group, owners: dict[str, str]) -> None:
         """Of a process that other sessions share, only those go that none of them can need."""

@@ -36,6 +36,7 @@ FILTERS = [
     Parameter("agent", "A part of the agent's name, or all of it in double quotes."),
     Parameter("model", "Likewise, of a model's name."),
     Parameter("host", "Likewise, of the recording host's name."),
+    Parameter("project", "Likewise, of the project's path."),
     Parameter("errors", "Only where a call or a tool failed, or the agent crashed.", {"type": "boolean"}),
     Parameter("session", "Only this session."),
     Parameter("tag", "KEY, KEY=VALUE, KEY>=NUMBER or KEY<=NUMBER. Repeatable."),
@@ -146,6 +147,7 @@ def filters_in(request: Request) -> Filters:
         agent=asked.get("agent", "").strip(),
         model=asked.get("model", "").strip(),
         host=asked.get("host", "").strip(),
+        project=asked.get("project", "").strip(),
         errors=choice_in(request, "errors", ("true", "false"), "false") == "true",
         session=request.path_params.get("id") or asked.get("session", ""),
     )

@@ -9,7 +9,7 @@ from witty_insight.model.call import Kind
 from witty_insight.model.fingerprint import Fingerprint, Link, Linked
 from witty_insight.model.group import Group
 from witty_insight.model.placement import Placement
-from witty_insight.store import keys, revisions, steps, words
+from witty_insight.store import keys, revisions, steps, ties, words
 from witty_insight.store.blobs import checked
 from witty_insight.store.database import Database
 from witty_insight.store.processes import Processes
@@ -22,8 +22,11 @@ _SCHEMA = (
         row INTEGER PRIMARY KEY,
         session TEXT NOT NULL,
         started_ns INTEGER NOT NULL,
+        prompt_tokens INTEGER,
         data BLOB NOT NULL
     )""",
+    # Only the calls that are nameless have their tokens here.
+    "CREATE INDEX derived_calls_by_tokens ON derived_calls (prompt_tokens, started_ns) WHERE prompt_tokens NOT NULL",
     "CREATE INDEX derived_calls_by_session ON derived_calls (session, started_ns)",
     "CREATE INDEX derived_calls_by_time ON derived_calls (started_ns)",
     "CREATE TABLE derived_images (name TEXT, session TEXT, row INTEGER, PRIMARY KEY (name, session)) WITHOUT ROWID",
@@ -49,6 +52,7 @@ _SCHEMA = (
     *keys.SCHEMA,
     *revisions.SCHEMA,
     *steps.SCHEMA,
+    *ties.SCHEMA,
     *words.SCHEMA,
 )
 
@@ -97,7 +101,13 @@ class Derived:
         for statement in _SCHEMA:
             self._execute(statement)
         self._database.set_state("derived_by", VERSION)
-        for cursor in ("derived_to", "derived_documents_to", "derived_links_to"):
+        for cursor in (
+            "derived_to",
+            "derived_documents_to",
+            "derived_links_to",
+            "derived_chunks_to",
+            "derived_words_to",
+        ):
             self._database.set_state(cursor, 0)
 
     def row_with_image(self, name: str) -> int | None:
@@ -117,8 +127,14 @@ class Derived:
             self._execute("INSERT OR IGNORE INTO derived_names VALUES (?, ?)", (call.own_session, member.row))
         data = self._compress(_encode((*member.linked, member.offered)))
         self._execute(
-            "INSERT OR REPLACE INTO derived_calls VALUES (?, ?, ?, ?)",
-            (member.row, member.session, call.started_ns, data),
+            "INSERT OR REPLACE INTO derived_calls VALUES (?, ?, ?, ?, ?)",
+            (
+                member.row,
+                member.session,
+                call.started_ns,
+                call.usage.prompt_tokens if call.is_nameless else None,
+                data,
+            ),
         )
 
     def move(self, sessions: Iterable[tuple[int, str]]) -> None:
@@ -128,6 +144,10 @@ class Derived:
     def latest_start(self) -> int:
         (latest,) = self._execute("SELECT max(started_ns) FROM derived_calls").fetchone()
         return -(2**63) if latest is None else int(latest)
+
+    def has_calls(self, session: str) -> bool:
+        """Whether any of its calls was recorded."""
+        return bool(self._execute("SELECT 1 FROM derived_calls WHERE session = ?", (session,)).fetchone())
 
     def member(self, row: int) -> Member | None:
         return next(self._members("row = ?", row), None)
@@ -144,6 +164,7 @@ class Derived:
             self._execute("INSERT INTO pruned SELECT row FROM derived_calls WHERE session = ?", (session,))
             for table in ("groups", "documents", "aliases", "sessions", "subjects", "steps"):
                 self._execute(f"DELETE FROM derived_{table} WHERE session = ?", (session,))
+            ties.Ties(self._database).delete(session)
         for table in ("calls", "keys", "images", "names"):
             self._execute(f"DELETE FROM derived_{table} WHERE row IN pruned")
         self._execute("DROP TABLE pruned")
@@ -204,7 +225,7 @@ class Derived:
         )
 
     def aliased(self, first: str, last: str, kind: Kind, limit: int) -> list[str]:
-        """Imported groups by their other names. One that has the name as its id comes first."""
+        """Groups by their other names. One that has the name as its id comes first."""
         query = (
             "SELECT DISTINCT target FROM derived_aliases WHERE kind = ? AND name BETWEEN ? AND ?"
             " ORDER BY target != name LIMIT ?"

@@ -25,9 +25,11 @@ _SUMS = ", ".join(f"sum({name})" for name in Counts._fields)
 _TABLES = {
     "index_groups": """(
         id TEXT PRIMARY KEY, kind TEXT, session TEXT, started TEXT, ended TEXT,
-        agent TEXT, models TEXT, has_errors INTEGER, is_complete INTEGER, summary BLOB
+        agent TEXT, project TEXT, models TEXT, has_errors INTEGER, is_complete INTEGER, summary BLOB
     )""",
-    "index_usage": f"(session TEXT, bucket INTEGER, agent TEXT, model TEXT, tool TEXT, role TEXT, {_COUNTS})",
+    "index_usage": f"""(
+        session TEXT, bucket INTEGER, agent TEXT, project TEXT, model TEXT, tool TEXT, role TEXT, {_COUNTS}
+    )""",
     "index_findings": "(session TEXT, key TEXT, step INTEGER, kind TEXT, at TEXT, finding BLOB)",
     "index_tags": """(
         session TEXT, key TEXT, value TEXT, folded TEXT, number REAL, PRIMARY KEY (key, session)
@@ -49,6 +51,7 @@ _KEYS: dict[Dimension, str] = {
     "model": "model",
     "tool": "tool",
     "host": "this_host()",
+    "project": "project",
     "day": "date(bucket, 'unixepoch', 'localtime')",
 }
 _TAG_VALUE = "coalesce((SELECT value FROM index_tags WHERE key = ? AND session = index_usage.session), ?)"
@@ -102,18 +105,25 @@ class Index:
             self._execute(f"DELETE FROM {table} WHERE session = ?", (session,))
 
     def update(self, indexed: Indexed) -> None:
-        session, agent, encode = (
-            indexed.groups[0].group.id,
-            indexed.groups[0].group.agent,
-            msgspec.msgpack.encode,
-        )
+        whole, encode = indexed.groups[0].group, msgspec.msgpack.encode
+        session, project = whole.id, whole.project or ""
         for g, models, has_errors in indexed.groups:
-            filtered_by = g.started, g.ended, g.agent, "\n".join(sorted(models)), has_errors, g.complete
+            filtered_by = (
+                g.started,
+                g.ended,
+                g.agent,
+                project,
+                "\n".join(sorted(models)),
+                has_errors,
+                g.complete,
+            )
             self._insert("index_groups", g.id, g.kind, session, *filtered_by, encode(g))
-        for key, value in (indexed.groups[0].group.tags or {}).items():
+        for key, value in (whole.tags or {}).items():
             self._insert("index_tags", session, key.casefold(), value, value.casefold(), number_in(value))
         for t in indexed.tallies:
-            self._insert("index_usage", session, t.bucket, agent, t.model, t.tool, t.role, *t.counts)
+            self._insert(
+                "index_usage", session, t.bucket, whole.agent, project, t.model, t.tool, t.role, *t.counts
+            )
         for key, found in indexed.findings.items():
             self._execute("DELETE FROM index_findings WHERE session = ? AND key = ?", (session, key))
             for one in found:
@@ -164,7 +174,10 @@ class Index:
             f" WHERE tool {'!=' if by == 'tool' else '='} '' AND {where}"
             f" GROUP BY 1 ORDER BY {order.get(by, 'sum(cost_usd) DESC, sum(prompt_tokens) DESC, 1')}"
         )
-        return [(key, Counts(*counts)) for key, *counts in self._execute(query, values)]
+        return [
+            (key or "(unknown)" if by == "project" else key, Counts(*counts))
+            for key, *counts in self._execute(query, values)
+        ]
 
     def usage_by_agent_and_model(self) -> list[tuple[str, str, Counts]]:
         """In the order in which they were first seen."""
@@ -242,7 +255,13 @@ def _conditions(tags: Sequence[TagFilter], *candidates: tuple[str, object]) -> t
 
 def _name_conditions(filters: Filters, models: str) -> Iterator[tuple[str, object]]:
     """The column of models may hold several, a line each."""
-    for column, asked in (("agent", filters.agent), (models, filters.model), ("this_host()", filters.host)):
+    columns = {
+        "agent": filters.agent,
+        models: filters.model,
+        "this_host()": filters.host,
+        "project": filters.project,
+    }
+    for column, asked in columns.items():
         if whole := whole_name(asked):
             yield f"instr(char(10) || {column} || char(10), ?)", f"\n{whole}\n"
         else:

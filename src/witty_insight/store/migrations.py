@@ -83,4 +83,19 @@ MIGRATIONS: list[tuple[str, ...]] = [
         # It is not unique, because format 1 could hold the same link many times.
         "CREATE INDEX links_by_content ON links (previous, piece)",
     ),
+    (
+        "CREATE TABLE transcripts (row INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, identity BLOB NOT NULL)",
+        """CREATE TABLE transcript_chunks (
+            row INTEGER PRIMARY KEY AUTOINCREMENT,
+            transcript TEXT NOT NULL,
+            broken_lines INTEGER NOT NULL,
+            data BLOB NOT NULL
+        )""",
+        "CREATE INDEX transcript_chunks_by_transcript ON transcript_chunks (transcript)",
+        """CREATE TABLE transcript_files (
+            file TEXT PRIMARY KEY, stamp TEXT, offset INTEGER, checksum INTEGER, transcript TEXT
+        ) WITHOUT ROWID""",
+        "CREATE INDEX transcript_files_by_transcript ON transcript_files (transcript)",
+        "CREATE TABLE pruned_names (name TEXT PRIMARY KEY, until_ns INTEGER NOT NULL) WITHOUT ROWID",
+    ),
 ]

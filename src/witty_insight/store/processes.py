@@ -103,10 +103,11 @@ class Processes:
         self._execute(query, (Activity.kind, owner, start_ns, end_ns))
 
     def prune(self, before_ns: int) -> None:
-        """Deletes the facts about processes from before a time, and those whose call or document is gone."""
+        """Deletes the facts about processes from before a time, and those whose subject is gone."""
         self._execute(
             "DELETE FROM annotations WHERE CASE WHEN subject = '' OR instr(subject, '@') THEN at_ns < ?"
-            " ELSE subject NOT IN (SELECT id FROM exchanges) AND subject NOT IN (SELECT id FROM documents) END",
+            " ELSE subject NOT IN (SELECT id FROM exchanges) AND subject NOT IN (SELECT id FROM documents)"
+            " AND subject NOT IN (SELECT id FROM transcripts) END",
             (before_ns,),
         )
 

@@ -96,12 +96,6 @@ class Assembly:
             known.model,
         )
 
-    def label(self, session: Group) -> None:
-        self.trajectory.tags, self.trajectory.agent_session_id = (
-            session.tags or {},
-            session.agent_session_id or "",
-        )
-
     def add_callers(self, facts: ProcessFacts) -> None:
         callers, processes = self.trajectory.callers, list(self._processes.values())
         if self._facts_version != (version := facts.version()):

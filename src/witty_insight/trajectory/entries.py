@@ -24,7 +24,8 @@ from witty_insight.trajectory.roles import Roles
 _NOT_RECORDED = "Its history holds replies of calls that were not recorded; they are shown as copied context."
 _REFERS_AWAY = "It continues a response that was not recorded, so its earlier history is unknown."
 _INPUT_AWAY = "Its input is in a conversation that the provider keeps, and was not recorded."
-_UNPAIRED = "It holds tool results whose calls were not recorded."
+UNPAIRED = "It holds tool results whose calls were not recorded."
+EARLIER_CALLS_MISSING = (_NOT_RECORDED, _REFERS_AWAY, UNPAIRED)
 
 
 @dataclass
@@ -231,7 +232,7 @@ class Entries:
     def _add_unpaired(self, entry: Entry, results: list[ToolResult]) -> None:
         if not entry.place.repeats and entry.place.thread != "side":
             entry.inputs.append(NewInput("unpaired_results", [], results=tuple(results)))
-            entry.notes.append(_UNPAIRED)
+            entry.notes.append(UNPAIRED)
 
     def _read_appended_result(self, entry: Entry, parent: Entry, turn: Turn, profile: Profile) -> None:
         """Some agents write a tool's result at the end of the model's message, after cutting off its guess."""

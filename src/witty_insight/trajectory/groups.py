@@ -8,6 +8,7 @@ from witty_insight.model.call import total
 from witty_insight.model.group import Group
 from witty_insight.model.message import Text
 from witty_insight.model.step import Step
+from witty_insight.model.trajectory import CallSteps
 
 _QUERY_LENGTH = 200
 _NAMED_FILE = re.compile(r"^\[[a-z][\w/.+-]*(?:: .*)?\]$", re.MULTILINE)
@@ -57,6 +58,10 @@ class Groups:
                 sums.prompt_tokens = total(sums.prompt_tokens, usage.prompt_tokens)
                 sums.completion_tokens = total(sums.completion_tokens, usage.completion_tokens)
                 sums.cached_tokens = total(sums.cached_tokens, usage.cached_tokens)
+
+    def add_call(self, call: CallSteps, agent: tuple[str, str], ended: str) -> None:
+        for step in (*(one for one in call.inputs if one.source == "user" or one.is_copied), call.step):
+            self.add(step, agent, ended)
 
     def get(self, id: str) -> Group | None:
         if (sums := self._sums.get(id)) is None:

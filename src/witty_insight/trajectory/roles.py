@@ -1,7 +1,7 @@
 """Names the role or sub-agent that made each call, where the wire shows one."""
 
 from witty_insight.lineage.profile import Profile, compiled
-from witty_insight.model.message import ToolCall
+from witty_insight.model.json_text import Json
 from witty_insight.trajectory.entry import Entry
 
 _LONGEST_NAME = 80
@@ -63,7 +63,7 @@ def _handed_over(previous: Entry, entry: Entry, profile: Profile) -> str:
     if _setup(previous) != _setup(entry):
         for call in previous.tool_calls:
             if found := compiled(profile.handoff_tools).fullmatch(call.name):
-                return _argument(call, profile) or _name(found[1] if found.lastindex else "")
+                return role_among(call.arguments, profile) or _name(found[1] if found.lastindex else "")
     return ""
 
 
@@ -73,11 +73,11 @@ def _started_as(origin: Entry, first: Entry, profile: Profile) -> str:
         return ""
     call = origin.tool_calls[at]
     is_the_agent = first.place.evidence == "task" and not compiled(profile.general_tools).fullmatch(call.name)
-    return _argument(call, profile) or (_name(call.name) if is_the_agent else "")
+    return role_among(call.arguments, profile) or (_name(call.name) if is_the_agent else "")
 
 
-def _argument(call: ToolCall, profile: Profile) -> str:
-    return next(filter(None, (_name(call.arguments.get(key)) for key in profile.role_arguments)), "")
+def role_among(arguments: Json, profile: Profile) -> str:
+    return next(filter(None, (_name(arguments.get(key)) for key in profile.role_arguments)), "")
 
 
 def _name(value: object) -> str:

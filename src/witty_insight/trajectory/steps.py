@@ -1,12 +1,13 @@
 """Turns an entry into the steps that its call adds."""
 
 import re
+from functools import lru_cache
 
 from msgspec.structs import replace
 
 from witty_insight.dialects.sampling import sampling_of
 from witty_insight.lineage.user_text import summary_content
-from witty_insight.model.call import Billing, Call, Usage
+from witty_insight.model.call import Billing, Call, Reply, Usage
 from witty_insight.model.exchange import Exchange
 from witty_insight.model.group import timestamp
 from witty_insight.model.json_text import loads
@@ -26,8 +27,8 @@ from witty_insight.trajectory.content import Renderer
 from witty_insight.trajectory.entry import Entry, NewInput
 
 _HOST = re.compile(r"\w+://(\[[^]/]*]|[^:/?]+)(?::(\d{1,5}))?")
-_CUT_SHORT = "The response ended before it was complete."
-_UNKNOWN = "It holds the {}, which this release does not know; it is kept as it came, in `extra.unknown`."
+CUT_SHORT = "The response ended before it was complete."
+UNKNOWN_PART = "It holds the {}, which this release does not know; it is kept as it came, in `extra.unknown`."
 # The providers' words for the ordinary tier, speed and region.
 _ORDINARY = ("", "auto", "default", "standard", "on_demand", "unspecified", "global", "not_available")
 
@@ -85,10 +86,10 @@ def _call_step(entry: Entry) -> Step:
     reply, model, failed = entry.call.reply, entry.call.request.model, entry.place.failed
     step, renderer = _system_step(entry, ""), Renderer()
     step.call = _details(entry)
-    notes = [*entry.notes, *entry.missed, *(_UNKNOWN.format(part.kind) for part in entry.unknown)]
+    notes = [*entry.notes, *entry.missed, *(UNKNOWN_PART.format(part.kind) for part in entry.unknown)]
     is_cancelled = entry.place.cancelled
     if not reply.finished and reply.error is None and not notes and not is_cancelled:
-        notes.append(_CUT_SHORT if failed else "The recording lacks the end of its response.")
+        notes.append(CUT_SHORT if failed else "The recording lacks the end of its response.")
     answered = (reply.finished and entry.call.dialect and not reply.problems) or reply.usage != Usage()
     has_output = not all(isinstance(part, Unknown) for part in reply.message.parts)
     step.model_name = model or reply.model
@@ -98,44 +99,51 @@ def _call_step(entry: Entry) -> Step:
     if has_output or (answered and not failed and not is_cancelled):
         step.source, step.model_name = "agent", reply.model or model or "unknown"
         step.metrics = Metrics() if failed or is_cancelled else metrics_of(entry.call)
-        _add_reply(step, entry, renderer)
-    elif is_cancelled:
-        step.kind, step.message = "cancelled_call", "The call was stopped before its reply began."
-    elif step.call.error:
-        step.kind, step.message = "failed_call", f"The call failed: {step.call.error.message}"
+        add_reply(step, reply, entry.results, renderer)
+        step.loose_results = [renderer.content(result.content) for result in entry.loose_results]
+        step.effects, step.reasoning_effort = entry.effects, entry.call.request.reasoning_effort
     else:
-        step.kind, step.message = "unread_call", "A call was made, but its reply could not be read."
+        step.kind, step.message = without_reply(step.call)
     step.notes = list(dict.fromkeys([*notes, *renderer.left_out]))
     return step
 
 
-def _add_reply(step: Step, entry: Entry, renderer: Renderer) -> None:
+def without_reply(call: CallDetails) -> tuple[str, str]:
+    """The kind and the message of the step of a call that gave nothing."""
+    if call.cancelled:
+        return "cancelled_call", "The call was stopped before its reply began."
+    if call.error:
+        return "failed_call", f"The call failed: {call.error.message}"
+    return "unread_call", "A call was made, but its reply could not be read."
+
+
+def add_reply(step: Step, reply: Reply, results: dict[int, list[ToolResult]], renderer: Renderer) -> None:
+    """`results` are by the position of their tool call."""
+
     def joined(results: list[ToolResult]) -> Body:
         return renderer.content([part for result in results for part in result.content])
 
     def said(message: Message) -> Body:
         return renderer.content([part for part in message.parts if isinstance(part, Content)])
 
-    reply = entry.call.reply
     parts = reply.message.parts
     step.tools = [
         ToolUse(
             call.id,
             call.name,
             call.arguments,
-            joined(entry.results[at]) if at in entry.results else None,
-            any(result.is_error for result in entry.results.get(at, ())),
+            joined(results[at]) if at in results else None,
+            any(result.is_error for result in results.get(at, ())),
             call.on_server,
         )
-        for at, call in enumerate(entry.tool_calls)
+        for at, call in enumerate(reply.message.tool_calls)
     ]
-    step.loose_results = [joined([result]) for result in entry.loose_results]
-    step.effects = entry.effects
     text = said(reply.message)
     summary = renderer.content([summary_content(part) for part in parts if isinstance(part, Summary)])
     step.message = text or summary
-    step.reasoning_effort = entry.call.request.reasoning_effort
     step.reasoning = "\n\n".join(part.text for part in parts if isinstance(part, Reasoning))
+    if not reply.alternatives and not any(isinstance(part, Citation | Summary) for part in parts):
+        return
     step.asides = Asides(
         [said(message) for message in reply.alternatives],
         [
@@ -154,14 +162,21 @@ def metrics_of(call: Call) -> Metrics:
         return Metrics()
     if call.exchange.replay and not call.exchange.replay.is_live:
         return Metrics(reply.usage, cost_usd=0.0)
-    ordinary = (name for name in Billing.TERMS if getattr(reply.billing, name).lower() in _ORDINARY)
     # Bedrock's price follows the id in the path, of which the reply gives only a part.
     is_renamed = "bedrock-runtime" in call.exchange.url and reply.model not in ("", call.request.model)
     return Metrics(
         reply.usage,
-        replace(reply.billing, **dict.fromkeys(ordinary, "")),
+        unusual(reply.billing),
         call.request.model if is_renamed else "",
         reply.billing.stated_cost_usd,
+    )
+
+
+@lru_cache(maxsize=64)
+def unusual(billing: Billing) -> Billing:
+    """Leaves out the terms that change no price."""
+    return replace(
+        billing, **{name: "" for name in Billing.TERMS if getattr(billing, name).lower() in _ORDINARY}
     )
 
 
@@ -175,7 +190,7 @@ def server_of(exchange: Exchange) -> tuple[str, int | None]:
 def _details(entry: Entry) -> CallDetails:
     exchange, reply, place = entry.call.exchange, entry.call.reply, entry.place
     host, port = server_of(exchange)
-    failure = CallError(exchange.status or 0, reply.error or _CUT_SHORT, reply.history_lapsed)
+    failure = CallError(exchange.status or 0, reply.error or CUT_SHORT, reply.history_lapsed)
 
     def since_start(time_ns: int | None) -> int | None:
         return None if time_ns is None else max(0, round((time_ns - exchange.started_ns) / 10**6))
