@@ -158,7 +158,9 @@ def test_codex_whose_daemon_makes_the_calls(stage):
         with user_of(stage, cli, "zsh") as (user, _):
             user.enter("codex")
             user.wait_for("Use existing model")
-            user.press("Down", "Enter")
+            # It drops the keys that come as the offer appears.
+            user.wait_until(lambda screen: "› 2." in screen or user.press("Down"))
+            user.press("Enter")
             user.wait_for("GPT-5.5 default")
             ask(user, 1)
             ask(user, 2)

@@ -67,7 +67,7 @@ def record_and_end(
     launch: Launch | None = None,
 ) -> NoReturn:
     """`conclude` has the last word on the command's wait status."""
-    run = _Run(source, own_store(chosen_place(db)), _guard(limits, source, child), launch)
+    run = _SupervisedRun(source, own_store(chosen_place(db)), _guard(limits, source, child), launch)
     named = db or click.get_current_context().find_root().params.get("db")
     with closing(run.answerer):
         with closing(run.storing):
@@ -88,7 +88,7 @@ def record_and_end(
     end_like(status)
 
 
-class _Run:
+class _SupervisedRun:
     def __init__(self, source: Source, path: Path, guard: "Guard | None", launch: Launch | None) -> None:
         self.path, self.guard = path, guard
         self._source, self._launch, self._ticket = source, launch, launch.ticket if launch else None

@@ -58,14 +58,14 @@ class Answerer:
                         asker.sendall(self._store)
 
 
-class Answer(NamedTuple):
+class RollCall(NamedTuple):
     store: Path | None
     """That of a run which records one of the processes."""
     is_sure: bool
     """False if no run said yes, and one could not answer."""
 
 
-def who_records(pids: Iterable[int]) -> Answer:
+def who_records(pids: Iterable[int]) -> RollCall:
     is_sure, question = True, b" ".join(b"%d" % pid for pid in pids)
     for path in _other_runs():
         if _is_suspended(int(path.name)):
@@ -77,13 +77,13 @@ def who_records(pids: Iterable[int]) -> Answer:
                 line.connect(str(path))
                 line.sendall(question)
                 if store := line.recv(_MOST_BYTES):
-                    return Answer(Path(os.fsdecode(store)), True)
+                    return RollCall(Path(os.fsdecode(store)), True)
             except ConnectionRefusedError:  # It was killed.
                 with suppress(OSError):
                     path.unlink()
             except OSError as error:
                 is_sure &= not isinstance(error, TimeoutError)
-    return Answer(None, is_sure)
+    return RollCall(None, is_sure)
 
 
 def is_recorded_already() -> bool:
