@@ -6,7 +6,7 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
-from bench import capture, effects, fleet, hosts, next_call, replay, scale, storage, viewer
+from bench import capture, effects, fleet, history, hosts, next_call, replay, scale, storage, viewer
 from bench.pairs import row
 
 COMPARISONS = {
@@ -24,6 +24,7 @@ COMPARISONS = {
     "idle": hosts.idle,
     "saturation": hosts.saturation,
     "session": storage.session,
+    "history": history.history,
     "phoenix": storage.against_phoenix,
     "growth": storage.growth,
     "next-call": next_call.next_call,

@@ -8,6 +8,7 @@ from hypothesis.internal.conjecture import providers
 
 from tests.support import parts
 from tests.support.opensearch import two_nodes
+from witty_insight.locations import HISTORY_VARIABLES
 
 QUICK_SEEDS = 3
 
@@ -73,7 +74,7 @@ def cluster(tmp_path_factory):
 
 @pytest.fixture(autouse=True, scope="session")
 def no_user_settings(tmp_path_factory):
-    """No test reads or writes the store, profiles or token of whoever runs it."""
+    """No test reads or writes the store, profiles, token or transcripts of whoever runs it."""
     with pytest.MonkeyPatch.context() as patch:
         for name in [name for name in os.environ if name.startswith(("WITTY_INSIGHT_", "SUDO_UID"))]:
             if name != "WITTY_INSIGHT_CORPUS":
@@ -88,6 +89,9 @@ def own_settings(tmp_path_factory, monkeypatch):
 
 
 def use_folders(home, monkeypatch):
+    for name in HISTORY_VARIABLES:
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("HOME", str(home))
     monkeypatch.setenv("XDG_DATA_HOME", str(home / "data"))
     monkeypatch.setenv("XDG_CONFIG_HOME", str(home / "config"))
     monkeypatch.setenv("XDG_CACHE_HOME", str(home / "cache"))

@@ -80,14 +80,17 @@ class Store:
         return self._store().effects(id)
 
     def import_files(self, *paths: str | os.PathLike[str]) -> ImportReport:
-        """Takes HAR and ATIF files, and folders of them."""
+        """Takes agents' transcripts, HAR and ATIF files, and folders of them."""
         with Ingest(own_store(self._path)) as ingest:
             importer = Importer(ingest)
             for path in paths:
                 importer.add(Path(path))
             importer.apply_tags()
             sessions = ingest.summary().session_ids
-        return ImportReport(session_ids=sessions, errors=importer.errors, warnings=importer.warnings)
+            sessions += (group.id for group in ingest.sessions_of(importer.history.grown))
+        return ImportReport(
+            session_ids=list(dict.fromkeys(sessions)), errors=importer.errors, warnings=importer.warnings
+        )
 
     def _store(self) -> query.Queries:
         store_what_waits(self._path)

@@ -87,7 +87,12 @@ def test_a_whole_document():
             },
         ],
         "final_metrics": {"total_prompt_tokens": 200, "total_completion_tokens": 20, "total_steps": 4},
-        "extra": {"kind": "session", "session_id": f"s-{first}", "complete": True},
+        "extra": {
+            "kind": "session",
+            "session_id": f"s-{first}",
+            "complete": True,
+            "sources": {"wire": {"lacks": []}},
+        },
     }
 
 

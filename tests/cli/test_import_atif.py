@@ -147,7 +147,7 @@ def test_files_that_refer_to_each_other_end(here):
 
 def test_an_import_has_no_traffic_to_export(here):
     witty("import", write(here / "t.json", RUN))
-    assert "imported as ATIF" in refusal("export", "session", "last", "--format", "har")
+    assert "from an ATIF file" in refusal("export", "session", "last", "--format", "har")
 
 
 def nameless(*steps, **fields):

@@ -10,6 +10,7 @@ from tests.support.dialogue import SECOND, START_NS, Agent, Wire
 from tests.support.product import stored_bytes
 from tests.support.stories import harbor_job, image_part, png, query, reply, trajectory, write
 from witty_insight.paths import default_store
+from witty_insight.pipeline import searching
 from witty_insight.pipeline.ingest import Ingest
 from witty_insight.retention import sweeping
 
@@ -18,7 +19,7 @@ NAMES = ["ibis", "egret", "crane", "stork"]
 pytestmark = pytest.mark.usefixtures("here")
 
 
-def agent_for(name, day, size=50_000):
+def agent_for(name, day, size=60_000):
     """All start alike, and so share pieces, links and an image."""
     agent = Agent(Wire(name, START_NS + day * DAY), headers={"x-session-id": name}, system="Shared. " * 99)
     agent.user([image_part()]).user(f"zq{name}query")
@@ -28,7 +29,8 @@ def agent_for(name, day, size=50_000):
 
 
 @pytest.fixture
-def before():
+def before(monkeypatch):
+    monkeypatch.setattr(searching, "CALLS_LEFT", 0)
     with Ingest(default_store()) as ingest:
         for day, name in enumerate(NAMES):
             ingest.add(agent_for(name, day).wire.exchanges)
@@ -41,7 +43,7 @@ def before():
     [
         (("--older-than", "2026-05-30T12:00Z"), [2, 3]),
         (("--session", "ibis", "--session", "crane"), [1, 3]),
-        (("--max-size", "0.85M", "--session", "stork"), [1, 2]),
+        (("--max-size", "1.1M", "--session", "stork"), [1, 2]),
         (("--older-than", "1s"), []),
     ],
 )

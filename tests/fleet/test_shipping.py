@@ -12,6 +12,7 @@ from tests.support.dialogue import SECOND, START_NS, Agent, Wire
 from tests.support.fleet import assert_same, documents_in, gateway_to, record
 from tests.support.product import WITTY_INSIGHT
 from tests.support.stories import harbor_job, png, query, recorded_run, reply, trajectory, write
+from tests.support.transcripts import WRITERS, first_turn
 from witty_insight.fleet import mappings, shipment
 from witty_insight.model.exchange import Container
 
@@ -45,6 +46,16 @@ def test_a_fleet_answers_as_the_store_does_and_shipping_twice_changes_nothing(cl
     for _ in range(2):
         assert "shipped 0 sessions in 0 documents" in witty("ship", fleet).stderr
     assert documents_in(cluster, fleet) == before
+
+
+def test_a_fleet_takes_transcripts(fleet, tmp_path):
+    for kind in WRITERS:
+        first_turn(kind(tmp_path, kind.name, folder=f"/srv/{kind.name}")).user("Never answered.").save()
+    record(run_at(3))
+    witty("import", tmp_path)
+    witty("ship", fleet)
+    assert_same(fleet)
+    assert [one["agent"] for one in answer("list", "--project", "srv/codex", "--db", fleet)] == ["codex"]
 
 
 def test_a_session_that_grows_is_updated_and_each_message_is_sent_once(cluster, fleet, monkeypatch):

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 
 from tests.live.cli_model import STREAMS, CliModel
 from tests.live.clis import CLIS, PACKAGES
+from tests.live.comparing import on
 from tests.live.stage import PATH
 from tests.live.terminal import (
     end_all,
@@ -17,6 +18,7 @@ from tests.live.terminal import (
     shell_with_init,
     terminal,
 )
+from tests.support.commands import witty
 from tests.support.network import in_private_network
 from tests.support.product import (
     PLANTED_KEY,
@@ -112,6 +114,21 @@ def user_of(stage, cli, shell):
     assert sum(map(is_cancelled, replies(sessions))) == len(model.stalled)
     assert [session.get("notes") for session in sessions if not session["extra"]["complete"]] == []
     assert {one["extra"].get("recorded_through", "ebpf") for one in sessions} == {stage.capture}
+    assert {tuple(one["extra"]["sources"]) for one in sessions} == {("wire", "transcript")}
+    assert typed(sessions)[:2] == [
+        [("Brew tea-1", False), ("Brew tea-2", True), ("Brew tea-3", False)],
+        [("Brew tea-4", False)],
+    ]
+    witty("import", stage.home, "--db", db)
+    assert replies(exported(db, "session")) == replies(sessions)
+    witty("import", stage.home, "--db", alone := stage.folder / "alone.db")
+    assert typed(exported(alone, "session")) == typed(sessions)
+
+
+def typed(sessions):
+    """The queries of each, with whether they were taken back."""
+    asked = (on("main", steps(session, "user")) for session in sessions)
+    return [[(step["message"], "abandoned" in step["extra"]) for step in some] for some in asked]
 
 
 def stored_calls(db):

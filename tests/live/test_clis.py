@@ -6,6 +6,7 @@ from tests.live.cli_model import CliModel
 from tests.live.clis import CLIS
 from tests.live.comparing import on, served, told
 from tests.live.stage import endings
+from tests.support.commands import document, witty
 from tests.support.harbor import assert_valid_atif
 from tests.support.product import PLANTED_KEY, exported, results, steps, stored_bytes
 from tests.support.scripted_model import Reply, ToolCall
@@ -67,3 +68,24 @@ def test_the_export_is_what_the_model_served(stage, cli):
     unknown = {(str(stage.work), None)} if stage.capture == "proxy" else None
     assert endings(session) in ({(str(stage.work), 0)}, unknown)
     assert PLANTED_KEY.encode() not in stored_bytes(run.db)
+
+    assert list(session["extra"]["sources"]) == ["wire", "transcript"]
+    assert session["extra"]["project"] == str(stage.work)
+    witty("import", stage.home, "--db", run.db)
+    assert exported(run.db, "session") == [session]
+    witty("import", stage.home, "--db", alone := stage.folder / "alone.db")
+    (logged,) = exported(alone, "session")
+    assert_valid_atif(logged)
+    assert [step["message"] for step in on("main", steps(logged, "user"))] == [QUERY]
+    assert [step["metrics"]["prompt_tokens"] for step in on("main", steps(logged, "agent"))] == [
+        2100,
+        2300,
+        2450,
+    ]
+    assert [step["metrics"]["completion_tokens"] for step in on("main", steps(logged, "agent"))] == [
+        41,
+        17,
+        23,
+    ]
+    assert all(any(text in result for _, result in results(logged)) for text in FILES.values())
+    assert document("session", logged["session_id"], "--db", run.db) == session

@@ -13,7 +13,7 @@ from tests.support.product import exported, stored_bytes
 from tests.support.shell_runs import record_commands, surroundings
 from witty_insight.errors import WittyError
 from witty_insight.model.exchange import Process
-from witty_insight.recording.secret_sources import known_secrets
+from witty_insight.pipeline.secret_sources import known_secrets
 from witty_insight.redact import Redactor
 from witty_insight.redact.secrets import placeholder
 from witty_insight.redact.sources import secrets_in_file

@@ -29,7 +29,7 @@ def assert_same(fleet, db=None, kinds=KINDS, versions=("1.6",)):
         assert theirs == ours
     for words in (
         ["findings"],
-        *(["usage", "--by", by] for by in ("session", "model", "agent", "role", "tool", "day")),
+        *(["usage", "--by", by] for by in ("session", "model", "agent", "role", "tool", "day", "project")),
     ):
         assert answer(*words, *places[1]) == answer(*words, *places[0])
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from tests.support.commands import all_documents, witty
 from tests.support.dialogue import SECOND, START_NS
 from tests.support.stories import harbor_job, recorded_run
+from tests.support.transcripts import WRITERS, first_turn
 from witty_insight.model.exchange import Exit, Miss
 from witty_insight.pipeline.ingest import Ingest
 from witty_insight.store.migrations import MIGRATIONS
@@ -47,6 +48,9 @@ def main():
             ingest.add([Miss(at_ns=START_NS + SECOND, process=exchanges[0].process, note="One was unread.")])
         harbor_job(Path(folder, "job"))
         witty("import", Path(folder, "job"), "--db", db)
+        for kind in WRITERS:
+            first_turn(kind(Path(folder, "home"), kind.name, START_NS + 3600 * SECOND)).save()
+        witty("import", Path(folder, "home"), "--db", db)
         witty("list", "--db", db)
         expected = contents(db)
         STORES.mkdir(exist_ok=True)

@@ -17,7 +17,9 @@ from witty_insight.store.processes import Processes
 def test_a_store_of_each_format_opens_whole(tmp_path, version):
     expected = unpack(version, db := tmp_path / "store.db")
     assert contents(db) == expected
-    assert sum(row["prompt_tokens"] for row in answer("usage", "--db", db)) == 16_200 + 1111
+    assert sum(row["prompt_tokens"] for row in answer("usage", "--db", db)) == 16_200 + 1111 + 1800 * (
+        version >= 3
+    )
     witty("rebuild", "--db", db)
     assert contents(db) == expected
 

@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+from pathlib import Path
 
 import pytest
 from msgspec.structs import replace
@@ -13,6 +14,7 @@ from tests.support.dialogue import SECOND, START_NS, Agent, Wire, tokens
 from tests.support.harbor import assert_valid_atif
 from tests.support.product import WITTY_INSIGHT, succeed
 from tests.support.stories import doubtful_export, harbor_job
+from tests.support.transcripts import Claude, first_turn
 from tests.viewer.sites import MARKUP, assert_accessible, leave, offline_file, site_of
 from witty_insight.model.exchange import Exit, Miss
 from witty_insight.pipeline.ingest import Ingest
@@ -28,6 +30,22 @@ def test_a_step_shows_its_role_and_its_doubts_as_text(page, tmp_path):
         expect(page.locator(".doubt")).to_contain_text("<script>planted()</script>")
         page.goto(f"{site.url}/usage")
         expect(page.locator("h2:has-text('By role') + table td.lead")).to_have_text(MARKUP[:70])
+        leave(page)
+
+
+def test_an_empty_store_offers_the_history_which_then_shows_its_project_and_sources(page, tmp_path):
+    first_turn(Claude(Path.home(), folder=f"/srv/{MARKUP[:40]}")).user("Never answered.").save()
+    with site_of(tmp_path, []) as site:
+        page.goto(site.url)
+        expect(page.locator(".empty")).to_contain_text("left 1 transcript on this machine")
+        witty("import", "--agents", "--db", site.db)
+        page.get_by_role("link", name="How much").click()
+        expect(page.locator("#project")).to_have_text(f"/srv/{MARKUP[:40]}, on the branch oolong")
+        expect(page.locator("#sources")).to_contain_text("The agent's transcript lacks the requests")
+        expect(page.locator("#steps")).to_contain_text("Never answered.")
+        expect(page.get_by_role("link", name="Request and response")).to_have_count(0)
+        page.locator("#project a").click()
+        expect(page.locator("tbody tr")).to_have_count(1)
         leave(page)
 
 

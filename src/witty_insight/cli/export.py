@@ -105,7 +105,7 @@ def _har(store: Queries, kind: Kind | None, which: Which, writer: Output, output
     with store.recordings(kind, which) as recordings:
         named = list(recordings) if isinstance(which, tuple) else []
         if any(recording.exchanges == [] for recording in named):
-            raise WittyError("a session that was imported as ATIF has no traffic; export it as ATIF")
+            raise WittyError("a session from an ATIF file or a transcript has no traffic; export it as ATIF")
         with writer.opened(output) as file:
             file.writelines(har_chunks(chain(named, recordings)))
 

@@ -8,12 +8,13 @@ from typing import Any
 import click
 
 from witty_insight.cli.values import Parsed
+from witty_insight.locations import own_transcripts
 from witty_insight.model.filters import Filters, parse_time
 from witty_insight.model.tags import parse_filter
 from witty_insight.projects import project_of
 from witty_insight.query import Queries, Unchecked
 from witty_insight.query.ids import HOW_TO_RECORD
-from witty_insight.render.terminal import say
+from witty_insight.render.terminal import counted, say
 
 
 def _project(text: str) -> str:
@@ -78,4 +79,12 @@ def say_unchecked(store: Queries, filters: Filters) -> None:
 
 
 def say_none(store: Queries, message: str) -> None:
-    say(f"the store holds nothing yet; {HOW_TO_RECORD}" if store.is_empty() else message)
+    if not store.is_empty():
+        say(message)
+    elif found := len(own_transcripts()) * (not store.is_fleet):
+        say(
+            f"the store holds nothing yet, but your agents have left {counted(found, 'transcript')}; "
+            "import that history with `witty-insight import --agents`"
+        )
+    else:
+        say(f"the store holds nothing yet; {HOW_TO_RECORD}")

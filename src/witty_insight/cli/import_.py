@@ -12,8 +12,8 @@ import click
 from witty_insight.cli.common import db_option, store_path, tag_option
 from witty_insight.cli.import_history import NONE_FOUND, describe_history, keep_importing
 from witty_insight.interchange.files import Progress
-from witty_insight.interchange.history import own_transcripts
 from witty_insight.interchange.importing import Importer
+from witty_insight.locations import own_transcripts
 from witty_insight.pipeline.ingest import Ingest
 from witty_insight.pipeline.summary import IngestSummary
 from witty_insight.redact import Redactor

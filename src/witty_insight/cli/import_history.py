@@ -7,8 +7,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from witty_insight.errors import DiskFull, StoreLocked
-from witty_insight.interchange.history import History, own_transcripts
+from witty_insight.interchange.history import HistoryImport
 from witty_insight.interchange.importing import Importer
+from witty_insight.locations import own_transcripts
 from witty_insight.model.tags import Tags
 from witty_insight.pipeline.ingest import Ingest
 from witty_insight.redact import Redactor
@@ -22,7 +23,7 @@ _SHORTEST_PAUSE, _LONGEST_PAUSE = 1, 60
 _KINDS_NAMED = 5
 
 
-def describe_history(history: History, ingest: Ingest) -> str:
+def describe_history(history: HistoryImport, ingest: Ingest) -> str:
     """It is empty if there were no transcripts."""
     if not (history.seen or history.pruned or history.unfinished):
         return ""
@@ -40,7 +41,7 @@ def describe_history(history: History, ingest: Ingest) -> str:
     kinds = ", ".join(sorted(history.unknown_kinds)[:_KINDS_NAMED])
     for number, noun, what in (
         (history.unchanged, "file", "had nothing new"),
-        (history.pruned, "file", "of pruned sessions stayed out"),
+        (history.pruned, "pruned session", "stayed out"),
         (history.unfinished, "unfinished last line", "will be read once whole"),
         (history.broken_lines, "line", "could not be read"),
         (history.unknown_kinds.total(), "line", f"of unknown kinds ({kinds}) can be stored but not shown"),

@@ -4,22 +4,10 @@ import os
 import plistlib
 from pathlib import Path
 
+from witty_insight.locations import HISTORY_VARIABLES
+
 _ARGUMENTS = ["import", "--agents", "--follow"]
-_VARIABLES = (
-    "WITTY_INSIGHT_DB",
-    "WITTY_INSIGHT_HOST",
-    "XDG_CONFIG_HOME",
-    "XDG_DATA_HOME",
-    "CLAUDE_CONFIG_DIR",
-    "CODEX_HOME",
-    "CODEX_SQLITE_HOME",
-    "GEMINI_CLI_HOME",
-    "QWEN_HOME",
-    "QWEN_RUNTIME_DIR",
-    "OPENCODE_DB",
-    "PI_CODING_AGENT_DIR",
-    "PI_CODING_AGENT_SESSION_DIR",
-)
+_VARIABLES = ("WITTY_INSIGHT_DB", "WITTY_INSIGHT_HOST", *HISTORY_VARIABLES)
 """They move the store or the agents' folders, and a service does not read the shell's startup files."""
 _RESTART_SECONDS = 60
 _UNIT = """\

@@ -58,8 +58,12 @@ def command(
         if as_json:
             print_json(groups)
         elif groups:
-            rows = [_row(group, tags) for group, tags in zip(groups, _tag_cells(groups), strict=True)]
-            print_table(rows, ("ID", "STARTED", "HOST", "AGENT", "THREAD", "TAGS", "QUERY"))
+            has_projects = len({group.project for group in groups}) > 1
+            rows = [
+                _row(group, tags, has_projects)
+                for group, tags in zip(groups, _tag_cells(groups), strict=True)
+            ]
+            print_table(rows, ("ID", "STARTED", "HOST", "AGENT", "PROJECT", "THREAD", "TAGS", "QUERY"))
             if any(row[name].endswith("+") for row in rows for name in ("IN", "OUT", "COST")):
                 say(PLUS_MEANS)
         if not groups:
@@ -76,12 +80,13 @@ def _tag_cells(groups: list[Group]) -> list[dict[str, str]]:
     return [{"TAGS": cell} if any(tags) else {} for cell in cells]
 
 
-def _row(group: Group, tags: dict[str, str]) -> dict[str, str]:
+def _row(group: Group, tags: dict[str, str], has_projects: bool) -> dict[str, str]:
     return {
         "ID": group.id,
         "STARTED": local_time(group.started)[:-3],
         **({"HOST": shortened(group.host, 24)} if group.host else {}),
         "AGENT": shortened(group.agent, 20),
+        **({"PROJECT": shortened((group.project or "").rpartition("/")[2], 20)} if has_projects else {}),
         **({"THREAD": group.thread} if group.thread else {}),
         "STEPS": number(group.steps),
         "IN": number(group.prompt_tokens, group.uncounted_calls),

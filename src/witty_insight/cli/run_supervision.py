@@ -2,6 +2,7 @@
 
 import os
 import threading
+import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import closing, contextmanager, nullcontext
@@ -13,12 +14,13 @@ import click
 
 from witty_insight.capture.source import Source
 from witty_insight.cli.common import chosen_place
+from witty_insight.cli.run_history import take_transcripts
 from witty_insight.errors import WittyError, fault
-from witty_insight.model.exchange import Exchange
+from witty_insight.model.exchange import Exchange, Process
 from witty_insight.paths import own_store
 from witty_insight.process_name import set_process_name
 from witty_insight.recording.child import Child, end_like
-from witty_insight.recording.daemons import outside_daemons
+from witty_insight.recording.daemons import OutsideDaemon, outside_daemons
 from witty_insight.recording.left_aside import store_what_waits
 from witty_insight.recording.leftovers import Leftovers, fork_into_background
 from witty_insight.recording.limits import STOPPED, Limits
@@ -36,6 +38,7 @@ from witty_insight.recording.summary import (
     one_line,
 )
 from witty_insight.recording.ticket import Ticket, restore_stderr
+from witty_insight.recording.whereabouts import Homes
 from witty_insight.render.terminal import say
 
 if TYPE_CHECKING:
@@ -93,6 +96,8 @@ class _SupervisedRun:
         self.path, self.guard = path, guard
         self._source, self._launch, self._ticket = source, launch, launch.ticket if launch else None
         self._missed, self._leftovers = WireMisses(), Leftovers(source)
+        # A file's time comes from a clock that lags by some milliseconds.
+        self._homes, self._began_ns, self._of_transcripts = Homes(), time.time_ns() - 10**8, list[str]()
         self.ending: Future[int] = Future()
         """The command's wait status."""
         self.status_of_failure = 0 if self._ticket and not guard else FAILED
@@ -108,7 +113,7 @@ class _SupervisedRun:
         self._command, self._needs_findings = child.pid, bool(limits.findings)
         self._lookout = Lookout(self.storing, hook, guard if limits.findings else None, is_quiet=True)
         recorder.mark, recorder.count = mark, guard.count if guard else None
-        recorder.on_call, recorder.waits_for_store = self._leftovers.note_call, not ticket
+        recorder.on_call, recorder.waits_for_store = self._note_call, not ticket
         if self._lookout.is_needed:
             self._lookout.catch_up()
             recorder.look = self._lookout.look
@@ -122,12 +127,32 @@ class _SupervisedRun:
     def record(self) -> "IngestSummary | None":
         """Runs until the command has ended. A recorder in the background runs it again, for what was left."""
         self.recorder.record()
-        # The last call is stored, and nothing has been summed up yet.
+        self._take_transcripts()
         if (summary := self.storing.summary()) and summary.calls:
             self._lookout.catch_up()
         if self.guard and self.guard.reached:
             _note_stop(self.storing, self.guard.reached)
         return summary
+
+    def _note_call(self, process: Process | None) -> None:
+        self._leftovers.note_call(process)
+        self._homes.note_call(process)
+
+    def _take_transcripts(self) -> None:
+        """If a daemon made the command's calls, another recorder has stored them."""
+        by_daemon = any(daemon.is_in_our_store for daemon in self._daemons())
+        if (store := self.storing.usable_store) and (self.storing.stored or by_daemon):
+            self._of_transcripts = take_transcripts(
+                store,
+                self._homes.environments,
+                self._began_ns,
+                lambda: self.recorder.is_hurried,
+                by_any_recorder=by_daemon,
+            )
+
+    def _daemons(self) -> list[OutsideDaemon]:
+        words = self._launch.words if self._launch and not self.storing.stored else ()
+        return list(outside_daemons(words, self._source.includes, self.path))
 
     @contextmanager
     def keeping_status(self) -> Iterator[None]:
@@ -168,8 +193,7 @@ class _SupervisedRun:
         self, summary: "IngestSummary | None", means: str, db: str | None, background: list[str]
     ) -> None:
         source, recorder, storing, guard = self._source, self.recorder, self.storing, self.guard
-        words = self._launch.words if self._launch and not storing.stored else ()
-        daemons = list(outside_daemons(words, source.includes, self.path))
+        daemons = self._daemons()
         if guard:
             # A client can ignore the proxy unnoticed.
             is_unseen = not guard.calls and (means != "eBPF" or daemons)
@@ -186,7 +210,15 @@ class _SupervisedRun:
         verdict = list(guard.lines()) if guard else []
         if not self._ticket:
             where = lookout_lines(self._lookout, summary, db)
-            for line in (*calls, *storing.shortfall(), *losses, *background, *verdict, *where):
+            for line in (
+                *calls,
+                *storing.shortfall(),
+                *losses,
+                *self._of_transcripts,
+                *background,
+                *verdict,
+                *where,
+            ):
                 say(line)
             return
         remarks = [
@@ -194,6 +226,7 @@ class _SupervisedRun:
             *storing.shortfall(),
             *(daemon.sentence for daemon in daemons if not daemon.is_in_our_store),
             *(losses if recorder.has_missed or recorder.traffic.lost_bytes else ()),
+            *self._of_transcripts,
             *background,
         ]
         if line := one_line(calls if storing.stored else [], remarks, summary, db):

@@ -17,7 +17,7 @@ from witty_insight.model.trajectory import OutOfOrder
 from witty_insight.query import Queries, open_store
 from witty_insight.render.markdown import SMALLEST, markdown
 from witty_insight.render.terminal import say
-from witty_insight.render.transcript import Paragraph, Style, Transcript, cut, heading
+from witty_insight.render.transcript import Paragraph, Style, Transcript, cut, heading, sources_line
 from witty_insight.trajectory.assembly import Followed
 
 _POLL_SECONDS = 0.25
@@ -74,6 +74,11 @@ def command(
             click.echo(printable(heading(trajectory)))
             if trajectory.agent_session_id:
                 click.echo(f"The agent's own session id: {printable(trajectory.agent_session_id)}")
+            if trajectory.project:
+                branch = f", on the branch {trajectory.branch}" if trajectory.branch else ""
+                click.echo(printable(f"Project: {trajectory.project}{branch}"))
+            if "transcript" in trajectory.sources:
+                click.echo(printable(sources_line(trajectory.sources)))
             if trajectory.tags:
                 click.echo(f"Tags: {printable(', '.join(written(trajectory.tags)))}")
             _print(Transcript(trajectory).items(trajectory.steps), full)

@@ -43,6 +43,7 @@ _SERVER_TOOLS = (
     "web_fetch",
     "web_search",
 )
+_COUNTS = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens", "output_tokens")
 _RESULT_BLOCKS = {"tool_result", *(f"{tool}_tool_result" for tool in _SERVER_TOOLS)}
 
 
@@ -285,18 +286,22 @@ def read_billing(usage: Json) -> Billing:
 
 
 def read_usage(usage: Json) -> Usage:
+    own = _counts_of(usage)
     # The summary for a compaction is billed with the call, but left out of its counts.
-    passes = [usage, *_passes(usage, "compaction")]
-
-    def count(name: str, inside: str = "") -> int | None:
-        return total(*(as_count((as_dict(one.get(inside)) if inside else one).get(name)) for one in passes))
-
-    reads, writes = count("cache_read_input_tokens"), count("cache_creation_input_tokens")
+    for one in _passes(usage, "compaction"):
+        own = list(map(total, own, _counts_of(one)))
+    fresh, reads, writes, output, hour_writes, thinking = own
     return Usage(
-        prompt_tokens=total(count("input_tokens"), reads, writes),
-        completion_tokens=count("output_tokens"),
+        prompt_tokens=total(fresh, reads, writes),
+        completion_tokens=output,
         cached_tokens=reads,
         cache_write_tokens=writes,
-        cache_write_1h_tokens=count("ephemeral_1h_input_tokens", inside="cache_creation") or None,
-        reasoning_tokens=count("thinking_tokens", inside="output_tokens_details"),
+        cache_write_1h_tokens=hour_writes or None,
+        reasoning_tokens=thinking,
     )
+
+
+def _counts_of(usage: Json) -> list[int | None]:
+    hour_writes = as_dict(usage.get("cache_creation")).get("ephemeral_1h_input_tokens")
+    thinking = as_dict(usage.get("output_tokens_details")).get("thinking_tokens")
+    return list(map(as_count, (*map(usage.get, _COUNTS), hour_writes, thinking)))

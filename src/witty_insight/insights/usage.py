@@ -123,7 +123,8 @@ class Tallies:
             return None
         bucket = int(step.time.timestamp()) // BUCKET_SECONDS * BUCKET_SECONDS
         key = bucket, step.model, tool, step.call.role or f"({step.thread})"
-        self._counts[key] = added([self._counts.get(key, Counts()), counts])
+        known = self._counts.get(key)
+        self._counts[key] = Counts._make(map(_sum, known, counts)) if known else counts
         self.changed[key] = None
         return key
 

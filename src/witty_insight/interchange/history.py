@@ -1,13 +1,12 @@
-"""Finds agents' transcripts, and takes what is new in them into a store."""
+"""Takes what is new in agents' transcripts into a store."""
 
 import os
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from pathlib import Path
 
-from witty_insight import transcripts
-from witty_insight.interchange.transcript_files import Harvest, Sieve, harvest, stamp_of
+from witty_insight.interchange.transcript_files import Harvest, Intake, Sieve, harvest, stamp_of
 from witty_insight.model.transcript import id_for
 from witty_insight.pipeline.ingest import Ingest
 from witty_insight.pipeline.sieves import only_named, without_pruned
@@ -20,27 +19,7 @@ Progress = Callable[[int, int], None]
 """Takes the bytes that have been read, and those that are to be."""
 
 
-def transcripts_in(home: Path, variables: Mapping[str, str], within: Path | None = None) -> list[Path]:
-    """The files in the places where agents keep their history. No other file of a home is opened."""
-    found: dict[Path, None] = {}
-    for reader in transcripts.READERS.values():
-        for folder, pattern in reader.places(home, variables):
-            if within is None or folder.is_relative_to(within):
-                found |= dict.fromkeys(sorted(Path(folder).expanduser().glob(pattern)))
-    return list(found)
-
-
-def transcripts_at_home(folder: Path) -> list[Path]:
-    """Empty unless the folder is a home, or one of the agents' folders in a home."""
-    folder = Path(os.path.abspath(folder))  # noqa: PTH100
-    return [path for home in (folder, *folder.parents[:3]) for path in transcripts_in(home, {}, folder)]
-
-
-def own_transcripts() -> list[Path]:
-    return transcripts_in(Path.home(), os.environ)
-
-
-class History:
+class HistoryImport:
     def __init__(self, ingest: Ingest) -> None:
         self._ingest = ingest
         self._errors: list[str] = []
@@ -59,22 +38,25 @@ class History:
         errors, self._errors = self._errors, []
         return errors
 
-    def add_those_of_recording(self, began_ns: int) -> None:
-        """Takes the user's transcripts that belong to the calls which the ingest has added, and no others."""
-        paths = [path for path in own_transcripts() if _written_ns(path) >= began_ns]
-        if paths and (names := self._ingest.names_of_added()):
-            sieve = partial(only_named, names, self._ingest.pruned_names())
-            self._add(paths, sieve, lambda *_: None, is_choosy=True)
+    def add_named(self, paths: Iterable[Path], names: set[str]) -> None:
+        """Takes only the transcripts that have one of these names, as `pipeline.sieves` makes them."""
+        if names:
+            self._add(
+                paths,
+                partial(only_named, names, self._ingest.pruned_names()),
+                lambda *_: None,
+                is_choosy=True,
+            )
 
     def _add(
         self, paths: Iterable[Path], sieve: Sieve, progress: Progress, *, is_choosy: bool = False
     ) -> set[Path]:
         known: set[Path] = set()
         jobs = list(self._changed(paths, known))
-        total, done, redactor = sum(size for *_, size in jobs), 0, self._ingest.redactor
+        total, done, intake = sum(size for *_, size in jobs), 0, Intake(self._ingest.redactor, sieve)
 
         def work(job: tuple[Path, Bookmark, int]) -> Harvest:
-            return harvest(job[0], job[1], redactor, sieve)
+            return harvest(job[0], job[1], intake)
 
         for found, (*_, size) in zip(
             mapped(work, jobs, is_long=total > _WORTH_WORKERS_BYTES), jobs, strict=True
@@ -115,7 +97,7 @@ class History:
         self.grown |= new
         self.seen.update(one.identity.id for one in found.transcripts)
         self.unchanged += bool(found.transcripts) and not new
-        self.pruned += not found.transcripts and found.after.offset == 0
+        self.pruned += found.kept_out
         self.unfinished += found.is_unfinished
         if new:
             self.broken_lines += found.broken_lines
@@ -125,10 +107,3 @@ class History:
 def _name_of(path: Path) -> str:
     """A path holds a project's name, which must not outlast the pruning of its sessions."""
     return id_for(os.path.abspath(path))  # noqa: PTH100 - it also takes out each `..`
-
-
-def _written_ns(path: Path) -> int:
-    try:
-        return max(map(int, stamp_of(path).split()[1::2]))
-    except OSError:
-        return 0

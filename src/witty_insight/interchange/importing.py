@@ -9,8 +9,9 @@ from typing import Any
 from witty_insight.errors import StoreError, WittyError
 from witty_insight.interchange import files
 from witty_insight.interchange.har import HarFile
-from witty_insight.interchange.history import History, Progress, transcripts_at_home
+from witty_insight.interchange.history import HistoryImport, Progress
 from witty_insight.interchange.json_stream import JsonStream
+from witty_insight.locations import transcripts_at_home
 from witty_insight.model.exchange import Exchange
 from witty_insight.model.tags import Tags, written
 from witty_insight.pipeline.ingest import Ingest
@@ -30,7 +31,7 @@ class Importer:
         tags: Tags | None = None,
         transcript_progress: Progress = lambda *_: None,
     ) -> None:
-        self.history, self._transcript_progress = History(ingest), transcript_progress
+        self.history, self._transcript_progress = HistoryImport(ingest), transcript_progress
         self._ingest = ingest
         self._tags = tags or {}
         self._to_tag: dict[tuple[str, ...], list[str]] = defaultdict(list)

@@ -11,15 +11,17 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import chain, islice
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import IO, Any, NamedTuple
 
 import zstandard
 from msgspec.structs import replace
 
 from witty_insight import transcripts
 from witty_insight.interchange import transcript_tables
+from witty_insight.locations import is_agents_own, journals_of
 from witty_insight.model.json_text import Json, as_dicts
-from witty_insight.model.transcript import Chunk, Identity
+from witty_insight.model.transcript import Identity, StoredLines
+from witty_insight.pipeline.secret_sources import SecretSources
 from witty_insight.projects import project_of
 from witty_insight.redact import Redactor
 from witty_insight.store.blobs import Blobs
@@ -36,9 +38,25 @@ Sieve = Callable[[Identity, Iterator[Json]], Iterator[Json]]
 """Lets those records of a transcript through that are to be stored."""
 
 
+class Intake:
+    """How records become fit to store."""
+
+    def __init__(self, redactor: Redactor, sieve: Sieve) -> None:
+        self.redactor, self.sieve = redactor, sieve
+        self._secrets, self._roots = SecretSources(redactor.known.add, is_agents_own), dict[str, str]()
+
+    def visit(self, folder: str) -> str:
+        """Learns the secrets in a session's folder, as a recorder would have. Returns its repository's root."""
+        if folder not in self._roots:
+            self._roots[folder] = root = project_of(folder).root
+            if searched := folder if os.path.isabs(folder) and os.path.isdir(folder) else root:  # noqa: PTH112, PTH117
+                self._secrets.search(searched, "")
+        return self._roots[folder]
+
+
 class NewRecords(NamedTuple):
     identity: Identity
-    chunks: list[Chunk]
+    chunks: list[StoredLines]
 
 
 @dataclass
@@ -54,6 +72,8 @@ class Harvest:
     """False if it surely holds only what was added to the file."""
     is_unfinished: bool = False
     """Its last line has no end yet."""
+    kept_out: int = 0
+    """The transcripts of which the sieve let nothing through."""
     broken_lines: int = 0
     unknown_kinds: Counter[str] = field(default_factory=Counter)
     error: str = ""
@@ -61,22 +81,22 @@ class Harvest:
 
 def stamp_of(path: Path) -> str:
     """Raises OSError."""
-    files = [path, *transcript_tables.journals_of(path)]
+    files = [path, *journals_of(path)]
     return " ".join(f"{status.st_size} {status.st_mtime_ns}" for status in map(os.stat, files))
 
 
-def harvest(path: Path, before: Bookmark, redactor: Redactor, sieve: Sieve) -> Harvest:
+def harvest(path: Path, before: Bookmark, intake: Intake) -> Harvest:
     found = Harvest(path, before, before)
     try:
         found.after = before._replace(stamp=stamp_of(path))
         if tables := transcript_tables.reader_of(path):
             found.is_transcript = True
             for identity, records in tables(path, before.offset):
-                _add(found, identity, records, redactor, sieve)
+                _add(found, identity, records, intake)
             found.after = found.after._replace(offset=transcript_tables.offset_after(found.after.stamp))
         else:
             with _opened(path) as file:
-                _read_lines(found, file, redactor, sieve)
+                _read_lines(found, file, intake)
     except (OSError, EOFError, zlib.error, zstandard.ZstdError, sqlite3.Error) as error:
         cause = getattr(error, "strerror", None) or error
         found.error, found.transcripts = f"cannot read {path}: {cause}", []
@@ -87,9 +107,36 @@ def harvest(path: Path, before: Bookmark, redactor: Redactor, sieve: Sieve) -> H
 def _opened(path: Path) -> Iterator[IO[bytes]]:
     with path.open("rb", buffering=1 << 18) as file:
         if path.suffix == ".zst":
-            yield io.BufferedReader(zstandard.ZstdDecompressor().stream_reader(file, read_across_frames=True))
+            yield io.BufferedReader(_Unpacked(file))
         else:
             yield gzip.GzipFile(fileobj=file) if path.suffix == ".gz" else file  # type: ignore[misc]
+
+
+class _Unpacked(io.RawIOBase):
+    """The library's own reader takes a file that was cut short for a whole one."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file, self._frame, self._rest = (
+            file,
+            zstandard.ZstdDecompressor().decompressobj(),
+            memoryview(b""),
+        )
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        while not self._rest:
+            if not (packed := self._frame.unused_data or self._file.read(1 << 12)):
+                if not self._frame.eof:
+                    raise EOFError("it ends in the middle; copy it again")
+                return 0
+            if self._frame.eof:
+                self._frame = zstandard.ZstdDecompressor().decompressobj()
+            self._rest = memoryview(self._frame.decompress(packed))
+        size = min(len(buffer), len(self._rest))
+        buffer[:size], self._rest = self._rest[:size], self._rest[size:]
+        return size
 
 
 class _Lines:
@@ -126,7 +173,7 @@ class _Lines:
         return zlib.crc32(self.tail) & 0xFFFF
 
 
-def _read_lines(found: Harvest, file: IO[bytes], redactor: Redactor, sieve: Sieve) -> None:
+def _read_lines(found: Harvest, file: IO[bytes], intake: Intake) -> None:
     path, lines = found.path, _Lines(file, found)
     records = _spread(file) if ".json" in path.suffixes else iter(lines)
     opening = list(islice(records, 2))
@@ -140,7 +187,7 @@ def _read_lines(found: Harvest, file: IO[bytes], redactor: Redactor, sieve: Siev
     if found.before.offset and found.before.transcript == identity.id and path.suffix not in (".zst", ".gz"):
         found.broken_lines, found.is_unfinished, found.may_repeat = 0, False, not lines.resume(found.before)
         opening, records = [], iter(lines)
-    if _add(found, identity, chain(opening, records), redactor, sieve) or not found.may_repeat:
+    if _add(found, identity, chain(opening, records), intake) or not found.may_repeat:
         found.after = Bookmark(found.after.stamp, lines.offset, lines.checksum, identity.id)
 
 
@@ -160,22 +207,21 @@ def _companion(named: "os.PathLike[str] | None") -> list[Json]:
         return [{"companion": file.read(_LONGEST_COMPANION)}]
 
 
-def _add(
-    found: Harvest, identity: Identity, records: Iterable[Json], redactor: Redactor, sieve: Sieve
-) -> bool:
+def _add(found: Harvest, identity: Identity, records: Iterable[Json], intake: Intake) -> bool:
     """Returns whether the sieve let anything through."""
-    reader, pack = transcripts.READERS[identity.agent], Blobs().pack
-    chunks: list[Chunk] = []
+    reader, pack, redactor = transcripts.READERS[identity.agent], Blobs().pack, intake.redactor
+    chunks: list[StoredLines] = []
     lines: list[bytes] = []
     size = noted = 0
 
     def flush() -> None:
         nonlocal size, noted
-        chunks.append(Chunk(pack(redactor.json_lines(lines)), found.broken_lines - noted))
+        intake.visit(identity.folder)
+        chunks.append(StoredLines(pack(redactor.json(b"\n".join(lines))), found.broken_lines - noted))
         size, noted = 0, found.broken_lines
         lines.clear()
 
-    for record in sieve(identity, filter(None, map(reader.keep, records))):
+    for record in intake.sieve(identity, filter(None, map(reader.keep, records))):
         if kind := reader.unknown_kind(record):
             found.unknown_kinds[redactor.note(kind[:80])] += 1
         if (line := line_of(record)) is None:
@@ -187,6 +233,7 @@ def _add(
     if lines or (found.broken_lines > noted and not found.may_repeat):
         flush()
     if chunks:
-        folder, project = map(redactor.note, (identity.folder, project_of(identity.folder).root))
+        folder, project = map(redactor.note, (identity.folder, intake.visit(identity.folder)))
         found.transcripts.append(NewRecords(replace(identity, folder=folder, project=project), chunks))
+    found.kept_out += not chunks and found.may_repeat and not identity.part
     return bool(chunks)

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import closing
 from pathlib import Path
 
+from witty_insight.locations import journals_of
 from witty_insight.model.json_text import Json, as_str
 from witty_insight.model.transcript import Identity
 from witty_insight.transcripts import codex, opencode
@@ -36,11 +37,6 @@ def reader_of(path: Path) -> Tables | None:
     if re.fullmatch(r"state_\d+\.sqlite", path.name):
         return _codex_titles
     return _codex_names if path.name == "session_index.jsonl" else None
-
-
-def journals_of(path: Path) -> list[Path]:
-    wal = Path(f"{path}-wal")
-    return [wal] if path.suffix in (".db", ".sqlite") and wal.exists() else []
 
 
 def _connected(path: Path) -> "closing[sqlite3.Connection]":

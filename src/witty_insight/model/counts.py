@@ -8,7 +8,7 @@ from witty_insight.model.tags import parse_key
 
 Dimension = Literal["session", "agent", "role", "model", "tool", "day", "host", "project"]
 DIMENSIONS: tuple[Dimension, ...] = get_args(Dimension)
-UNTAGGED = "(none)"
+UNTAGGED, UNKNOWN_PROJECT = "(none)", "(unknown)"
 # Every time zone's midnight is on one of these.
 BUCKET_SECONDS = 900
 

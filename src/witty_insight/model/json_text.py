@@ -87,6 +87,8 @@ def as_str(value: Any) -> str:
 
 def as_count(value: Any) -> int | None:
     """A value as a token count, or None if it is not one. Some servers write a count as 12.0 or "12"."""
+    if value is None or (type(value) is int and 0 <= value < 10**12):
+        return value
     if isinstance(value, str) and value.isascii() and value.isdigit() and len(value) < 13:
         return int(value)
     if isinstance(value, int | float) and not isinstance(value, bool) and 0 <= value < 10**12:

@@ -23,7 +23,7 @@ class Identity(Struct, frozen=True, kw_only=True, omit_defaults=True):
         return id_for(self.agent, self.session, self.part)
 
 
-class Chunk(NamedTuple):
+class StoredLines(NamedTuple):
     """Records that were read together."""
 
     data: bytes

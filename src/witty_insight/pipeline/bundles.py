@@ -13,6 +13,7 @@ from witty_insight.store.derived import Derived
 from witty_insight.store.documents import Documents
 from witty_insight.store.processes import Processes
 from witty_insight.store.revisions import Revisions
+from witty_insight.store.ties import Ties
 
 if TYPE_CHECKING:
     from witty_insight.atif.bundle import Bundle
@@ -52,8 +53,12 @@ class Bundles:
         return [id for (id,) in self._database.execute(query, (session,))]
 
     def bundle(self, session: str) -> "Bundle | None":
-        """None for a session that was recorded."""
-        if not (members := self.members(session)) or self._derived.has_calls(session):
+        """None for a session that was recorded, or that has a transcript."""
+        if (
+            not (members := self.members(session))
+            or self._derived.has_calls(session)
+            or Ties(self._database).transcripts_of(session)
+        ):
             return None
         from witty_insight.atif.bundle import Bundle
 

@@ -25,7 +25,7 @@ from witty_insight.model.finding import Finding
 from witty_insight.model.group import Group
 from witty_insight.model.json_text import Json
 from witty_insight.model.pieces import SplitBody
-from witty_insight.model.transcript import Chunk, Identity
+from witty_insight.model.transcript import Identity, StoredLines
 from witty_insight.redact import Redactor
 from witty_insight.store.database import Database
 from witty_insight.store.documents import Documents
@@ -272,14 +272,17 @@ class Ingest:
         with self._database.reading():
             return Transcripts(self._database).pruned()
 
-    def names_of_added(self) -> set[str]:
-        """The names by which the transcripts of the calls that were added can be known."""
+    def names_of_calls(self, since_ns: int | None) -> set[str]:
+        """Those by which transcripts are known: of the calls that were added, or of all that began since a time."""
         from witty_insight.pipeline.sieves import names_of_calls
         from witty_insight.store.derived import Derived
 
         self._deriver.catch_up()
         with self._database.reading():
-            members = filter(None, map(Derived(self._database).member, self._rows))
+            derived = Derived(self._database)
+            members = filter(
+                None, map(derived.member, self._rows if since_ns is None else derived.rows_since(since_ns))
+            )
             return set(names_of_calls(member.linked.call for member in members))
 
     def add_transcripts(
@@ -287,7 +290,7 @@ class Ingest:
         file: str,
         before: Bookmark,
         after: Bookmark,
-        found: Iterable[tuple[Identity, list[Chunk]]],
+        found: Iterable[tuple[Identity, list[StoredLines]]],
         *,
         may_repeat: bool,
     ) -> set[str]:

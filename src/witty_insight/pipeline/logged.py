@@ -30,9 +30,9 @@ from witty_insight.transcripts import READERS
 from witty_insight.transcripts.codex import TITLES
 from witty_insight.transcripts.joining import joined
 from witty_insight.transcripts.lines import records_in
-from witty_insight.transcripts.log import Log, LoggedCall, Outcome, Remark
+from witty_insight.transcripts.log import AgentLog, LoggedCall, LoggedResult, Remark
 from witty_insight.transcripts.matching import ended_ns
-from witty_insight.transcripts.steps import Source, gathered
+from witty_insight.transcripts.steps import ReadTranscript, gathered
 
 _KINDS: dict[str, Kind] = {"s": "session", "t": "trace", "c": "conversation"}
 _KINDS_NAMED = 5
@@ -67,7 +67,7 @@ class LoggedSession:
         self._lost: Counter[str] = Counter()
         """What could not be read, and may have held a part of the dialogue."""
         self._unknown: Counter[str] = Counter()
-        self._sources = [Source(one.identity, self._read(one)) for one in transcripts]
+        self._sources = [ReadTranscript(one.identity, self._read(one)) for one in transcripts]
         self._ties = {source.identity.id: _ties_of(source) for source in self._sources}
         logged, self._by_conversation = gathered(self._sources, profiles)
         self._joined = joined(logged, list(wire.calls))
@@ -79,7 +79,7 @@ class LoggedSession:
                 *(f"{counted(n, 'line')} of its transcript {why}." for why, n in self._lost.items()),
             ]
 
-    def _read(self, transcript: StoredTranscript) -> Log:
+    def _read(self, transcript: StoredTranscript) -> AgentLog:
         reader, records = READERS[transcript.identity.agent], list[Json]()
         for chunk in transcript.chunks:
             self._lost += {"could not be read": chunk.broken_lines}
@@ -129,11 +129,11 @@ class LoggedSession:
             for id, source in self._by_conversation.items()
         }
         for call in self.calls:
-            if (conversation := call.step.conversation) not in agents:
+            conversation = call.step.conversation
+            if agents.setdefault(conversation, ("unknown", "unknown"))[1] == "unknown":
                 recorded = self._wire.group(conversation)
-                agents[conversation] = (
-                    (recorded.agent, recorded.agent_version) if recorded else ("unknown", "unknown")
-                )
+                if recorded and agents[conversation][0] in (recorded.agent, "unknown"):
+                    agents[conversation] = recorded.agent, recorded.agent_version
             groups.add_call(call, agents[conversation], timestamp(ended_ns(call)))
         return groups.take_changed()
 
@@ -163,7 +163,7 @@ class LoggedSession:
         return ({"wire": wire} if self._wire.calls else {}) | {"transcript": transcript}
 
 
-def marks_of(source: Source) -> list[CallMark]:
+def marks_of(source: ReadTranscript) -> list[CallMark]:
     return [
         CallMark(
             id_for(source.identity.agent, call.key, "call"),
@@ -178,15 +178,15 @@ def marks_of(source: Source) -> list[CallMark]:
     ]
 
 
-def _ties_of(source: Source) -> TranscriptTies:
+def _ties_of(source: ReadTranscript) -> TranscriptTies:
     images = {file.name for file in map(image_file, _images_of(source.log)) if file}
     return TranscriptTies({source.identity.session, *source.log.other_names} - {""}, marks_of(source), images)
 
 
-def _images_of(log: Log) -> list[Image]:
+def _images_of(log: AgentLog) -> list[Image]:
     found: list[Image] = []
     for event in (event for thread in log.threads for event in thread.events):
-        if isinstance(event, Outcome):
+        if isinstance(event, LoggedResult):
             found += images_in(event.result.content)
         elif isinstance(event, Remark | LoggedCall):
             found += images_in(tuple(event.parts))

@@ -110,6 +110,11 @@ class LocalReader:
             return self.exact(f"{id[:2]}{member.linked.link.original}", kind)
         if parsed and member and member.placement and (now := getattr(member.placement, parsed[0])) != id:
             return self.exact(now, kind)
+        if parsed and (session := self._derived.group(Ties(self.database).with_call(parsed[1]))):
+            for step in (
+                one for one in self.follow(session).trajectory.calls if one.call.call_id == parsed[1]
+            ):
+                return session if parsed[0] == "session" else self._derived.group(getattr(step, parsed[0]))
         named = [*(self._derived.sessions_named(id, id, 1)), *self._derived.aliased(id, id, kind, 1)]
         return self._derived.group(named[0] if named else id)
 
@@ -139,6 +144,10 @@ class LocalReader:
     def entries(self, session: Group) -> list[Entry]:
         if self.bundle(session):
             raise WittyError(f"{session.id} was imported as ATIF, so its steps are where its file put them")
+        if not self._derived.has_calls(session.id):
+            raise WittyError(
+                f"{session.id} comes from its agent's transcript, which says where each call belongs"
+            )
         return list(self._sessions.from_facts(session.id).entries.entries.values())
 
     def answered_calls(self, session: Group) -> list[tuple[Call, bytes]]:
@@ -170,11 +179,10 @@ class LocalReader:
         return None if row is None else self._whole(row)
 
     def recording(self, group: Group) -> Recording:
-        members = [
-            member
-            for member in self._derived.members(group.session_id or group.id)
-            if group.kind == "session" or getattr(member.placement, group.kind, None) == group.id
-        ]
+        members = self._derived.members(group.session_id or group.id)
+        if group.session_id:
+            own = {step.call.call_id for step in self.follow(group).trajectory.calls}
+            members = [member for member in members if member.linked.call.id in own]
         if not members:
             return Recording([], [])
         found = [process for member in members if (process := self._facts.head(member.row).process)]

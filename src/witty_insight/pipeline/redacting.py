@@ -137,7 +137,7 @@ class Redaction:
         return {"data": self._blobs.pack(new), "opening": opening_of(document, own_name(document))}
 
     def _chunk(self, stored: bytes) -> Columns:
-        new = self._redactor.json_lines((old := self._blobs.unpack(stored)).split(b"\n"))
+        new = self._redactor.json(old := self._blobs.unpack(stored))
         return {} if new == old else {"data": self._blobs.pack(new)}
 
     def _identity(self, stored: bytes) -> Columns:

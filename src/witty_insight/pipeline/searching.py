@@ -13,15 +13,20 @@ from witty_insight.store.revisions import Revisions
 from witty_insight.store.words import Words
 
 _CURSOR = "derived_words_to"
+CALLS_LEFT = 500
+_CALLS_A_SESSION = 5
 _BLOCK_CHARACTERS = 32 << 10
 _BATCH_SESSIONS, _BATCH_BLOCKS = 200, 200
 
 
 def index_words_of_new(database: Database, reader: SessionReader) -> None:
-    """Needs no write access if there is nothing to do."""
+    """It leaves a few sessions, which a search reads about as quickly, and then needs no write access."""
     revisions = Revisions(database)
     with database.reading():
         first, goal = database.state(_CURSOR), revisions.latest()
+        waiting = [Derived(database).group(id) for id, _ in revisions.after(first, CALLS_LEFT)]
+    if sum(_CALLS_A_SESSION + (group.calls if group else 0) for group in waiting) <= CALLS_LEFT:
+        return
     progress = Progress("indexing words", goal - first)
     while True:
         done: dict[str, list[str]] = {}

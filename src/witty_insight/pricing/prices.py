@@ -5,7 +5,7 @@ import hashlib
 import os
 import re
 import tomllib
-from datetime import datetime
+from datetime import UTC, datetime
 from decimal import Decimal
 from fnmatch import fnmatchcase
 from functools import cached_property, lru_cache
@@ -75,6 +75,7 @@ class Prices:
         self._users_file, self._users_entries = _read_users_file()
         self._our_file = Path(__file__).with_name("dashscope_prices.toml").read_bytes()
         self._entry = lru_cache(maxsize=4096)(self._find_entry)
+        self._rates = lru_cache(maxsize=256)(self._find_rates)
 
     @cached_property
     def stamp(self) -> str:
@@ -89,15 +90,27 @@ class Prices:
         counts = counts_of(usage, billing)
         if counts is None:
             return None
-        names, host = tuple(name.lower() for name in names), host.lower().rstrip(".")
-        if entry := self._entry(names, host, tier := tier_of(billing)):
+        # No price changes within a quarter of an hour.
+        entry, rates = self._rates(names, host, billing, at.timestamp() // 900 * 900)
+        if entry:
             price = _price(entry, usage)
-            rates = price and Rates(price, fit_tier=not tier or entry.service_tier is not None)
-        else:
-            rates = next(
-                filter(None, (price_list.listed_rates(one, host, billing, at) for one in names)), None
+            rates = (
+                Rates(price, fit_tier=not tier_of(billing) or entry.service_tier is not None)
+                if price
+                else None
             )
         return charge(rates, counts, usage, billing) if rates else None
+
+    def _find_rates(
+        self, names: tuple[str, ...], host: str, billing: Billing, seconds: float
+    ) -> tuple[_PriceEntry | None, Rates | None]:
+        names, host = tuple(name.lower() for name in names), host.lower().rstrip(".")
+        if entry := self._entry(names, host, tier_of(billing)):
+            return entry, None
+        at = datetime.fromtimestamp(seconds, UTC)
+        return None, next(
+            filter(None, (price_list.listed_rates(one, host, billing, at) for one in names)), None
+        )
 
     @cached_property
     def _entries(self) -> tuple[_PriceEntry, ...]:

@@ -197,6 +197,10 @@ class Queries:
                 raise WittyError(
                     f"{session.id} was imported as ATIF, which holds no traffic to replay; use a recording or a HAR"
                 )
+            if "wire" not in (session.sources or {}):
+                raise WittyError(
+                    f"{session.id} comes from a transcript, which holds no traffic to replay; record it with `run`"
+                )
             return self._reader.follow(session).trajectory, self._reader.answered_calls(session)
 
     def exchange(self, call_id: str) -> Exchange | None:

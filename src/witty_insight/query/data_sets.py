@@ -27,7 +27,8 @@ class DataSet:
         if trajectory.notes and not self._takes("incomplete", trajectory.session_id):
             return
         steps = list(filter(self._takes_step, trajectory.steps))
-        if isinstance(reader, LocalReader) and not trajectory.is_imported:
+        has_requests = not trajectory.is_imported and trajectory.recorded_through != "transcript"
+        if isinstance(reader, LocalReader) and has_requests:
             ids = {step.call.call_id for step in steps}
             entries = {
                 one.call.id: one for one in reader.entries(find(reader, trajectory.session_id, "session"))

@@ -12,7 +12,15 @@ from msgspec.structs import replace
 
 from witty_insight.insights.examination import Examination
 from witty_insight.insights.usage import Tallies, added, dearest_first
-from witty_insight.model.counts import BUCKET_SECONDS, UNTAGGED, ByTag, Counts, Dimension, Tally
+from witty_insight.model.counts import (
+    BUCKET_SECONDS,
+    UNKNOWN_PROJECT,
+    UNTAGGED,
+    ByTag,
+    Counts,
+    Dimension,
+    Tally,
+)
 from witty_insight.model.filters import Filters, name_passes
 from witty_insight.model.group import Group
 from witty_insight.model.tags import value_of
@@ -83,7 +91,7 @@ def _key(by: Dimension | ByTag, session: Group, tally: Tally) -> str:
         "session": session.id,
         "agent": session.agent,
         "host": session.host or this_host(),
-        "project": session.project or "(unknown)",
+        "project": session.project or UNKNOWN_PROJECT,
         "role": tally.role,
         "model": tally.model,
         "tool": tally.tool,

@@ -16,10 +16,11 @@ from witty_insight.capture.source import Batch, Source
 from witty_insight.dialects import may_be_call
 from witty_insight.model.exchange import Annotation, Exchange, Miss, Process
 from witty_insight.model.stream import Chunk, Event
+from witty_insight.pipeline.secret_sources import SecretSources
 from witty_insight.recording.effects import EffectKeeper
 from witty_insight.recording.launch_folders import LaunchFolders
-from witty_insight.recording.secret_sources import SecretSources
 from witty_insight.recording.storing import Storing
+from witty_insight.recording.whereabouts import with_project
 from witty_insight.render.terminal import say
 from witty_insight.wire.traffic import Traffic
 
@@ -152,7 +153,7 @@ class Recorder:
                     return
 
     def _counted(self, batch: Batch, exchanges: list[Exchange]) -> _ParsedBatch:
-        exchanges = list(map(self._folders.place, exchanges))
+        exchanges = [with_project(self._folders.place(one)) for one in exchanges]
         if self.count:
             self.count(exchanges, batch.annotations)
         return _ParsedBatch(batch, exchanges, self.traffic.take_misses())

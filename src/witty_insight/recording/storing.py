@@ -89,6 +89,10 @@ class Storing:
         return self._store.added if self._store else 0
 
     @property
+    def usable_store(self) -> Ingest | None:
+        return None if self._trouble else self._store
+
+    @property
     def is_whole(self) -> bool:
         """Whether the store has all that was recorded."""
         return not (self._lost or self._asides or self._untold)

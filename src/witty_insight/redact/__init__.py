@@ -75,9 +75,6 @@ class Redactor:
         """Redacts JSON, or any part of it that does not begin or end inside a string."""
         return hide_in_json(data, self._finder)
 
-    def json_lines(self, lines: list[bytes]) -> bytes:
-        return self.json(b"\n".join(lines))
-
     def body(self, data: bytes) -> bytes:
         return hide_in_body(data, self._finder)
 

@@ -30,17 +30,20 @@ def content_of(text: bytes) -> bytes:
 
 
 def hide_in_json(data: bytes, finder: Finder) -> bytes:
+    def needs_decoding(text: bytes) -> bool:
+        return bool(finder.patterns or b"PRIVATE KEY" in text or _MAY_HIDE_SECRET.search(text))
+
     def in_string(match: re.Match[bytes]) -> bytes:
-        if match[0] not in done and (
-            finder.patterns or _MAY_HIDE_SECRET.search(match[1]) or b"PRIVATE KEY" in match[1]
-        ):
+        if match[0] not in done and needs_decoding(match[1]):
             hidden = finder.hide(text := text_of(match[1]))
             done[match[0]] = match[0] if hidden == text else b'"' + content_of(hidden) + match[2]
         return done.get(match[0], match[0])
 
     done: dict[bytes, bytes] = {}
-    if finder.patterns or _MAY_HIDE_SECRET.search(data) or b"PRIVATE KEY" in data:
-        data = _STRING.sub(in_string, data)
+    if needs_decoding(data):
+        data = b"\n".join(
+            _STRING.sub(in_string, one) if needs_decoding(one) else one for one in data.split(b"\n")
+        )
     # This pass sees each value beside its name. No secret that it finds spans a closing quote, so the JSON stays valid.
     return replace(finder, patterns=()).hide(data)
 

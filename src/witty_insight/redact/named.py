@@ -48,6 +48,7 @@ PLACED = "|".join(
     )
 )
 _COOKIES = 5
+_COUNT = re.compile(rb'tokens":(?=\d)')
 # After these, a password need not look random. To mysql, a word apart from -p is the database.
 _SURELY_PASSWORD = re.compile(
     rb"""(?:\bcurl .* (?:-u|--user)\W*[\w.@+-]+:|\b(?:sshpass|mongo\w*|login) (?:.* )?-p ?|\bredis-cli (?:.* )?-a """
@@ -76,7 +77,9 @@ _NO_SECRET = re.compile(
 
 
 def named_spans(text: bytes, at: int) -> Iterator[Span]:
-    while match := compiled(NAMED).search(text, at):
+    # Every reply has several counts, and passing over each by itself would take most of the time.
+    searched = _COUNT.sub(b'______":', text)
+    while match := compiled(NAMED).search(searched, at):
         word, at = match.span(1)
         start = match.end(2)
         before = text[max(0, word - 40) : word]

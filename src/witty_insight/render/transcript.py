@@ -7,6 +7,7 @@ from witty_insight.insights.findings.results import has_failed, profile_of
 from witty_insight.lineage.profile import Profile
 from witty_insight.model.call import Usage
 from witty_insight.model.effect import IN_TEXT
+from witty_insight.model.group import Sources
 from witty_insight.model.json_text import dumps
 from witty_insight.model.step import Step, text_of, total_cost
 from witty_insight.model.trajectory import Trajectory
@@ -41,11 +42,19 @@ def heading(trajectory: Trajectory) -> str:
         facts.append(f"{uncounted:,} without token counts")
     if cost is not None and unpriced:
         facts.append(f"{unpriced:,} not priced")
-    if trajectory.recorded_through:
-        facts.append(f"recorded through the {trajectory.recorded_through}")
+    if trajectory.recorded_through == "proxy":
+        facts.append("recorded through the proxy")
     if trajectory.replay_of:
         facts.append(f"a replay of {trajectory.replay_of}")
     return ", ".join(filter(None, facts))
+
+
+def sources_line(sources: Sources) -> str:
+    names = {"wire": "the wire", "transcript": "the agent's transcript", "atif": "an ATIF file"}
+    lacks = (
+        f" {names[name].capitalize()} lacks {', and '.join(some)}." for name, some in sources.items() if some
+    )
+    return f"From {' and '.join(names[name] for name in sources)}.{''.join(lacks)}"
 
 
 class Depths:

@@ -11,7 +11,7 @@ from urllib.parse import quote
 
 from witty_insight.capture.credential_files import CredentialFiles
 from witty_insight.comparing.renaming import Change
-from witty_insight.recording.secret_sources import LARGEST_FILE, known_secrets
+from witty_insight.pipeline.secret_sources import LARGEST_FILE, known_secrets
 from witty_insight.redact.secrets import PLACEHOLDER, placeholder
 
 MARK = re.compile(r"\[REDACTED(?::[0-9a-f]{8})?\]")

@@ -1,6 +1,7 @@
 """The HTTP API."""
 
 import errno
+import signal
 import socket
 import ssl
 from collections.abc import Callable
@@ -49,6 +50,9 @@ def serve(
     except OSError as error:
         cause = "they are not a PEM chain and its key" if isinstance(error, ssl.SSLError) else error.strerror
         raise WittyError(f"cannot use --tls-cert and --tls-key: {cause}") from None
+    server = uvicorn.Server(config)
+    # Until uvicorn sets its own handler, Ctrl-C would be an exception that its start can swallow.
+    signal.signal(signal.SIGINT, server.handle_exit)
     with _listen(host, port) as listener:
         address, port = listener.getsockname()[:2]
         url = f"http{'s' if tls_cert else ''}://{f'[{address}]' if ':' in address else address}:{port}"
@@ -58,8 +62,7 @@ def serve(
             announce(
                 "the token and the trajectories cross the network unencrypted; add --tls-cert and --tls-key"
             )
-        with suppress(KeyboardInterrupt):
-            uvicorn.Server(config).run(sockets=[listener])
+        server.run(sockets=[listener])
 
 
 def _listen(host: str, port: int) -> socket.socket:

@@ -9,6 +9,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from witty_insight.insights.search import pattern_of
+from witty_insight.locations import own_transcripts
 from witty_insight.model.filters import Filters
 from witty_insight.model.group import Group, length_ms
 from witty_insight.model.printable import printable
@@ -29,7 +30,8 @@ def filtered_page(
 ) -> Response:
     """A wrong filter is explained under the form, where it can be corrected."""
     db = store.path and shlex.quote(str(store.path.absolute()))
-    page = {"is_empty": store.is_empty(), "has_hosts": store.is_fleet, "db": db}
+    page: Values = {"is_empty": store.is_empty(), "has_hosts": store.is_fleet, "db": db}
+    page["transcripts"] = len(own_transcripts()) if page["is_empty"] and db else 0
     try:
         filters = filters_in(request)
         found = results(request, store, filters)

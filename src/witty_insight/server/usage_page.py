@@ -7,7 +7,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from witty_insight.insights.usage import UsageRow, added, usage_row
-from witty_insight.model.counts import Counts, Dimension
+from witty_insight.model.counts import UNKNOWN_PROJECT, Counts, Dimension
 from witty_insight.model.filters import Filters
 from witty_insight.query import Queries
 from witty_insight.query.periods import Rows
@@ -16,7 +16,7 @@ from witty_insight.server.list_page import Values, filtered_page
 from witty_insight.server.responses import ROWS, address, filters_in, page_reply
 from witty_insight.viewer import charts
 
-_DIMENSIONS: tuple[Dimension, ...] = ("model", "agent", "role", "host", "tool", "day")
+_DIMENSIONS: tuple[Dimension, ...] = ("model", "agent", "project", "role", "host", "tool", "day")
 _FEWEST_DAYS = 14
 _DAYS_DRAWN = 366
 _DATES_ON_THE_AXIS = 4
@@ -51,6 +51,8 @@ def _usage(request: Request, store: Queries, filters: Filters) -> Values:
     rows = dict(zip(dimensions, store.counts_by_each(dimensions, filters), strict=True))
     if not rows["day"]:
         return {}
+    if [key for key, _ in rows["project"]] == [UNKNOWN_PROJECT]:
+        del rows["project"]
     days = _every_day(rows["day"], filters)
     tokens, costs = [], []
     for day, sums in days.items():

@@ -145,6 +145,12 @@ class Derived:
         (latest,) = self._execute("SELECT max(started_ns) FROM derived_calls").fetchone()
         return -(2**63) if latest is None else int(latest)
 
+    def rows_since(self, started_ns: int) -> list[int]:
+        return [
+            row
+            for (row,) in self._execute("SELECT row FROM derived_calls WHERE started_ns >= ?", (started_ns,))
+        ]
+
     def has_calls(self, session: str) -> bool:
         """Whether any of its calls was recorded."""
         return bool(self._execute("SELECT 1 FROM derived_calls WHERE session = ?", (session,)).fetchone())

@@ -58,7 +58,7 @@ class Documents:
         (at_ns,) = self._execute("SELECT at_ns FROM documents WHERE id = ?", (id,)).fetchone()
         repeated = (
             "SELECT call FROM document_calls WHERE document = ?"
-            " AND (NOT is_first OR call IN (SELECT id FROM exchanges))"
+            " AND (NOT is_first OR call IN (SELECT id FROM exchanges) OR call IN (SELECT id FROM derived_marks))"
         )
         return Imported(
             id=id,
@@ -126,7 +126,7 @@ class Documents:
 
     def _is_new_call(self, call: str, document: str) -> bool:
         query = (
-            "SELECT 1 FROM exchanges WHERE id = ?1 UNION ALL"
+            "SELECT 1 FROM exchanges WHERE id = ?1 UNION ALL SELECT 1 FROM derived_marks WHERE id = ?1 UNION ALL"
             " SELECT 1 FROM document_calls WHERE call = ?1 AND is_first AND document != ?2"
         )
         return self._execute(query, (call, document)).fetchone() is None

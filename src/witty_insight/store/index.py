@@ -11,7 +11,15 @@ from datetime import datetime
 import msgspec
 
 from witty_insight.model.call import Kind
-from witty_insight.model.counts import BUCKET_SECONDS, UNTAGGED, ByTag, Counts, Dimension, Indexed
+from witty_insight.model.counts import (
+    BUCKET_SECONDS,
+    UNKNOWN_PROJECT,
+    UNTAGGED,
+    ByTag,
+    Counts,
+    Dimension,
+    Indexed,
+)
 from witty_insight.model.filters import Filters, whole_name
 from witty_insight.model.finding import Finding
 from witty_insight.model.group import Group, timestamp_of
@@ -175,7 +183,7 @@ class Index:
             f" GROUP BY 1 ORDER BY {order.get(by, 'sum(cost_usd) DESC, sum(prompt_tokens) DESC, 1')}"
         )
         return [
-            (key or "(unknown)" if by == "project" else key, Counts(*counts))
+            (key or UNKNOWN_PROJECT if by == "project" else key, Counts(*counts))
             for key, *counts in self._execute(query, values)
         ]
 
@@ -209,14 +217,19 @@ class Index:
         return [_read_finding(found) for (found,) in self._execute(query, (*values, *times))]
 
     def sessions_with(self, starts: list[str], filters: Filters) -> list[Group]:
-        """Those with a text in which a word starts with each of these, newest first."""
+        """Those with a text in which a word starts with each of these, and those whose words are not indexed.
+
+        The newest comes first.
+        """
         where, values = _group_conditions(filters)
         source = "index_groups"
         if starts:
             source = (
                 "(SELECT DISTINCT session AS found FROM derived_words"
                 " CROSS JOIN derived_texts ON row = derived_words.rowid"
-                " WHERE derived_words MATCH ?) CROSS JOIN index_groups ON id = found"
+                " WHERE derived_words MATCH ? UNION SELECT session FROM derived_sessions"
+                " WHERE revision > (SELECT value FROM state WHERE name = 'derived_words_to')"
+                ") CROSS JOIN index_groups ON id = found"
             )
             longest = sorted(set(starts), key=len)[-_MOST_WORDS:]
             values.insert(0, " ".join(f'"{word}"*' for word in longest))

@@ -84,6 +84,11 @@ class Ties:
             )
         )
 
+    def with_call(self, id: str) -> str:
+        """The session that has a logged call, or an empty string."""
+        found = self._execute("SELECT transcript FROM derived_marks WHERE id = ?", (id,)).fetchone()
+        return self.session_of(found[0]) if found else ""
+
     def with_image(self, name: str) -> str:
         """The session that has an image, or an empty string."""
         found = self._execute(

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from witty_insight.model.transcript import Chunk, Identity
+from witty_insight.model.transcript import Identity, StoredLines
 from witty_insight.store.blobs import Blobs, Damaged, checked
 from witty_insight.store.database import Database
 
@@ -27,7 +27,7 @@ class Bookmark(NamedTuple):
 
 class StoredTranscript(NamedTuple):
     identity: Identity
-    chunks: list[Chunk]
+    chunks: list[StoredLines]
 
 
 class Transcripts:
@@ -50,7 +50,7 @@ class Transcripts:
         query = "SELECT 1 FROM transcript_files WHERE transcript = ? AND file != ?"
         return bool(self._execute(query, (id, file)).fetchone())
 
-    def add(self, identity: Identity, chunks: list[Chunk], *, may_repeat: bool) -> bool:
+    def add(self, identity: Identity, chunks: list[StoredLines], *, may_repeat: bool) -> bool:
         """Returns whether anything was new."""
         if may_repeat and (stored := self.chunks(identity.id)):
             chunks = list(_unstored(chunks, stored))
@@ -68,9 +68,9 @@ class Transcripts:
             self._execute("SELECT identity FROM transcripts WHERE id = ?", (id,)).fetchone()[0]
         )
 
-    def chunks(self, id: str) -> list[Chunk]:
+    def chunks(self, id: str) -> list[StoredLines]:
         query = "SELECT data, broken_lines FROM transcript_chunks WHERE transcript = ? ORDER BY row"
-        return [Chunk(*row) for row in self._execute(query, (id,))]
+        return [StoredLines(*row) for row in self._execute(query, (id,))]
 
     def get(self, id: str) -> StoredTranscript:
         return StoredTranscript(self.identity(id), self.chunks(id))
@@ -105,7 +105,7 @@ class Transcripts:
         )
 
 
-def _unstored(chunks: list[Chunk], stored: list[Chunk]) -> Iterator[Chunk]:
+def _unstored(chunks: list[StoredLines], stored: list[StoredLines]) -> Iterator[StoredLines]:
     blobs, known, broken = Blobs(), Counter[int](), sum(chunk.broken_lines for chunk in stored)
     for chunk in stored:
         # Reading the file again then mends it.
@@ -118,5 +118,5 @@ def _unstored(chunks: list[Chunk], stored: list[Chunk]) -> Iterator[Chunk]:
             lines += [line] * (known[hash(line)] < 0)
         broken -= chunk.broken_lines
         if lines or broken < 0:
-            yield Chunk(blobs.pack(b"\n".join(lines)), max(0, -broken))
+            yield StoredLines(blobs.pack(b"\n".join(lines)), max(0, -broken))
         broken = max(0, broken)

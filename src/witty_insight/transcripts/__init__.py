@@ -1,11 +1,10 @@
 """Reads the files in which agents keep their own history. Nothing in this package touches a file.
 
 A transcript is a list of JSON records. Each agent has one reader, which says what is worth storing of a record, and
-turns the stored records into a `Log`. `steps` turns the logs of a session into the steps that the wire would give,
-and `joining` lays those over the wire's own. CONTRIBUTING.md has the recipe for another reader.
+turns the stored records into an `AgentLog`. `steps` turns the logs of a session into the steps that the wire would
+give, and `joining` lays those over the wire's own. CONTRIBUTING.md has the recipe for another reader.
 """
 
-from collections.abc import Mapping
 from pathlib import PurePath
 from typing import Protocol
 
@@ -13,16 +12,13 @@ from witty_insight.lineage.profile import Profile
 from witty_insight.model.json_text import Json
 from witty_insight.model.transcript import Identity
 from witty_insight.transcripts import claude, codex, gemini, opencode, pi, qwen
-from witty_insight.transcripts.log import Log
+from witty_insight.transcripts.log import AgentLog
 
 
-class Reader(Protocol):
+class TranscriptReader(Protocol):
     NAME: str
     LACKS: str
     """What the agent never writes down, as the end of the sentence "It lacks …"."""
-
-    def places(self, home: PurePath, variables: Mapping[str, str]) -> list[tuple[PurePath, str]]:
-        """The folders that hold its transcripts, each with a glob pattern for their paths."""
 
     def companion(self, path: PurePath) -> PurePath | None:
         """A small file whose text comes before the transcript's own records, as {"companion": TEXT}."""
@@ -36,11 +32,11 @@ class Reader(Protocol):
     def unknown_kind(self, record: Json) -> str:
         """The kind of a stored record that `read` passes over because it is new, or else an empty string."""
 
-    def read(self, records: list[Json], identity: Identity, profile: Profile) -> Log: ...
+    def read(self, records: list[Json], identity: Identity, profile: Profile) -> AgentLog: ...
 
 
-READERS: dict[str, Reader] = {
-    reader.NAME: reader for reader in list[Reader]([qwen, claude, codex, gemini, pi, opencode])
+READERS: dict[str, TranscriptReader] = {
+    reader.NAME: reader for reader in list[TranscriptReader]([qwen, claude, codex, gemini, pi, opencode])
 }
 
 

@@ -1,7 +1,6 @@
 """Claude Code: a file for each session and each sub-agent, with a line for each block of a reply."""
 
 import re
-from collections.abc import Mapping
 from pathlib import PurePath
 
 from witty_insight.dialects import anthropic, common
@@ -11,7 +10,15 @@ from witty_insight.model.json_text import Json, as_count, as_dict, as_dicts, as_
 from witty_insight.model.message import Message, Text
 from witty_insight.model.step import CallError
 from witty_insight.model.transcript import Identity
-from witty_insight.transcripts.log import Log, LoggedCall, LoggedThread, Setup, Tree, time_of, without
+from witty_insight.transcripts.log import (
+    AgentLog,
+    LoggedCall,
+    LoggedThread,
+    RecordTree,
+    Setup,
+    time_of,
+    without,
+)
 
 NAME = "claude-code"
 LACKS = "the requests as they were sent, the calls' durations, and side calls such as those for titles"
@@ -27,13 +34,6 @@ _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _SIDE_AGENT = re.compile(r"model-calls|a(prompt_suggestion|compact|side_question)-")
 _COMMAND = re.compile(r"<command-(name|args)>(.*?)</command-\1>", re.DOTALL)
 _PROVISIONAL = "The agent wrote down its output tokens before the reply had ended, so they may be too low."
-
-
-def places(home: PurePath, variables: Mapping[str, str]) -> list[tuple[PurePath, str]]:
-    named = [PurePath(name.strip()) for name in variables.get("CLAUDE_CONFIG_DIR", "").split(",") if name]
-    older = PurePath(variables.get("XDG_CONFIG_HOME") or home / ".config", "claude")
-    patterns = ("*/*.jsonl", "*/*/subagents/**/*.jsonl", "*/*/subagents/model-calls/*.jsonl.record")
-    return [(root / "projects", one) for root in named or [home / ".claude", older] for one in patterns]
 
 
 def companion(path: PurePath) -> PurePath | None:
@@ -77,8 +77,8 @@ def unknown_kind(record: Json) -> str:
     return "" if kind in _READ or kind in _TITLES else kind
 
 
-def read(records: list[Json], identity: Identity, profile: Profile) -> Log:
-    log, titles = Log(), dict.fromkeys(_TITLES, "")
+def read(records: list[Json], identity: Identity, profile: Profile) -> AgentLog:
+    log, titles = AgentLog(), dict.fromkeys(_TITLES, "")
     threads = {identity.part: _ClaudeThread(identity.part, log, profile)}
     own, sidechain = threads[identity.part], ""
 
@@ -118,15 +118,17 @@ def read(records: list[Json], identity: Identity, profile: Profile) -> Log:
 
 
 class _ClaudeThread:
-    def __init__(self, name: str, log: Log, profile: Profile) -> None:
+    def __init__(self, name: str, log: AgentLog, profile: Profile) -> None:
         self.logged = LoggedThread(
             name, "side" if _SIDE_AGENT.match(name) else "subagent" if name else "main"
         )
-        self.tree, self.seen = Tree(), set[str]()
+        self.tree, self.seen = RecordTree(), set[str]()
         self._log, self._profile, self._setup, self._now = log, profile, Setup(), 0
         self._open: dict[tuple[str, str], LoggedCall] = {}
         """The calls that may gain lines, by their response id and request id."""
         self._sent = ("", 0)
+        self._counts = Json(), Usage()
+        """Each line of a reply repeats them."""
 
     def add(self, record: Json) -> None:
         self._now = time_of(record.get("timestamp"), self._now)
@@ -161,7 +163,9 @@ class _ClaudeThread:
             as_dict(message.get("usage")),
             (as_str(message.get("id")), as_str(record.get("requestId"))),
         )
-        usage, call = anthropic.read_usage(counts), self._open.get(ids)
+        if counts != self._counts[0]:
+            self._counts = counts, anthropic.read_usage(counts)
+        usage, call = self._counts[1], self._open.get(ids)
         # A gateway may give every reply the same id.
         if call is None or len({call.usage.prompt_tokens, usage.prompt_tokens} - {0, None}) > 1:
             call = self._open[ids] = self.logged.call(key, self._now)

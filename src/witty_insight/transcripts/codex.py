@@ -1,7 +1,6 @@
 """Codex: a "rollout" file for each thread, with the items of the Responses API and events about them."""
 
 import re
-from collections.abc import Mapping
 from pathlib import PurePath
 
 from witty_insight.dialects import common
@@ -13,7 +12,7 @@ from witty_insight.model.json_text import Json, as_count, as_dict, as_dicts, as_
 from witty_insight.model.message import Content, Message, Part, Summary, Text, ToolResult, digest
 from witty_insight.model.step import CallError
 from witty_insight.model.transcript import Identity
-from witty_insight.transcripts.log import Log, LoggedCall, LoggedThread, Remark, Setup, time_of, without
+from witty_insight.transcripts.log import AgentLog, LoggedCall, LoggedThread, Remark, Setup, time_of, without
 
 NAME = "codex"
 TITLES = "titles"
@@ -34,19 +33,6 @@ _READ = {
 _REPEATING_EVENT = re.compile(r"agent_\w+|item_\w+|\w+_(begin|end|delta)|thread_settings_applied|turn_diff")
 _FOLDER = re.compile(r"<cwd>(.*?)</cwd>")
 _SIDE_SOURCE = re.compile(r"compact|memory|guardian|title")
-
-
-def places(home: PurePath, variables: Mapping[str, str]) -> list[tuple[PurePath, str]]:
-    root = PurePath(variables.get("CODEX_HOME") or home / ".codex")
-    return [
-        *(
-            (root / name, f"**/rollout-*.jsonl{end}")
-            for name in ("sessions", "archived_sessions")
-            for end in ("", ".zst")
-        ),
-        (PurePath(variables.get("CODEX_SQLITE_HOME") or root), "state_*.sqlite"),
-        (root, "session_index.jsonl"),
-    ]
 
 
 def companion(path: PurePath) -> PurePath | None:
@@ -100,7 +86,7 @@ def unknown_kind(record: Json) -> str:
     return "" if as_str(record.get("type")) in _READ else as_str(record.get("type"))
 
 
-def read(records: list[Json], identity: Identity, profile: Profile) -> Log:
+def read(records: list[Json], identity: Identity, profile: Profile) -> AgentLog:
     events = (as_dict(one.get("payload")).get("type") for one in records)
     rollout = _Rollout(identity, profile, any(kind in ("user_message", "item_completed") for kind in events))
     for record in records:
@@ -136,7 +122,7 @@ class _Rollout:
         self._id, self._profile = identity.part or identity.session, profile
         self._has_query_events = has_query_events
         self._thread = LoggedThread(identity.part)
-        self.log = Log([self._thread])
+        self.log = AgentLog([self._thread])
         self._now = self._in_turn = 0
         self._turn, self._model, self._effort, self._setup = self._id, "", "", Setup()
         self._call: LoggedCall | None = None

@@ -1,6 +1,5 @@
 """Gemini CLI: a file for each session and each sub-agent, in which a message is written again as it changes."""
 
-from collections.abc import Mapping
 from pathlib import PurePath
 
 from witty_insight.dialects import common, gemini
@@ -9,7 +8,7 @@ from witty_insight.model.json_text import Json, as_dict, as_dicts, as_str
 from witty_insight.model.message import Message, Part, Reasoning, Role, Text, ToolCall
 from witty_insight.model.step import CallError
 from witty_insight.model.transcript import Identity
-from witty_insight.transcripts.log import Log, LoggedThread, Remark, time_of, without
+from witty_insight.transcripts.log import AgentLog, LoggedThread, Remark, time_of, without
 
 NAME = "gemini-cli"
 LACKS = "the requests as they were sent, the calls' durations, and the calls that route a query or write a summary"
@@ -25,11 +24,6 @@ _COUNTS = {
 }
 # The messages that a compaction keeps are written again within this time of its summary.
 _RESTATING_NS = 50 * 10**6
-
-
-def places(home: PurePath, variables: Mapping[str, str]) -> list[tuple[PurePath, str]]:
-    root = PurePath(variables.get("GEMINI_CLI_HOME") or home, ".gemini", "tmp")
-    return [(root, "*/chats/**/*.jsonl"), (root, "*/chats/**/*.json")]
 
 
 def companion(path: PurePath) -> PurePath | None:
@@ -65,9 +59,9 @@ def unknown_kind(record: Json) -> str:
     return "" if as_str(record.get("type")) in _READ else as_str(record.get("type"))
 
 
-def read(records: list[Json], identity: Identity, profile: Profile) -> Log:
+def read(records: list[Json], identity: Identity, profile: Profile) -> AgentLog:
     thread = LoggedThread(identity.part)
-    log, now, summarised_ns = Log([thread]), 0, 0
+    log, now, summarised_ns = AgentLog([thread]), 0, 0
     latest = {as_str(one.get("id")): one for one in records}
     starts: dict[str, int] = {}
     for record in records:
@@ -134,7 +128,7 @@ def _add_input(
         thread.hear(key, at_ns, message, profile)
 
 
-def _add_call(log: Log, key: str, at_ns: int, record: Json) -> None:
+def _add_call(log: AgentLog, key: str, at_ns: int, record: Json) -> None:
     thread, tokens, tools = log.threads[0], as_dict(record.get("tokens")), as_dicts(record.get("toolCalls"))
     call = thread.call(key, at_ns)
     call.model = as_str(record.get("model"))

@@ -41,7 +41,7 @@ class Remark(Event):
 
 
 @dataclass(slots=True, eq=False)
-class Outcome(Event):
+class LoggedResult(Event):
     result: ToolResult
 
 
@@ -94,7 +94,7 @@ class LoggedThread:
             self.events.append(Remark(key, at_ns, kind, content))
 
     def answer(self, key: str, at_ns: int, parts: Iterable[Part]) -> None:
-        self.events += (Outcome(key, at_ns, part) for part in parts if isinstance(part, ToolResult))
+        self.events += (LoggedResult(key, at_ns, part) for part in parts if isinstance(part, ToolResult))
 
     def hear(
         self, key: str, at_ns: int, message: Message, profile: Profile, *, is_typed: bool = True
@@ -126,7 +126,7 @@ class LoggedThread:
 
 
 @dataclass
-class Log:
+class AgentLog:
     threads: list[LoggedThread] = field(default_factory=list)
     version: str = ""
     title: str = ""
@@ -138,7 +138,7 @@ class Log:
     """For each sub-agent that it is known to have started, the id of the tool call that did so."""
 
 
-class Tree:
+class RecordTree:
     """For the agents whose records each name the one before them, so that a rewind shows as a fork."""
 
     def __init__(self) -> None:

@@ -4,7 +4,6 @@ A row is given again whenever it has changed, and the last copy stands.
 """
 
 from collections import defaultdict
-from collections.abc import Mapping
 from pathlib import PurePath
 
 from witty_insight.dialects import common
@@ -14,23 +13,13 @@ from witty_insight.model.json_text import Json, as_count, as_dict, as_dicts, as_
 from witty_insight.model.message import Content, Reasoning, ToolCall, ToolResult, digest
 from witty_insight.model.step import CallError
 from witty_insight.model.transcript import Identity
-from witty_insight.transcripts.log import Log, LoggedThread, Tree, time_of, without
+from witty_insight.transcripts.log import AgentLog, LoggedThread, RecordTree, time_of, without
 
 NAME = "opencode"
 LACKS = "the requests as they were sent, the system prompt, and the calls for titles"
 
 _READ = {"text", "reasoning", "tool", "file", "compaction", "subtask", "agent", "retry", ""}
 _BOOKKEEPING = {"step-start", "step-finish", "snapshot", "patch"}
-
-
-def places(home: PurePath, variables: Mapping[str, str]) -> list[tuple[PurePath, str]]:
-    root = PurePath(variables.get("XDG_DATA_HOME") or home / ".local" / "share", "opencode")
-    named = root / variables.get("OPENCODE_DB", "opencode.db")
-    return [
-        (root, "opencode*.db"),
-        (named.parent, named.name),
-        (root / "storage" / "session", "*/ses_*.json"),
-    ]
 
 
 def companion(path: PurePath) -> PurePath | None:
@@ -60,9 +49,9 @@ def unknown_kind(record: Json) -> str:
     return "" if as_str(record.get("type")) in _READ else as_str(record.get("type"))
 
 
-def read(records: list[Json], identity: Identity, profile: Profile) -> Log:
-    thread, tree = LoggedThread(identity.part, "subagent" if identity.part else "main"), Tree()
-    log, session, keys = Log([thread]), Json(), dict[str, str]()
+def read(records: list[Json], identity: Identity, profile: Profile) -> AgentLog:
+    thread, tree = LoggedThread(identity.part, "subagent" if identity.part else "main"), RecordTree()
+    log, session, keys = AgentLog([thread]), Json(), dict[str, str]()
     messages, parts = list[Json](), defaultdict[str, list[Json]](list)
     for _, row in sorted({as_str(one.get("id")): one for one in records}.items()):
         if row.get("table") == "session":
@@ -140,7 +129,7 @@ def _usage(tokens: Json) -> Usage:
     )
 
 
-def _add_call(log: Log, key: str, message: Json, parts: list[Json]) -> None:
+def _add_call(log: AgentLog, key: str, message: Json, parts: list[Json]) -> None:
     thread, error, usage = (
         log.threads[0],
         as_dict(message.get("error")),
@@ -184,7 +173,7 @@ def _add_call(log: Log, key: str, message: Json, parts: list[Json]) -> None:
         thread.say(key, call.at_ns, "summary", call.parts)
 
 
-def _add_result(log: Log, key: str, id: str, state: Json) -> None:
+def _add_result(log: AgentLog, key: str, id: str, state: Json) -> None:
     if agent := as_str(as_dict(state.get("metadata")).get("sessionId")):
         log.subagents.setdefault(agent, id)
     if state.get("status") in ("completed", "error"):

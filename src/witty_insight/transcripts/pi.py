@@ -1,6 +1,5 @@
 """Pi: a file for each session, whose entries form a tree."""
 
-from collections.abc import Mapping
 from pathlib import PurePath
 
 from witty_insight.dialects import common
@@ -10,7 +9,7 @@ from witty_insight.model.json_text import Json, as_count, as_dict, as_dicts, as_
 from witty_insight.model.message import Part, Reasoning, Text, ToolCall, ToolResult
 from witty_insight.model.step import CallError
 from witty_insight.model.transcript import Identity
-from witty_insight.transcripts.log import Log, LoggedCall, LoggedThread, Tree, time_of, without
+from witty_insight.transcripts.log import AgentLog, LoggedCall, LoggedThread, RecordTree, time_of, without
 
 NAME = "pi"
 LACKS = "the requests as they were sent, the system prompt, and the calls that write a summary"
@@ -19,11 +18,6 @@ _READ = {
     *("session", "session_info", "message", "compaction", "branch_summary", "custom_message"),
     *("model_change", "thinking_level_change", "custom", "label"),
 }
-
-
-def places(home: PurePath, variables: Mapping[str, str]) -> list[tuple[PurePath, str]]:
-    root = PurePath(variables.get("PI_CODING_AGENT_DIR") or home / ".pi" / "agent")
-    return [(PurePath(variables.get("PI_CODING_AGENT_SESSION_DIR") or root / "sessions"), "**/*.jsonl")]
 
 
 def companion(path: PurePath) -> PurePath | None:
@@ -46,9 +40,9 @@ def unknown_kind(record: Json) -> str:
     return "" if as_str(record.get("type")) in _READ else as_str(record.get("type"))
 
 
-def read(records: list[Json], identity: Identity, profile: Profile) -> Log:
-    thread, tree, now, effort = LoggedThread(), Tree(), 0, ""
-    log, times = Log([thread]), dict[str, int]()
+def read(records: list[Json], identity: Identity, profile: Profile) -> AgentLog:
+    thread, tree, now, effort = LoggedThread(), RecordTree(), 0, ""
+    log, times = AgentLog([thread]), dict[str, int]()
     for number, record in enumerate(records):
         now, id = time_of(record.get("timestamp"), now), as_str(record.get("id")) or str(number)
         if id in times:

@@ -1,7 +1,6 @@
 """Qwen Code: a file for each session. Sub-agents and side calls are only in its telemetry lines."""
 
 import re
-from collections.abc import Mapping
 from pathlib import PurePath
 
 from witty_insight.dialects import common, gemini
@@ -11,7 +10,7 @@ from witty_insight.model.json_text import Json, as_count, as_dict, as_dicts, as_
 from witty_insight.model.message import ToolCall
 from witty_insight.model.step import CallError
 from witty_insight.model.transcript import Identity
-from witty_insight.transcripts.log import Log, LoggedCall, LoggedThread, Tree, time_of, without
+from witty_insight.transcripts.log import AgentLog, LoggedCall, LoggedThread, RecordTree, time_of, without
 
 NAME = "qwen-code"
 LACKS = "the requests as they were sent, and the tasks, tool ids and results of sub-agents"
@@ -26,11 +25,6 @@ _COUNTS = {
 }
 _SUBAGENT = re.compile(r"[^#]+#([^#]+)#\d+")
 _NO_RESULTS = "The transcript has no results for a sub-agent's tool calls."
-
-
-def places(home: PurePath, variables: Mapping[str, str]) -> list[tuple[PurePath, str]]:
-    root = PurePath(variables.get("QWEN_RUNTIME_DIR") or variables.get("QWEN_HOME") or home / ".qwen")
-    return [(root / name, "*/chats/*.jsonl") for name in ("projects", "tmp")]
 
 
 def companion(path: PurePath) -> PurePath | None:
@@ -59,9 +53,9 @@ def unknown_kind(record: Json) -> str:
     return "" if as_str(record.get("type")) in _READ else as_str(record.get("type"))
 
 
-def read(records: list[Json], identity: Identity, profile: Profile) -> Log:
-    main, tree, now = LoggedThread(), Tree(), 0
-    log, threads, seen = Log(), {"": main}, set[str]()
+def read(records: list[Json], identity: Identity, profile: Profile) -> AgentLog:
+    main, tree, now = LoggedThread(), RecordTree(), 0
+    log, threads, seen = AgentLog(), {"": main}, set[str]()
     reported: list[LoggedCall] = []
     for record in records:
         now = time_of(record.get("timestamp"), now)

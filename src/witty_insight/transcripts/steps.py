@@ -13,7 +13,7 @@ from witty_insight.model.step import CallDetails, text_of
 from witty_insight.model.trajectory import CallSteps
 from witty_insight.model.transcript import Identity, id_for
 from witty_insight.trajectory.roles import role_among
-from witty_insight.transcripts.log import Event, Log, LoggedCall, LoggedThread
+from witty_insight.transcripts.log import AgentLog, Event, LoggedCall, LoggedThread
 from witty_insight.transcripts.threads import thread_steps
 
 _GUESSED_ORIGIN = "The transcript does not say which tool call started this sub-agent, so its time decided."
@@ -21,29 +21,31 @@ _NO_SUBAGENT = (
     "The transcript of the sub-agent that it started is missing, so the totals lack that one's tokens."
 )
 
+_TELLING_NAME = 7
+
 _Slot = tuple[CallSteps, int]
 
 
-class Source(NamedTuple):
+class ReadTranscript(NamedTuple):
     identity: Identity
-    log: Log
+    log: AgentLog
 
 
 class Gathered(NamedTuple):
     calls: list[CallSteps]
     """In time order."""
-    sources: dict[str, Source]
+    sources: dict[str, ReadTranscript]
     """By conversation, the main ones first."""
 
 
-def gathered(sources: list[Source], profiles: Profiles) -> Gathered:
+def gathered(sources: list[ReadTranscript], profiles: Profiles) -> Gathered:
     threads = [(source, thread) for source in sources for thread in source.log.threads if thread.events]
     whole = {
         name for _, one in threads if not one.is_excerpt for name in (one.name, one.origin_tool_id) if name
     }
     threads = [(source, one) for source, one in threads if not (one.is_excerpt and one.name in whole)]
     threads.sort(key=lambda pair: _rank(*pair))
-    copies, laid, by_conversation = _Copies(), [], dict[str, Source]()
+    copies, laid, by_conversation = _Copies(), [], dict[str, ReadTranscript]()
     for source, thread in threads:
         identity, profile = source.identity, profiles.named(source.identity.agent)
         conversation = group_id("conversation", id_for(identity.id, thread.name))
@@ -66,7 +68,7 @@ def gathered(sources: list[Source], profiles: Profiles) -> Gathered:
     return Gathered(origins.calls, by_conversation)
 
 
-def _rank(source: Source, thread: LoggedThread) -> tuple[bool, bool, list[int], str]:
+def _rank(source: ReadTranscript, thread: LoggedThread) -> tuple[bool, bool, list[int], str]:
     """An original comes before its fork, whose own events are later."""
     return thread.kind != "main", thread.is_excerpt, [one.at_ns for one in thread.events], source.identity.id
 
@@ -140,7 +142,11 @@ class _Origins:
             )
             doubts = []
             if not (slot or trace):
-                named = [one for one in self._slots if thread.name and thread.name in _result_of(one)]
+                named = [
+                    one
+                    for one in self._slots
+                    if len(thread.name) >= _TELLING_NAME and thread.name in _result_of(one)
+                ]
                 if not (slot := next(iter(named), None)):
                     slot, doubts = self._free(self._by_argument.get(role, []), call), [_GUESSED_ORIGIN]
             if slot:

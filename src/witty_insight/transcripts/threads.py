@@ -16,12 +16,12 @@ from witty_insight.model.transcript import id_for
 from witty_insight.trajectory.content import Renderer
 from witty_insight.trajectory.entries import UNPAIRED
 from witty_insight.trajectory.steps import UNKNOWN_PART, add_reply, unusual, without_reply
-from witty_insight.transcripts.log import Event, LoggedCall, LoggedThread, Outcome, Remark, Setup, Stop
+from witty_insight.transcripts.log import Event, LoggedCall, LoggedResult, LoggedThread, Remark, Setup, Stop
 
 _NO_USAGE = Usage()
 
 
-class _Prompt(NamedTuple):
+class _SystemPrompt(NamedTuple):
     setup: Setup
     text: str = ""
     key: int = 0
@@ -38,7 +38,7 @@ def thread_steps(
         elif isinstance(event, Remark):
             is_query = event.kind == "query" or (event.kind == "command" and _is_answered(events, at))
             walk.add_remark(event, is_query=is_query)
-        elif isinstance(event, Outcome):
+        elif isinstance(event, LoggedResult):
             walk.add_outcome(event)
         elif walk.has_query:
             walk.flush()
@@ -60,11 +60,11 @@ def _is_answered(events: list[Event], at: int) -> bool:
 _Results = dict[LoggedCall, dict[int, list[ToolResult]]]
 
 
-def _paired(events: list[Event]) -> tuple[_Results, set[Outcome]]:
+def _paired(events: list[Event]) -> tuple[_Results, set[LoggedResult]]:
     """A result goes to the latest call with its id, or else to the next. Also gives the results that found none."""
     results: _Results = defaultdict(dict)
     slots: dict[str, list[tuple[LoggedCall, int]]] = {}
-    early: dict[str, list[Outcome]] = defaultdict(list)
+    early: dict[str, list[LoggedResult]] = defaultdict(list)
     for event in events:
         if isinstance(event, LoggedCall):
             own: dict[str, list[tuple[LoggedCall, int]]] = defaultdict(list)
@@ -73,11 +73,11 @@ def _paired(events: list[Event]) -> tuple[_Results, set[Outcome]]:
                 if tool.id in early:
                     results[event][at] = [early.pop(tool.id)[-1].result]
             slots |= own
-            outcomes: Iterator[Outcome] = (
-                Outcome("", 0, one) for one in event.parts if isinstance(one, ToolResult)
+            outcomes: Iterator[LoggedResult] = (
+                LoggedResult("", 0, one) for one in event.parts if isinstance(one, ToolResult)
             )
         else:
-            outcomes = iter([event] if isinstance(event, Outcome) else ())
+            outcomes = iter([event] if isinstance(event, LoggedResult) else ())
         for outcome in outcomes:
             if found := slots.get(outcome.result.call_id):
                 # Where one reply repeats an id, the results come in order. A result that is written again stands.
@@ -96,11 +96,11 @@ class _Walk:
         conversation: str,
         profile: Profile,
         results: _Results,
-        unpaired: set[Outcome],
+        unpaired: set[LoggedResult],
     ) -> None:
         self._thread, self._agent, self._conversation, self._profile = thread, agent, conversation, profile
         self._results, self._unpaired = results, unpaired
-        self._trace, self._prompt = group_id("trace", conversation[2:]), _Prompt(Setup())
+        self._trace, self._prompt = group_id("trace", conversation[2:]), _SystemPrompt(Setup())
         self._inputs: list[Step] = []
         self._last_key, self._started_ns = "", 0
         self.has_query = False
@@ -132,7 +132,7 @@ class _Walk:
         self.has_query |= is_query
         self._inputs.append(step)
 
-    def add_outcome(self, outcome: Outcome) -> None:
+    def add_outcome(self, outcome: LoggedResult) -> None:
         if outcome in self._unpaired:
             step, self._last_key = self._step(outcome, outcome.at_ns, ""), outcome.key
             step.kind, step.notes = "unpaired_results", [UNPAIRED]
@@ -171,7 +171,7 @@ class _Walk:
             if call.setup is not self._prompt.setup:
                 stable = self._profile.system_prompt(call.setup.system, stable=True)
                 text = self._profile.system_prompt(call.setup.system)
-                self._prompt = _Prompt(call.setup, text, digest(stable) if text else 0)
+                self._prompt = _SystemPrompt(call.setup, text, digest(stable) if text else 0)
             made.inputs = self._take_inputs(is_abandoned=call.is_abandoned)
             made.system_prompt, made.prompt_key, made.tools = (
                 self._prompt.text,

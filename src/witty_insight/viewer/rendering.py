@@ -13,6 +13,7 @@ from witty_insight.model.printable import printable, shortened
 from witty_insight.model.step import text_of
 from witty_insight.render.effects import ending_of, highlights, line_of
 from witty_insight.render.figures import dollars, duration, in_unit_of, label_of
+from witty_insight.render.transcript import sources_line
 from witty_insight.viewer.text import contrasted, language, verbatim
 
 STATIC = Path(__file__).with_name("static")
@@ -68,6 +69,7 @@ _templates.filters.update(
     language=language,
     label_of=label_of,
     title_of=title_of,
+    sources=sources_line,
 )
 _templates.globals.update(IN_TEXT=IN_TEXT, in_unit_of=in_unit_of)
 

@@ -6,7 +6,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
-from itertools import islice
+from itertools import filterfalse, islice
 from pathlib import Path
 
 from witty_insight.capture.credential_files import CredentialFiles
@@ -33,8 +33,10 @@ def known_secrets(folder: Path, environment: Mapping[str, str]) -> set[bytes]:
 class SecretSources:
     """A source that cannot be read is passed over: it has ended, or it is another user's."""
 
-    def __init__(self, learn: Callable[[set[str]], None]) -> None:
-        self._learn, self._credentials = learn, CredentialFiles()
+    def __init__(
+        self, learn: Callable[[set[str]], None], is_off_limits: Callable[[str], bool] = lambda _: False
+    ) -> None:
+        self._learn, self._credentials, self._is_off_limits = learn, CredentialFiles(), is_off_limits
         self._variables: set[bytes] = set()
         self._homes: dict[str, str] = {}
         """By the processes that have made calls."""
@@ -67,7 +69,7 @@ class SecretSources:
         below = islice(self._walk(folder, DEEPEST if is_due else 0), MOST_FOLDERS)
         others = (files for other in {*above, home} for files in self._walk(other, 0)) if is_due else ()
         for files in (*below, *others):
-            for file in files:
+            for file in filterfalse(self._is_off_limits, files):
                 self._read_file(file)
         if is_due:
             self._search_at[folder] = began + _SEARCH_SPACING * (time.monotonic() - began)
