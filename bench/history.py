@@ -11,7 +11,7 @@ from pathlib import Path
 
 import psutil
 
-from bench.pairs import Cost, adopt_orphans, check, compared, interleave, measure, row, spread, verdict
+from bench.pairs import Cost, check, compared, interleave, measure, row, spread, verdict
 from tests.support.network import in_private_network
 from tests.support.product import WITTY_INSIGHT, bare_environment, succeed
 
@@ -49,10 +49,16 @@ def ours(home, environment, totals):
 def theirs(program, home, environment):
     """Its `sync` leaves the work to a daemon, whose CPU time counts too."""
     shutil.rmtree(data := home / ".agentsview", ignore_errors=True)
-    script = 'date +%s.%N; "$0" sync >&2; date +%s.%N; "$0" daemon stop >&2'
-    cost = in_private_network(lambda: measure(["sh", "-c", script, program], environment))
-    began, ended = map(float, cost.stdout.split())
-    return Imported(ended - began, cost.cpu, "", cost.cpu, megabytes_in(data))
+
+    def sync():
+        cost = measure([program, "sync"], environment, alone=False)
+        daemons = [one for one in psutil.process_iter(["exe"]) if str(home.parent) in (one.info["exe"] or "")]
+        cpu = cost.cpu + sum(sum(daemon.cpu_times()[:4]) for daemon in daemons)
+        succeed([program, "daemon", "stop"], env=environment)
+        check(daemons, "the peer's daemon")
+        return Imported(cost.wall, cpu, "", cpu, megabytes_in(data))
+
+    return in_private_network(sync)
 
 
 @contextmanager
@@ -112,7 +118,6 @@ def history(folder, count, scaled):
         with peak_memory() as peak:
             costs.append(ours(place, *made))
         peaks += peak
-    adopt_orphans(False)
     compared("Ten times the sessions: wall", [costs], "wall", most=10)
     row(
         "Peak memory, and at ten times",

@@ -5,7 +5,6 @@ import signal
 import socket
 import ssl
 from collections.abc import Callable
-from contextlib import suppress
 from ipaddress import ip_address
 from pathlib import Path
 
