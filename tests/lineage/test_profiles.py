@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from tests.support.commands import witty
 from tests.support.dialogue import Agent, Wire, documents, outline, sessions
 from witty_insight.errors import WittyError
 from witty_insight.pipeline.ingest import Ingest
@@ -39,8 +40,7 @@ def test_a_users_profile_applies_to_stored_calls_after_a_rebuild(profiles):
         old_ids = [session.id for session in store.sessions()]
     assert len(old_ids) == 2
     (profiles / "HELPDESK.TOML").write_text("\ufeff" + IN_HOUSE.replace("\n", "\r\n"))
-    with Ingest(path) as ingest:
-        ingest.rebuild()
+    witty("rebuild", "--db", path)
     with open_store(path) as store:
         session = store.export("session", "T-17")
         assert [store.export("session", id) for id in old_ids] == [session, session]

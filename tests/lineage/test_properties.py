@@ -6,6 +6,7 @@ from itertools import chain
 import pytest
 from msgspec.structs import replace
 
+from tests.support.commands import witty
 from tests.support.dialogue import START_NS, Agent, Wire, documents, export_all
 from tests.support.harbor import assert_valid_atif
 from witty_insight.pipeline import deriving
@@ -97,7 +98,7 @@ def test_call_by_call_equals_a_second_import_and_a_rebuild_and_no_id_is_lost(see
         call_by_call = everything()
         ingest.add(exchanges)
         assert everything() == call_by_call
-        ingest.rebuild()
+        witty("rebuild", "--db", tmp_path / "store.db")
         assert everything() == call_by_call
         for kind, id in listed:
             assert id[2:] in [step["extra"].get("call_id") for step in store.export(kind, id)["steps"]]

@@ -178,5 +178,5 @@ def test_an_index_kept_up_call_by_call_equals_one_made_at_once(seed, tmp_path):
             store.sessions()
         with stored(exchanges) as at_once:
             assert answers(store) == answers(at_once)
-            ingest.rebuild()
+            witty("rebuild", "--db", tmp_path / "store.db")
             assert answers(store) == answers(at_once)

@@ -2,6 +2,7 @@
 
 import gc
 import importlib
+from pathlib import Path
 
 import click
 
@@ -49,6 +50,12 @@ class Commands(click.Group):
         command: click.Command = importlib.import_module(f"{__name__}.{COMMANDS[cmd_name]}").command
         return command
 
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        width = formatter.width - 6 - max(map(len, COMMANDS))
+        helps = (click.Command(name, help=_help_of(module)) for name, module in COMMANDS.items())
+        with formatter.section("Commands"):
+            formatter.write_dl([(one.name or "", one.get_short_help_str(width)) for one in helps])
+
     def invoke(self, ctx: click.Context) -> object:
         try:
             return super().invoke(ctx)
@@ -56,6 +63,16 @@ class Commands(click.Group):
             fault(error.__cause__ or error)
             say(str(error))
             ctx.exit(1)
+
+
+def _help_of(module: str) -> str | None:
+    """It is read from the source, since importing every command would take longer than running one."""
+    import ast
+
+    body = ast.parse(Path(__file__).with_name(f"{module}.py").read_bytes()).body
+    return next(
+        ast.get_docstring(one) for one in body if isinstance(one, ast.FunctionDef) and one.name == "command"
+    )
 
 
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})

@@ -1,7 +1,9 @@
 """What the commands share: the choice of a store."""
 
 import os
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
@@ -10,6 +12,15 @@ from witty_insight.cli.values import Parsed
 from witty_insight.model.tags import parse_tag
 from witty_insight.paths import Place, default_store, own_store, place_of
 from witty_insight.recording.left_aside import store_what_waits
+from witty_insight.render.terminal import say
+
+if TYPE_CHECKING:
+    from witty_insight.query import Queries
+
+_SKIPPED = (
+    "since the upgrade only the latest calls have been read, so older sessions and the earlier turns of these are "
+    "not shown; `witty-insight usage` reads the rest"
+)
 
 db_option = click.option(
     "--db",
@@ -37,6 +48,11 @@ on_finding_option = click.option(
     metavar="CMD",
     help="Start this shell command for each finding, with the finding as JSON on its stdin.",
 )
+
+
+def latest_first(store: "Queries", *, is_enough: bool) -> AbstractContextManager[None]:
+    """For a person's look at the latest sessions. A program, or a total, waits for the whole store."""
+    return store.latest_first(lambda: say(_SKIPPED)) if is_enough else nullcontext()
 
 
 def _named(db: str | None) -> Place | None:

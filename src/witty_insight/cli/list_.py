@@ -5,7 +5,7 @@ from typing import cast
 import click
 from msgspec.structs import replace
 
-from witty_insight.cli.common import db_option, store_place
+from witty_insight.cli.common import db_option, latest_first, store_place
 from witty_insight.cli.filters import filter_options, say_none
 from witty_insight.cli.output import (
     PLUS_MEANS,
@@ -49,7 +49,8 @@ def command(
 ) -> None:
     """List what was recorded, oldest first. With an ID, list only what its session holds."""
     shown = limit or (None if as_json else TABLE_ROWS)
-    with open_store(store_place(db)) as store:
+    is_glance = not (as_json or id or limit) and filters == Filters()
+    with open_store(store_place(db)) as store, latest_first(store, is_enough=is_glance):
         filters = replace(filters, session=store.session_of(id).id) if id else filters
         latest = store.groups(
             cast(Kind, kinds.removesuffix("s")), filters, limit=shown and shown + 1, newest_first=True

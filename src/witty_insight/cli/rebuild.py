@@ -7,12 +7,13 @@ import click
 
 from witty_insight.cli.common import db_option, store_path
 from witty_insight.errors import WittyError
-from witty_insight.pipeline.ingest import Ingest
+from witty_insight.lineage.profile import current_profiles
 from witty_insight.pipeline.redacting import Redaction
 from witty_insight.query import open_store
 from witty_insight.redact import Redactor
 from witty_insight.render.terminal import counted, say
 from witty_insight.store.database import Database
+from witty_insight.store.derived import Derived
 
 
 @click.command("rebuild")
@@ -27,10 +28,10 @@ def command(redact: bool, db: str | None) -> None:
     if not path.exists():
         raise WittyError(f"the store {path} does not exist; name another with --db")
     left = _redact(path) if redact else []
-    with Ingest(path) as ingest:
-        # Redacting has started over already, and opening the store has derived it.
-        if not redact:
-            ingest.rebuild()
+    # A profile that is not valid must be refused before anything is dropped.
+    current_profiles()
+    with closing(Database(path, create=True)) as database, database.writing():
+        Derived(database).reset()
     with open_store(path) as store:
         sessions = store.sessions()
     calls = sum(session.calls for session in sessions)

@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from witty_insight.cli.common import db_option, store_place
+from witty_insight.cli.common import db_option, latest_first, store_place
 from witty_insight.cli.output import json_option, local_time, print_json
 from witty_insight.model.finding import identity_of
 from witty_insight.model.printable import printable
@@ -62,7 +62,8 @@ def command(
         raise click.UsageError("--follow prints text, so it goes with neither --json nor --format markdown")
     if max_chars and (full or form != "markdown"):
         raise click.UsageError("--max-chars goes with --format markdown, and not with --full")
-    with open_store(store_place(db)) as store:
+    is_glance = id == "last" and not (as_json or follow) and form == "text"
+    with open_store(store_place(db)) as store, latest_first(store, is_enough=is_glance):
         followed = store.follow(None, id)
         trajectory = followed.trajectory
         if as_json:

@@ -85,6 +85,7 @@ class Ingest:
         """
         self.added = 0
         self.has_written = False
+        self._can_wait = busy_seconds is None
         self.redactor = redactor = redactor or Redactor()
         self._database = Database(path, create=True, busy_seconds=busy_seconds)
         self._real_path = path.resolve()
@@ -99,8 +100,8 @@ class Ingest:
             self._first_profiles = current_profiles() if has_user_profiles() else None
             self._database.check_writable()
             self._files = self._files_now()
-            if busy_seconds is None:
-                self._deriver.catch_up()
+            if self._can_wait:
+                self._catch_up()
         except BaseException:
             self._database.close()
             raise
@@ -110,6 +111,10 @@ class Ingest:
         from witty_insight.pipeline.deriving import Deriver
 
         return Deriver(self._database, self._facts, self._prices, self._first_profiles or Profiles())
+
+    def _catch_up(self) -> None:
+        """A recorder needs only its own calls, and must not make its command wait for a whole store."""
+        self._deriver.catch_up(is_whole=self._can_wait)
 
     def __enter__(self) -> Self:
         return self
@@ -258,7 +263,7 @@ class Ingest:
         from witty_insight.pipeline.bundles import Bundles
         from witty_insight.store.derived import Derived
 
-        self._deriver.catch_up()
+        self._catch_up()
         with self._database.reading():
             derived, bundles = Derived(self._database), Bundles(self._database)
             found = ((id, (row := self._facts.row_of(id)) and derived.member(row)) for id in ids)
@@ -277,7 +282,7 @@ class Ingest:
         from witty_insight.pipeline.sieves import names_of_calls
         from witty_insight.store.derived import Derived
 
-        self._deriver.catch_up()
+        self._catch_up()
         with self._database.reading():
             derived = Derived(self._database)
             members = filter(
@@ -313,7 +318,7 @@ class Ingest:
     def sessions_of(self, transcripts: Iterable[str]) -> list[Group]:
         from witty_insight.store.derived import Derived
 
-        self._deriver.catch_up()
+        self._catch_up()
         with self._database.reading():
             ids = dict.fromkeys(map(Ties(self._database).session_of, transcripts))
             return list(filter(None, map(Derived(self._database).group, ids)))
@@ -349,7 +354,7 @@ class Ingest:
         """Makes what was added ready to export and to list."""
         # The release that took over derives these facts when it next reads the store.
         with suppress(Superseded):
-            self._deriver.catch_up()
+            self._catch_up()
             if indexer := self._current_indexer():
                 indexer.catch_up()
 
@@ -406,13 +411,9 @@ class Ingest:
         self._deriver.stepper.forget()
         self._database.execute("PRAGMA shrink_memory")
 
-    def rebuild(self) -> None:
-        self._deriver.start_over()
-        self._deriver.catch_up()
-
     def summary(self) -> "IngestSummary":
         from witty_insight.pipeline.summary import summary_of
 
-        self._deriver.catch_up()
+        self._catch_up()
         summary = summary_of(self._database, self._rows, self._documents)
         return summary._replace(known=self._known, other_exchanges=self._other)

@@ -1,7 +1,7 @@
 """Links new calls through the store's table of keys, and links again the later calls that they would have changed."""
 
 import heapq
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from witty_insight.lineage.fingerprint import Reading
 from witty_insight.lineage.linking import link
@@ -43,10 +43,23 @@ class Linker:
         return self._member(self._row(id)).linked
 
     def add(self, rows: list[int]) -> None:
+        self._link_all(rows, set(rows))
+
+    def adopt(self, rows: list[int], crossing: Iterable[int]) -> None:
+        """Takes rows that were linked in a shard, and those rows that may link across its edge."""
+        for member in filter(None, map(self._derived.member, rows if self._has_transcripts else ())):
+            self._find_transcripts(member.linked, member.session)
+        self._link_all(list(crossing), set())
+
+    def _find_transcripts(self, one: Linked, session: str) -> None:
+        if self._has_transcripts and (logging := self._regrouping.sessions_logging(one.call) - {session}):
+            self._rearranged |= {session, *logging}
+
+    def _link_all(self, rows: list[int], new: set[int]) -> None:
         """Calls are taken in the order in which they started, so each is linked at most once."""
         waiting = [(self._read(row).fingerprint.position, row) for row in rows]
         heapq.heapify(waiting)
-        latest_ns, new, queued = self._derived.latest_start(), set(rows), set(rows)
+        latest_ns, queued = self._derived.latest_start(), set(rows)
         while waiting:
             position, row = heapq.heappop(waiting)
             changed_offers = self._link(row, None if row in new else self._member(row))
@@ -79,8 +92,7 @@ class Linker:
             self._note_images(row, reading)
         if old or len(joined) > 1 or (joined and rank(new) < rank(self.linked(session[2:]))):
             self._rearranged |= {session, *joined}
-        if self._has_transcripts and (logging := self._regrouping.sessions_logging(new.call) - {session}):
-            self._rearranged |= {session, *logging}
+        self._find_transcripts(new, session)
         self._grown.add(session)
         return offered | was_offered
 

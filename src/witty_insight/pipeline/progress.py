@@ -10,6 +10,11 @@ _SECONDS_BETWEEN = 5
 class Progress:
     def __init__(self, doing: str, total: int) -> None:
         self._doing, self._total, self._said_at = doing, total, time.monotonic()
+        self._done = 0
+
+    def advance(self, more: int) -> None:
+        self._done += more
+        self.report(self._done)
 
     def report(self, done: int) -> None:
         if done < self._total and time.monotonic() >= self._said_at + _SECONDS_BETWEEN:

@@ -48,6 +48,8 @@ class LocalReader:
     def __init__(self, path: Path, prices: Prices, *, may_copy: bool = False) -> None:
         """Reading may have to derive first. With `may_copy`, a store that cannot be written is read from a copy."""
         self.path, self.prices, self._may_copy = path, prices, may_copy
+        self.takes_latest = False
+        """If set, older sessions may be missing after an upgrade, and `has_skipped` must be asked."""
         self._opened = ExitStack()
         try:
             self._open(path)
@@ -85,11 +87,15 @@ class LocalReader:
             yield
 
     def _catch_up(self, indexed: bool, searching: bool) -> None:
-        self._deriver.catch_up()
+        self._deriver.catch_up(is_whole=not self.takes_latest)
         if indexed:
             self._indexer.catch_up()
         if searching:
             index_words_of_new(self.database, self._sessions)
+
+    def has_skipped(self) -> bool:
+        with self.database.reading():
+            return self._deriver.has_skipped()
 
     def close(self) -> None:
         self._opened.close()

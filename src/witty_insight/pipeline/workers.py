@@ -15,17 +15,21 @@ _MOST_WORKERS = 4
 _work: Callable[[Any], Any]
 
 
+def worker_count() -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min(cores, _MOST_WORKERS)
+
+
 def mapped(work: Callable[[_Job], _Result], jobs: Iterable[_Job], *, is_long: bool) -> Iterator[_Result]:
     """As `map`. The workers are forked, so `work` may hold anything, but must use no database."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     # Another thread could hold a lock at the moment of the fork.
-    if not is_long or cores == 1 or threading.active_count() > 1:
+    if not is_long or worker_count() == 1 or threading.active_count() > 1:
         yield from map(work, jobs)
         return
     from concurrent.futures import Future, ProcessPoolExecutor
     from multiprocessing import get_context
 
-    workers, running = min(cores, _MOST_WORKERS), deque[Future[_Result]]()
+    workers, running = worker_count(), deque[Future[_Result]]()
     pool = ProcessPoolExecutor(workers, get_context("fork"), _begin, (work,))
     try:
         for job in jobs:

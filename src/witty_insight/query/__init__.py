@@ -1,6 +1,6 @@
 """Reading a store. The command line, the server and the library all go through this."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import chain, islice
 from typing import Self
@@ -74,6 +74,20 @@ class Queries:
 
     def __exit__(self, *_: object) -> None:
         self._reader.close()
+
+    @contextmanager
+    def latest_first(self, on_skipped: Callable[[], None]) -> Iterator[None]:
+        """After an upgrade, answers from the latest calls alone, and calls `on_skipped` if older ones were left."""
+        if not isinstance(reader := self._reader, LocalReader):
+            yield
+            return
+        reader.takes_latest = True
+        try:
+            yield
+        finally:
+            reader.takes_latest = False
+        if reader.has_skipped():
+            on_skipped()
 
     def is_empty(self) -> bool:
         with self._reader.reading():

@@ -41,7 +41,7 @@ class Database:
     def __init__(
         self, path: Path, *, create: bool, busy_seconds: float | None = None, upgrade: bool = True
     ) -> None:
-        """A store that does not exist and is not to be created reads as an empty one.
+        """A store that does not exist and is not to be created reads as an empty one, in memory.
 
         Without `upgrade` it keeps an older format, and is then only fit to be copied.
         """
@@ -55,9 +55,11 @@ class Database:
                 os.close(os.open(path, os.O_CREAT | os.O_WRONLY, 0o600))
         except OSError as error:
             raise WittyError(f"cannot use the store {path}: {error.strerror}; {_CHECK_ACCESS}") from None
+        self.is_in_memory = not (create or exists)
         with self._explained():
             self._connection = sqlite3.connect(
-                path if create or exists else ":memory:",
+                ":memory:" if self.is_in_memory else path,
+                uri=self.is_in_memory,
                 timeout=self._busy_seconds,
                 isolation_level=None,
                 check_same_thread=False,
@@ -89,6 +91,12 @@ class Database:
     def copy_to(self, path: Path) -> None:
         with self._explained(), closing(sqlite3.connect(path)) as copy:
             self._connection.backup(copy)
+
+    def dump(self) -> bytes:
+        return self._connection.serialize()
+
+    def load(self, dumped: bytes, schema: str) -> None:
+        self._connection.deserialize(dumped, name=schema)
 
     def check_writable(self) -> None:
         with self.writing():

@@ -86,11 +86,14 @@ class Derived:
         return bool(self._database.state("derived_by") == VERSION)
 
     def cursor(self) -> int:
-        """The row of the last exchange that has been derived."""
+        """The row of the last exchange that has been derived. Some before it may have been skipped."""
         return self._database.state("derived_to") or 0
 
-    def advance(self, row: int) -> None:
-        self._database.set_state("derived_to", row)
+    def skipped(self) -> tuple[int, int]:
+        """The rows after the first, up to the second, wait for a question that needs them."""
+        return self._database.state("derived_skipped_from") or 0, self._database.state(
+            "derived_skipped_to"
+        ) or 0
 
     def reset(self) -> None:
         self._database.drop_tables("derived_*")
@@ -101,6 +104,7 @@ class Derived:
         for statement in _SCHEMA:
             self._execute(statement)
         self._database.set_state("derived_by", VERSION)
+        self._execute("DELETE FROM state WHERE name GLOB 'derived_skipped_*'")
         for cursor in (
             "derived_to",
             "derived_documents_to",

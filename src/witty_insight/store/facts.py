@@ -123,6 +123,11 @@ class Facts:
         query = "SELECT row FROM exchanges WHERE row > ? ORDER BY row LIMIT ?"
         return [found for (found,) in self._database.execute(query, (row, limit))]
 
+    def starts_between(self, first: int, last: int) -> list[tuple[int, int]]:
+        """Each row with the time at which its exchange began."""
+        query = "SELECT row, started_ns FROM exchanges WHERE row BETWEEN ? AND ?"
+        return self._database.execute(query, (first, last)).fetchall()
+
     def fact(self, row: int) -> SplitExchange:
         id, head = self._head(row)
         holes = tuple(

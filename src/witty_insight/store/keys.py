@@ -59,6 +59,19 @@ class Keys:
         """The rows of the calls that would have found one of these offers."""
         return {row for offer in offered for (row,) in self._execute(_SEEKING, (*offer, nearby_ns))}
 
+    def seeking_across(self, seekers: str, offerers: str) -> set[int]:
+        """The rows in one schema that would have found an offer in another. Only the shard's rows are scanned."""
+        found = f"""EXISTS (SELECT 1 FROM {offerers}.derived_keys AS offer WHERE offer.key = seek.key
+            AND offer.role = {_OFFERED} AND offer.at_ns BETWEEN seek.since_ns AND seek.at_ns)"""
+        if seekers == "shard":
+            query = f"SELECT row FROM shard.derived_keys AS seek WHERE role != {_OFFERED} AND {found}"
+        else:
+            query = f"""SELECT row FROM (
+                SELECT key AS offered, min(at_ns) AS first_ns FROM shard.derived_keys WHERE role = {_OFFERED} GROUP BY 1
+            ) CROSS JOIN main.derived_keys AS seek ON key = offered AND role IN ({_SOUGHT}, {_SOUGHT_NEARBY})
+                AND at_ns >= first_ns WHERE {found}"""
+        return {row for (row,) in self._execute(query)}
+
 
 def _tie(position: Position) -> int:
     """It orders the calls that start at one moment as their ids do."""

@@ -85,6 +85,12 @@ class Transcripts:
             self._execute("SELECT transcript, row FROM transcript_chunks WHERE row > ? ORDER BY row", (row,))
         )
 
+    def ids(self) -> list[str]:
+        """The one whose file was written last comes first."""
+        query = "SELECT id, stamp FROM transcripts LEFT JOIN transcript_files ON transcript = id"
+        written = {id: int((stamp or "0").split()[-1]) for id, stamp in self._execute(query)}
+        return sorted(written, key=written.__getitem__, reverse=True)
+
     def delete(self, ids: list[str]) -> None:
         """Their bookmarks stay, so that their files are not read again."""
         self._executemany("DELETE FROM transcript_chunks WHERE transcript = ?", ((id,) for id in ids))
