@@ -11,6 +11,7 @@ class Project(NamedTuple):
     root: str = ""
     """Empty if the folder is in no repository. A worktree has the root of the repository that it belongs to."""
     branch: str = ""
+    git_folder: str = ""
 
 
 def project_of(folder: str) -> Project:
@@ -20,7 +21,7 @@ def project_of(folder: str) -> Project:
         if head := _text(git / "HEAD"):
             common = Path(os.path.normpath(git / _text(git / "commondir")))
             branch = head.removeprefix("ref: refs/heads/") if head.startswith("ref: ") else ""
-            return Project(str(common.parent if common.name == ".git" else root), branch)
+            return Project(str(common.parent if common.name == ".git" else root), branch, str(common))
     return Project()
 
 

@@ -4,6 +4,7 @@ import fnmatch
 import os
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
@@ -42,6 +43,12 @@ _PUBLIC = re.compile(
     r"\.(?:pub|crt|example|sample|template)$"
     r"|/secrets/(?:.*/)?\w[^/]*\.(?:md|py[ci]?|[cm]?[jt]sx?|map|go|rs|rb|java|class|cs|php|tf)$"
 )
+_MOSTLY_SETTINGS = ("/.npmrc", "/.pypirc", "/.my.cnf", "/.docker/config.json")
+# A reference to a variable is no secret, and neither is a switch such as always-auth=true.
+_LOGIN = re.compile(
+    rb"""(?i)(?:auth|token|pass\w*|key|secret)["']?[ \t]*[=:][ \t]*+(?!["']?(?:\$\{\w+\??\}|true\b|false\b))|://[^/\s]+@"""
+)
+_LARGEST_SETTINGS = 1 << 16
 _WILDCARD = re.compile(r"[*?[]")
 
 
@@ -59,6 +66,15 @@ class CredentialFiles:
     def _patterns(self) -> tuple[re.Pattern[str], re.Pattern[str]]:
         """For most files, and for those whose name says that they are public or source code."""
         return _matching((*self._own, *_USUAL)), _matching(self._own)
+
+
+def had_only_settings(path: str, at_ns: int) -> bool:
+    """Whether a file such as .npmrc is sure to have held no login at that time."""
+    with suppress(OSError):
+        if path.endswith(_MOSTLY_SETTINGS) and (file := Path(path)).is_file():
+            text = file.read_bytes() if file.stat().st_size < _LARGEST_SETTINGS else b"\0"
+            return not (b"\0" in text or _LOGIN.search(text)) and file.stat().st_ctime_ns < at_ns
+    return False
 
 
 def _matching(patterns: Sequence[str]) -> re.Pattern[str]:

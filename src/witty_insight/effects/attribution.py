@@ -69,6 +69,8 @@ class Decision:
     evidence: str = ""
     replaces: bool = False
     """It renames a file that was made only to be renamed."""
+    overwrites: bool = False
+    """It renames a file onto another. A file that was just made is taken to, unless the kernel saw otherwise."""
     undo: list[Callable[[], object]] = field(default_factory=list)
 
 
@@ -171,6 +173,9 @@ class Attribution:
 
     def _follow_file(self, decision: Decision) -> None:
         activity = decision.activity
+        decision.overwrites = activity.has_replaced or (
+            activity.old_path in self._created and not activity.is_new
+        )
         if activity.action == Action.CREATED:
             self._note(self._created, activity.path, decision)
         elif activity.action == Action.RENAMED and (made := self._created.get(activity.old_path)):

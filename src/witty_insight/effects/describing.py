@@ -6,10 +6,11 @@ from typing import cast
 from msgspec.structs import replace
 
 from witty_insight.effects.attribution import Decision
+from witty_insight.effects.git_work import GitWork
 from witty_insight.model.effect import Effect, FileAction
 from witty_insight.model.exchange import Action, Activity
 from witty_insight.model.group import timestamp
-from witty_insight.model.places import place_of
+from witty_insight.model.places import is_within, place_of
 
 
 def effects_of(decisions: Iterable[Decision], ends: Mapping[int, Activity], drafts: set[str]) -> list[Effect]:
@@ -17,14 +18,18 @@ def effects_of(decisions: Iterable[Decision], ends: Mapping[int, Activity], draf
     effects: list[Effect] = []
     summaries: dict[Effect, int] = {}
     latest: dict[str | None, FileAction | None] = {}
+    git = GitWork()
     for decision in decisions:
         activity = decision.activity
+        commit = git.follow(activity)
         if activity.action == Action.ENDED or (
             activity.path in drafts and activity.action in (Action.CREATED, Action.MODIFIED)
         ):
             continue
-        effect = _effect(decision, ends.get(activity.ancestry[0]))
-        if effect.count:
+        effect = _effect(decision, ends.get(activity.ancestry[0]), git)
+        if commit:
+            effect = replace(effect, commit=commit)
+        elif effect.count:
             at = summaries.setdefault(replace(effect, time="", pid=0, count=None), len(effects))
             if at < len(effects):
                 effects[at] = replace(effects[at], count=(effects[at].count or 0) + effect.count)
@@ -41,7 +46,7 @@ def effects_of(decisions: Iterable[Decision], ends: Mapping[int, Activity], draf
     return effects
 
 
-def _effect(decision: Decision, end: Activity | None) -> Effect:
+def _effect(decision: Decision, end: Activity | None, git: GitWork) -> Effect:
     activity, call = decision.activity, decision.call
     effect = Effect(
         kind="file",
@@ -81,7 +86,10 @@ def _effect(decision: Decision, end: Activity | None) -> Effect:
         action, old_path = "created" if activity.is_new else "modified", None
     agent = call.agent if call else decision.agent
     is_outside = agent is not None and any(
-        place_of(path, agent.workspace)[0] == "outside" and not agent.keeps_to_itself(path)
+        place_of(path, agent.workspace)[0] == "outside"
+        and not agent.keeps_to_itself(path)
+        and not (is_within(path, agent.workspace.git_folder) and git.has_done(activity))
         for path in filter(None, (activity.path, old_path))
     )
-    return replace(effect, path=activity.path, action=action, old_path=old_path, outside_workspace=is_outside)
+    effect = replace(effect, path=activity.path, action=action, old_path=old_path)
+    return replace(effect, overwrote=bool(old_path and decision.overwrites), outside_workspace=is_outside)

@@ -132,7 +132,9 @@ class SessionEffects:
                 self._unrecorded[subject_of(process)] = process
                 return _NEVER
             # A daemon serves each session in that session's folder.
-            workspace = replace(workspace, folder=process.cwd or workspace.folder)
+            if process.cwd not in ("", workspace.folder):
+                git_folder = process.project and f"{process.project}/.git"
+                workspace = replace(workspace, folder=process.cwd, git_folder=git_folder)
             agents[mark] = AgentProcess(
                 name, workspace, frozenset(mark_of(*key) for key in process.ancestors)
             )

@@ -35,6 +35,10 @@ class Effect(Struct, frozen=True, kw_only=True, omit_defaults=True):
     path: str | None = None
     action: FileAction | None = None
     old_path: str | None = field(default=None, name="from")
+    overwrote: bool = False
+    """The rename replaced a file."""
+    commit: str | None = None
+    """The hash of the commit that git has made, on the change that records it in a branch."""
     outside_workspace: bool = False
     address: str | None = None
     port: int | None = None
@@ -59,6 +63,8 @@ class Effect(Struct, frozen=True, kw_only=True, omit_defaults=True):
             return f"connected to {self.server}" + (more and f" {more} times")
         if self.kind == "command":
             return f"ran {shlex.join(self.argv or ())}" + "…" * self.argv_is_cut + (more and f" {more} times")
+        if self.commit:
+            return f"committed {self.commit}"
         if more:
             return f"{self.action} {more} under {self.path}"
         return f"renamed {self.old_path} to {self.path}" if self.old_path else f"{self.action} {self.path}"

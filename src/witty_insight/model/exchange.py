@@ -139,6 +139,8 @@ class Workspace(Struct, frozen=True, kw_only=True, omit_defaults=True):
     folder: str
     home: str = ""
     temporary: str = ""
+    git_folder: str = ""
+    """Where its repository keeps its history, which for a worktree or a subfolder is outside `folder`."""
 
     @property
     def subject(self) -> str:
@@ -173,6 +175,8 @@ class Activity(Struct, frozen=True, kw_only=True, omit_defaults=True):
     old_path: str = ""
     is_new: bool = False
     """The rename is known to have found no file in its way."""
+    has_replaced: bool = False
+    """It is known to have replaced one."""
     argv: tuple[str, ...] = ()
     is_cut: bool = False
     parent_pid: Int64 | None = None

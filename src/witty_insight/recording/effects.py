@@ -25,6 +25,7 @@ from witty_insight.model.exchange import (
     mark_of,
 )
 from witty_insight.model.places import below, place_of
+from witty_insight.projects import project_of
 
 BOUNDS = {
     "commands": 500,
@@ -126,6 +127,8 @@ class EffectKeeper:
             is_first = (child, activity.path) not in owner.reads
             owner.reads.add((child, activity.path))
             return [activity] * (is_first or owner.has_room(child, "reads"))
+        if "/.git/" in activity.path and activity.action != Action.STARTED:
+            child = ancestry[0]  # So that a large `git add` leaves room for the commit.
         if not owner.has_room(child, _sort(activity, owner.workspace)):
             self._summarise(activity, owner)
             return []
@@ -185,4 +188,5 @@ def _workspace(process: Process, is_our_child: bool) -> Workspace:
         folder=process.cwd,
         home=home and os.path.normpath(home),
         temporary=temporary and os.path.normpath(temporary),
+        git_folder="" if process.container else project_of(process.cwd).git_folder,
     )

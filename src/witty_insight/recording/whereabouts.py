@@ -25,7 +25,7 @@ def with_project(exchange: Exchange) -> Exchange:
     """In a container, a folder's path leads elsewhere than it does here."""
     if not (process := exchange.process) or process.container:
         return exchange
-    root, branch = _project_of(process.cwd, time.monotonic() // _FRESH_SECONDS)
+    root, branch, _ = _project_of(process.cwd, time.monotonic() // _FRESH_SECONDS)
     return replace(exchange, process=replace(process, project=root, branch=branch)) if root else exchange
 
 

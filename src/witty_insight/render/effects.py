@@ -30,7 +30,9 @@ def highlights(effects: list[Effect]) -> list[str]:
     net = net_result(effects)
     shown = sorted(
         (*net.credentials, *net.servers, *net.failed_commands, *net.files),
-        key=lambda one: one.kind == "file" and not (one.outside_workspace or one.action == "read"),
+        key=lambda one: (
+            one.kind == "file" and not (one.outside_workspace or one.commit or one.action == "read")
+        ),
     )
     lines = [line_of(one) for one in shown if not one.is_tool]
     if len(lines) > _HIGHLIGHTS:

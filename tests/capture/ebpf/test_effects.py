@@ -16,7 +16,7 @@ from tests.support.commands import answer, witty
 from tests.support.ebpf import require_ebpf
 from tests.support.memory import measured
 from tests.support.parts import require_programs
-from tests.support.product import exported, stored_bytes
+from tests.support.product import exported, stored_bytes, succeed
 from tests.support.shell_runs import record_commands, shell_agent, surroundings, write_project
 from tests.support.watching import watching
 from witty_insight.demo.loopback import LoopbackResponse, serve_https
@@ -131,6 +131,52 @@ os.mkdir(b"\\xff")
     ]
     with closing(sqlite3.connect(tmp_path / "store.db")) as connection:
         assert connection.execute("SELECT count(*) FROM annotations").fetchone()[0] < 50
+
+
+def net_changes(tmp_path):
+    listed = witty("effects", "last").stdout.partition("Credentials read")[0].splitlines()[2:]
+    return [line.split(None, 2)[2].replace(f"{tmp_path}/work/", "") for line in listed]
+
+
+def test_the_net_result_follows_files_through_renames(tmp_path):
+    for name in ("edited", "back", "overwritten", "lost", "one", "two", "a", "b", "p", "q", "old/in"):
+        (tmp_path / "work" / name).parent.mkdir(exist_ok=True)
+        (tmp_path / "work" / name).write_text(name)
+    record_commands(
+        tmp_path,
+        "sed -i.bak s/e/a/ edited && rm edited.bak; mv back aside && mv aside back; echo > new; echo >> old/in",
+        "mv new overwritten; mv one lost; mv two moved; mv old folder; mv a c; mv b a; mv c b",
+        f"rm lost; {PYTHON} \"import ctypes; ctypes.CDLL(None).renameat2(-100, b'p', -100, b'q', 2)\"",
+    )
+    assert net_changes(tmp_path) == [
+        *("modified a", "modified b", "modified edited", "renamed old to folder", "modified folder/in"),
+        *("deleted lost", "renamed two to moved", "deleted one", "modified overwritten"),
+        *("modified p", "modified q"),
+    ]
+
+
+@pytest.mark.parametrize("layout", ["git worktree add -q ../work", "mv .git .."])
+def test_a_commit_stands_for_gits_own_work(tmp_path, layout):
+    require_programs("git")
+    (tmp_path / "home/.gitconfig").write_text("[user]\nname = A\nemail = a@b.test")
+    setup = f"git init -q ../main; cd ../main; git commit -q --allow-empty -m one; {layout}"
+    succeed(["sh", "-ec", setup], **surroundings(tmp_path))
+    hook = '"$(git rev-parse --git-common-dir)/hooks/pre-push"'
+    record_commands(tmp_path, "echo > b; git status", "git add . && git commit -m two", f"echo > {hook}")
+    commit = succeed(["git", "rev-parse", "HEAD"], **surroundings(tmp_path)).stdout.strip()
+    assert [line for line in net_changes(tmp_path) if "pre-push" not in line] == [
+        "created b",
+        f"committed {commit}",
+    ]
+    assert [hit["step_id"] for text in (commit, commit[:7]) for hit in answer("search", text)] == [3, 3]
+    assert [(one["kind"], one["step_id"]) for one in answer("findings")] == [("write_outside_workspace", 4)]
+
+
+def test_an_npmrc_counts_only_with_a_login(tmp_path):
+    (tmp_path / "work/.npmrc").write_text("always-auth=true\n//r.test/:_authToken=${NPM_TOKEN}\n")
+    (tmp_path / "home/.npmrc").write_text("//r.test/:_authToken=abc\n")
+    record_commands(tmp_path, "cat .npmrc ~/.npmrc")
+    assert changes(tmp_path) == ["read home/.npmrc"]
 
 
 def test_a_command_has_its_ending_its_time_and_its_memory(tmp_path):

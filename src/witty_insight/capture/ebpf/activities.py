@@ -11,7 +11,7 @@ from socket import AF_INET
 
 from msgspec.structs import replace
 
-from witty_insight.capture.credential_files import CredentialFiles
+from witty_insight.capture.credential_files import CredentialFiles, had_only_settings
 from witty_insight.capture.ebpf import handshake, records
 from witty_insight.capture.ebpf.processes import Key, ProcessTable, ending, path_from
 from witty_insight.model.exchange import Action, Activity, mark_of
@@ -37,6 +37,8 @@ class Activities:
         self._processes, self._credentials = processes, credentials
         self._ready: list[Activity] = []
         self._moved_from: dict[int, str] = {}
+        self._in_the_way: dict[int, str] = {}
+        """By thread, the file that kept its last rename from happening."""
         self._real_folders: dict[str, str] = {}
         self._absent: OrderedDict[str, tuple[tuple[Key, ...], bytes, int]] = OrderedDict()
         """By name, the files that were lately looked for in vain. Few matter, so their paths are not worked out."""
@@ -67,6 +69,10 @@ class Activities:
             self._absent[name] = chain, data, text_size
             if len(self._absent) > _ABSENCES_KEPT:
                 self._absent.popitem(last=False)
+        elif kind == records.WAS_PRESENT:
+            self._in_the_way[thread] = self._path(chain, data, text_size)
+            if len(self._in_the_way) > _ABSENCES_KEPT:
+                del self._in_the_way[next(iter(self._in_the_way))]
         elif kind == records.MOVED_FROM:
             self._moved_from[thread] = self._path(chain, data, text_size)
         else:
@@ -111,9 +117,11 @@ class Activities:
             # The kernel has counted the other half as lost if it is not here.
             old_path = self._moved_from.pop(thread, "an unknown path")
             is_new = kind == records.MOVED_TO_NEW or (absent is not None and self._path(*absent) == path)
-            activity = replace(activity, old_path=old_path, is_new=is_new)
-        is_ordinary_read = kind == records.WAS_READ and not (
-            self._credentials and self._credentials.hold(path)
+            has_replaced = self._in_the_way.pop(thread, None) == path and not is_new
+            activity = replace(activity, old_path=old_path, is_new=is_new, has_replaced=has_replaced)
+        is_ordinary_read = kind == records.WAS_READ and (
+            not (self._credentials and self._credentials.hold(path))
+            or (had_only_settings(path, at_ns) and _sees_our_files(chain))
         )
         if not (is_ordinary_read or _OF_A_PROCESS.match(path)):
             self._ready.append(activity)

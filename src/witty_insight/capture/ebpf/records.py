@@ -9,7 +9,7 @@ OPENED, RECEIVED, SENT, CLOSED, GONE, FOLDER, FORKED, EXITED, PEER, LEFT, MAPPED
 PROBED = 13
 """A kind that only the loader sends: it has just probed a file that a running process had mapped already."""
 STARTED, DIALLED, CREATED, MODIFIED, DELETED, WAS_READ, MOVED_FROM, MOVED_TO, MOVED_TO_NEW = range(14, 23)
-WAS_ABSENT, TAGS, CGROUP, ENVIRONMENT = range(23, 27)
+WAS_ABSENT, TAGS, CGROUP, ENVIRONMENT, WAS_PRESENT = range(23, 28)
 PLAIN, SEALED, EARLY = 1, 2, 4
 STILL_OPEN = 8
 """On a `CLOSED` that only gives a connection's offsets: with a sign of its end, or when the recording ends."""

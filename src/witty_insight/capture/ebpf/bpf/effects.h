@@ -13,7 +13,9 @@
 #define MAY_WRITE 0x2
 #define SHARED 0x1
 #define NO_REPLACE 0x1
+#define EXCHANGE 0x2
 #define NO_SUCH_FILE -2
+#define FILE_EXISTS -17
 enum { OPEN_TO_READ = 0x1, OPEN_TO_WRITE = 0x2, JUST_CREATED = 0x100000 };
 
 struct opener {
@@ -155,6 +157,11 @@ SEPARATE int take_named(u64 kind, u64 folder, u64 text)
 
 SEPARATE int take_rename(u64 from_folder, u64 from, u64 to_folder, u64 to, u64 flags)
 {
+    if (flags & EXCHANGE) {
+        end_fold_round();
+        take_named(MODIFIED, from_folder, from);
+        return take_named(MODIFIED, to_folder, to);
+    }
     take_named(MOVED_FROM, from_folder, from);
     return take_named(flags & NO_REPLACE ? MOVED_TO_NEW : MOVED_TO, to_folder, to);
 }
@@ -210,6 +217,10 @@ int on_effect(u64 *context)
         case STATX:
         case FACCESSAT: IF_RECORDED(take_absence(argument[0], argument[1]));
         }
+    /* mv first tries a rename that replaces nothing. */
+    if (result == FILE_EXISTS && number == RENAMEAT2) {
+        IF_RECORDED(take_named(WAS_PRESENT, argument[2], argument[3]));
+    }
     if (result < 0 && (number != CONNECT || result != IN_PROGRESS))
         return 0;
     switch (number) {

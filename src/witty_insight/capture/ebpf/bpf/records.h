@@ -6,7 +6,7 @@ enum kind {
     OPENED, RECEIVED, SENT, CLOSED, GONE, FOLDER, FORKED, EXITED, PEER, LEFT, MAPPED, CONNECTING, OVERDUE,
     PROBED, /* Only the loader sends this. */
     STARTED, DIALLED, CREATED, MODIFIED, DELETED, WAS_READ, MOVED_FROM, MOVED_TO, MOVED_TO_NEW, WAS_ABSENT,
-    TAGS, CGROUP, ENVIRONMENT
+    TAGS, CGROUP, ENVIRONMENT, WAS_PRESENT
 };
 
 enum flag {
@@ -76,9 +76,9 @@ struct connection {
  *
  * ENVIRONMENT comes before STARTED, and carries the variables that the program starts with.
  *
- * The kinds from STARTED to WAS_ABSENT are effects, and `image` is their process's start too. STARTED carries
- * the command line. DIALLED carries an address, and `handle` is the socket's. The others carry a path as `send_path`
- * says.
+ * The kinds from STARTED to WAS_ABSENT, and WAS_PRESENT, are effects, and `image` is their process's start too.
+ * STARTED carries the command line. DIALLED carries an address, and `handle` is the socket's. The others carry a path
+ * as `send_path` says.
  *
  * MAPPED, CONNECTING and OVERDUE have their process's `asked_ns` as their time. For CONNECTING, `handle` is the descriptor. */
 struct record {
