@@ -5,7 +5,7 @@ import pytest
 from tests.support.commands import answer, document, witty
 from tests.support.dialogue import Agent, Wire
 from tests.support.fleet import record
-from tests.support.stories import harbor_job, image_part, recorded_run
+from tests.support.stories import harbor_job, image_part, recorded_run, write
 
 
 def chats(*words):
@@ -105,7 +105,8 @@ def test_an_imported_export_gives_the_lines_of_its_recording(tmp_path):
     record(recorded_run().exchanges)
     witty("export", "last", "-o", tmp_path / "out.json")
     witty("import", tmp_path / "out.json", "--db", other := tmp_path / "other.db")
-    assert chats("last", "--db", other) == chats("last")
+    lines, stderr = chats("last", "--db", other)
+    assert lines == chats("last")[0] and "made 2 lines without the requests" in stderr
     assert len(chats("last")[0]) == 2
 
 
@@ -115,6 +116,63 @@ def test_another_systems_trajectories_make_lines_too(tmp_path):
     main, child, continued = chats("--all")[0]
     assert said(child) == [("user", "Look around"), ("assistant", "Seen")]
     assert ("tool", "Done") in said(main) and said(continued)[-1] == ("assistant", "Fixed")
+
+
+def trained(line):
+    return [one["content"] for one in line["messages"] if one["role"] == "assistant" and "weight" not in one]
+
+
+def test_steps_that_no_model_made_in_this_run_are_mere_context(tmp_path):
+    steps = [
+        {"source": "user", "message": "Count.", "is_copied_context": True},
+        {"source": "agent", "message": "Copied", "is_copied_context": True},
+        {"source": "user", "message": "Again."},
+        {"source": "agent", "message": "Scripted", "llm_call_count": 0},
+        {"source": "user", "message": "Go on."},
+        {"source": "agent", "message": "Nine"},
+    ]
+    steps = [step | {"step_id": number} for number, step in enumerate(steps, 1)]
+    file = {"schema_version": "ATIF-v1.8", "agent": {"name": "a", "version": "1"}, "steps": steps}
+    witty("import", write(tmp_path / "t.json", file))
+    (line,), stderr = chats("last")
+    assert (len(line["messages"]), trained(line)) == (6, ["Nine"])
+    assert "gave weight 0 to 2 turns" in stderr
+
+
+def test_a_trace_trains_only_on_its_own_replies():
+    record(Agent(Wire()).user("One").reply("First").user("Two").reply("Second").wire.exchanges)
+    assert [trained(line) for line in chats("trace", "--all")[0]] == [["First"], ["Second"]]
+
+
+def test_calls_are_as_the_model_wrote_them():
+    written = "<tool_call>\n<function=read>\n<parameter=path>\na\n</parameter>\n</function>\n</tool_call>"
+    wire, cut = Wire(), {"id": "c1", "function": {"name": "read", "arguments": '{"path": "/tm'}}
+    Agent(wire).user("Read a").reply(written)
+    reply = {"choices": [{"message": {"role": "assistant", "tool_calls": [cut]}, "finish_reason": "length"}]}
+    wire.send(Agent(wire, "Other.").user("Read b").request(), reply)
+    record(wire.exchanges)
+    first, second = (line["messages"][-1] for line in chats("--all")[0])
+    assert first == {"role": "assistant", "content": written}
+    assert second["tool_calls"][0]["function"] == cut["function"]
+
+
+def test_reasoning_and_tags_are_added_when_they_are_asked_for():
+    agent = Agent(Wire(), body={"metadata": {"reward": 1}}).user("One")
+    message = {"role": "assistant", "content": "First", "reasoning_content": "Hm."}
+    agent.wire.send(agent.request(), {"choices": [{"message": message, "finish_reason": "stop"}]})
+    record(agent.invent("First").user("Two").reply("Second").wire.exchanges)
+    (plain,), (full,) = chats("last")[0], chats("last", "--include", "reasoning", "--include", "tags")[0]
+    plain["messages"][2]["reasoning_content"] = "Hm."
+    assert full == plain | {"session_id": answer("list")[0]["id"], "tags": {"reward": "1"}}
+    assert "Hm." not in witty("export", "last", "--format", "chat").stdout
+
+
+def test_a_reply_to_what_a_chat_cannot_hold_is_left_out():
+    file = {"type": "file", "file": {"file_id": "file-1"}}
+    record(Agent(Wire()).user("Hello").reply("Hi").user([file]).reply("It is a bill.").wire.exchanges)
+    (line,), stderr = chats("last")
+    assert trained(line) == ["Hi"] and "left out 1 opaque call" in stderr
+    assert trained(chats("last", "--include", "opaque")[0][0]) == ["Hi", "It is a bill."]
 
 
 def test_an_export_takes_several_ids_or_filters_and_needs_no_kind():

@@ -39,5 +39,13 @@ def test_it_renders_through_templates_that_have_tools(tmp_path):
         assert "Hello" in without
 
 
+def test_a_developer_message_in_mid_dialogue_renders_in_the_templates_of_qwen(tmp_path):
+    agent = Agent(Wire(), tools=()).user("Hello").reply("Hi")
+    agent.history.append({"role": "developer", "content": "Now answer in French."})
+    wire = agent.user("Again").reply("Salut").wire
+    for (text,) in loaded(tmp_path, wire, "qwen3", "qwen3_5_think", "qwen3_8")["rendered"].values():
+        assert text.index("Hi") < text.index("Now answer in French.") < text.index("Salut")
+
+
 def test_it_loads_with_images_among_plain_texts(tmp_path):
     assert len(loaded(tmp_path, recorded_run())["rows"]) == 2

@@ -53,6 +53,7 @@ class _OwnExtra(Struct, omit_defaults=True):
     finish_reason: str | None = None
     finish_detail: str | None = None
     refused: bool | None = None
+    recorded_through: str | None = None
     replay_of: str | None = None
     replayed: bool | None = None
     compacted: bool | None = None

@@ -4,7 +4,7 @@ from msgspec import convert
 from msgspec.structs import replace
 
 from witty_insight.atif import walk
-from witty_insight.model.call import Billing, Usage
+from witty_insight.model.call import Billing, TokenIds, Usage
 from witty_insight.model.effect import IN_TEXT, Effect
 from witty_insight.model.json_text import Json
 from witty_insight.model.step import Asides, Body, CallDetails, Metrics, NamedCall, Step, ToolUse
@@ -77,6 +77,9 @@ def read_step(step: Json) -> Step:
         },
         metrics=_metrics(step.get("metrics", {})),
         metrics_before_error=_metrics(extra.get("usage_before_error", {})),
+        token_ids=ids_given
+        if (ids_given := convert(step.get("metrics", {}), TokenIds)) != TokenIds()
+        else None,
         call=convert(extra, CallDetails),
         asides=convert(asides, Asides),
         subagents=[

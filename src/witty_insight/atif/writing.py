@@ -90,7 +90,10 @@ def _step(step: Step, session: str, embedded: set[str] | None) -> Json:
         "message": to_builtins(step.message),
         **_said(reasoning_content=step.reasoning, tool_calls=calls),
         **_said(observation=results and {"results": results}),
-        **_said(is_copied_context=step.is_copied, metrics=_metrics(step.metrics)),
+        **_said(
+            is_copied_context=step.is_copied,
+            metrics=_metrics(step.metrics) | to_builtins(step.token_ids or {}),
+        ),
         "extra": _step_extra(step, is_newer) | _said(effects=to_builtins(step.effects_in(session))),
         **_said(llm_call_count=int(is_newer and is_agent)),
     }

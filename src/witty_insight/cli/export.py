@@ -14,11 +14,15 @@ from witty_insight.errors import WittyError
 from witty_insight.model.call import Kind
 from witty_insight.model.filters import Filters
 from witty_insight.query import Queries, Which, open_store
-from witty_insight.query.data_sets import DOUBTFUL, DataSet
+from witty_insight.query.data_sets import ADDITIONS, DOUBTFUL, DataSet
 from witty_insight.query.exports import VERSIONS, Version
 from witty_insight.render.terminal import counted, say
 
 _FILE_SUFFIXES = (".jsonl", ".ndjson", ".json")
+_REASONS = {
+    "opaque": " that saw something which a chat cannot hold, such as a file or a tool of the provider",
+    "transcript": " whose requests were not recorded",
+}
 _KINDS: tuple[Kind, ...] = ("trace", "session", "conversation")
 
 
@@ -45,9 +49,9 @@ _KINDS: tuple[Kind, ...] = ("trace", "session", "conversation")
 )
 @click.option(
     "--include",
-    type=Word(DOUBTFUL),
+    type=Word([*ADDITIONS, *DOUBTFUL]),
     multiple=True,
-    help="With --format chat, keep side calls, failed calls or incomplete sessions. Repeatable.",
+    help="With --format chat, add reasoning or tags, or keep calls that are otherwise left out. Repeatable.",
 )
 @db_option
 def command(
@@ -119,7 +123,14 @@ def _chat(
             file.write(to_bytes(line, indent=False))
             written += 1
     say(f"wrote {counted(written, 'line')}")
-    for doubt, ids in data_set.left_out.items():
-        if ids:
-            what = f"{doubt} {'session' if doubt == 'incomplete' else 'call'}"
-            say(f"left out {counted(len(ids), what)}; --include {doubt} keeps such ones")
+    if data_set.context_turns:
+        say(
+            f"gave weight 0 to {counted(data_set.context_turns, 'turn')} of mere context; train on none of those"
+        )
+    if data_set.rebuilt_lines:
+        say(
+            f"made {counted(data_set.rebuilt_lines, 'line')} without the requests, so the model may have seen more"
+        )
+    for doubt, count in (+data_set.left_out).items():
+        what = f"{doubt} {(kind or 'session') if doubt == 'incomplete' else 'call'}"
+        say(f"left out {counted(count, what)}{_REASONS.get(doubt, '')}; --include {doubt} keeps such ones")

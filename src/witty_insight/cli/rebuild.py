@@ -12,6 +12,7 @@ from witty_insight.pipeline.redacting import Redaction
 from witty_insight.query import open_store
 from witty_insight.redact import Redactor
 from witty_insight.render.terminal import counted, say
+from witty_insight.retention.sweeping import sweep
 from witty_insight.store.database import Database
 from witty_insight.store.derived import Derived
 
@@ -45,7 +46,7 @@ def _redact(path: Path) -> list[str]:
     redactor = Redactor()
     with closing(Database(path, create=True)) as database:
         redaction = Redaction(database, redactor)
-        is_wal_empty = redaction.run()
+        is_wal_empty = redaction.run(sweep)
         with database.reading():
             ships = database.state("ships")
     changed = [counted(count, noun) for noun, count in redaction.changed.items() if count]

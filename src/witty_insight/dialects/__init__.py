@@ -9,6 +9,7 @@ from witty_insight.dialects.common import Dialect
 from witty_insight.dialects.events import Events, read_events
 from witty_insight.dialects.lost_text import around_gaps
 from witty_insight.dialects.recognition import dialect_of, is_model_traffic, may_be_call, path_of
+from witty_insight.dialects.token_ids import read_token_ids
 from witty_insight.dialects.written_calls import with_written_calls
 from witty_insight.errors import fault
 from witty_insight.model.call import Call, Reply, Request
@@ -49,6 +50,8 @@ def _read_call(id: str, exchange: Exchange, request: SplitBody, response_body: b
     else:
         parsed = dialect.read_request(path, fields)
         reply = Reply() if refused else _read_reply(dialect, events, fields)
+        if HOLE not in response_body and (ids := read_token_ids(response_body, events.items, fields)):
+            reply = replace(reply, token_ids=ids)
         if HOLE in response_body and not refused:
             stretches = (dialect.read_reply(read_events(part), fields) for part in response_body.split(HOLE))
             reply = replace(reply, message=around_gaps(reply.message, [part.message for part in stretches]))

@@ -90,7 +90,7 @@ def read_item(item: Json) -> Message:
             found = common.texts(*(thought.get("text") for thought in thoughts))
             return Message("assistant", tuple(Reasoning(text.text) for text in found))
         case "item_reference":
-            return Message("assistant", (), signature)
+            return Message("assistant", (), signature, is_reference=bool(signature))
         case "compaction" | "compaction_summary":
             return Message("user", (common.summary(None, item.get("encrypted_content")),))
         case "compaction_trigger":

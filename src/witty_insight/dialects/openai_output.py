@@ -160,6 +160,11 @@ def read_output(events: Events) -> Reply:
             (*(part for message in messages for part in message.parts), *output.unknown.values()),
             tuple(signature for message in messages for signature in message.signatures),
         ),
+        items={
+            signature: message
+            for item, message in zip(items, messages, strict=True)
+            for signature in common.signature_of(item.get("id"))
+        },
         finish_reason=as_str(reason or (finished and response.get("status"))),
         finish_detail=_filtered(response),
         refused=output.refused or reason == "content_filter" or any(c.get("refusal") for c in chunks),

@@ -27,7 +27,7 @@ def with_written_calls(message: Message) -> Message:
     parts: list[Part] = []
     for part in message.parts:
         parts += _split(part.text) if isinstance(part, Text) else [part]
-    return replace(message, parts=tuple(parts))
+    return replace(message, parts=tuple(parts), as_written=message.parts)
 
 
 def _split(text: str) -> list[Part]:

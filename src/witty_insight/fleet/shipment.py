@@ -73,7 +73,10 @@ def _pack(reader: LocalReader, packer: Packer, groups: list[Group]) -> dict[str,
         ordered = [replace(file, repeated_calls=sorted(file.repeated_calls)) for file in files]
         heads = dict.fromkeys((group.id for group in groups), packer.imported(ordered, bundle.steps))
     else:
-        heads = {group.id: packer.document(reader.follow(group).trajectory) for group in groups}
+        heads = {
+            group.id: packer.document(reader.with_token_ids(reader.follow(group).trajectory))
+            for group in groups
+        }
         steps = reader.follow(groups[0]).trajectory.steps
         bodies = (body for step in steps for body in (step.message, *(use.result for use in step.uses)))
         media = {path.removeprefix("images/") for body in bodies for path in images_of(body)}

@@ -32,6 +32,14 @@ class Usage(Struct, frozen=True, kw_only=True, omit_defaults=True):
     output_audio_tokens: int | None = None
 
 
+class TokenIds(Struct, frozen=True, omit_defaults=True):
+    """The tokens of a call as the model's server numbered and rated them, under ATIF's names."""
+
+    prompt_token_ids: list[int] = []
+    completion_token_ids: list[int] = []
+    logprobs: list[float] = []
+
+
 class AdvisorPass(Struct, frozen=True):
     """Work that another model did within a call. It is billed at that model's price, beside the call's counts."""
 
@@ -85,6 +93,8 @@ class Reply(Struct, frozen=True, kw_only=True, omit_defaults=True):
     message: Message = Message("assistant", ())
     alternatives: tuple[Message, ...] = ()
     """The further choices, when the request asked for several."""
+    items: dict[str, Message] = {}
+    """The parts of the message that a later request can refer to, by their signatures."""
     finish_reason: str = ""
     """Why the reply ended, in the provider's own word."""
     finish_detail: str = ""
@@ -92,6 +102,7 @@ class Reply(Struct, frozen=True, kw_only=True, omit_defaults=True):
     refused: bool = False
     usage: Usage = Usage()
     billing: Billing = Billing()
+    token_ids: TokenIds | None = None
     error: str | None = None
     history_lapsed: bool = False
     """True if the error only says that the provider has forgotten the history, and wants it sent whole."""

@@ -127,6 +127,10 @@ class Message(Struct, frozen=True, dict=True, omit_defaults=True):
     """Tool definitions that travel as an item of the history."""
     reasoning_effort: str = ""
     """A setting that travels as an item of the history, and holds from there on."""
+    is_reference: bool = False
+    """True if it only names an item of an earlier reply, by its one signature."""
+    as_written: tuple[Part, ...] = ()
+    """Its parts as the model wrote them, if tool calls were taken out of its text."""
 
     @cached_property
     def digests(self) -> tuple[int, ...]:

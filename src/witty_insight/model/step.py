@@ -7,7 +7,7 @@ from typing import Any, Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
-from witty_insight.model.call import Billing, Thread, Usage
+from witty_insight.model.call import Billing, Thread, TokenIds, Usage
 from witty_insight.model.effect import Effect
 from witty_insight.model.json_text import Json, dumps
 from witty_insight.model.message import Citation, Text
@@ -146,6 +146,8 @@ class Step(Struct, kw_only=True, omit_defaults=True):
     """By the position of the tool call that caused them, or under `IN_TEXT`."""
     metrics: Metrics = Metrics()
     metrics_before_error: Metrics = Metrics()
+    token_ids: TokenIds | None = None
+    """They are large, so a stored step has an empty one in their place, which an export fills from the response."""
     call: CallDetails = CallDetails()
     asides: Asides = Asides()
     subagents: list[tuple[str, int | None]] = []

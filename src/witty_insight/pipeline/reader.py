@@ -21,7 +21,7 @@ from witty_insight.model.group import Group
 from witty_insight.model.message import images_in
 from witty_insight.model.placement import parse_id
 from witty_insight.model.recording import Recording
-from witty_insight.model.trajectory import Change
+from witty_insight.model.trajectory import Change, Trajectory
 from witty_insight.pipeline.deriving import Deriver
 from witty_insight.pipeline.housekeeping import housekeeping
 from witty_insight.pipeline.indexing import Indexer
@@ -140,6 +140,14 @@ class LocalReader:
 
     def follow(self, group: Group, first_calls: int | None = None) -> Followed:
         return self._sessions.follow(group, first_calls)
+
+    def with_token_ids(self, trajectory: Trajectory) -> Trajectory:
+        for step in trajectory.steps:
+            if step.token_ids and (row := self._facts.row_of(step.call.call_id)):
+                self._facts.trim()
+                call = dialects.read_call(*self._facts.fact(row), self._facts.response_body(row))
+                step.token_ids = call.reply.token_ids
+        return trajectory
 
     def advance(self, followed: Followed) -> Change | None:
         return self._sessions.advance(followed)

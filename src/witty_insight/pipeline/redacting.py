@@ -15,11 +15,11 @@ from witty_insight.redact import Redactor
 from witty_insight.store.blobs import Blobs, Damaged, checked
 from witty_insight.store.database import Database
 from witty_insight.store.derived import Derived
-from witty_insight.store.facts import ExchangeHead, read_head
+from witty_insight.store.facts import Facts, read_head
 from witty_insight.store.processes import Processes
 from witty_insight.store.shipped import retire_all_parts
 
-_BATCH_BYTES = 4 << 20
+_BATCH_BYTES, _BATCH_CALLS = 4 << 20, 200
 _SCALAR = re.compile(rb"true|false|null|[\d.eE+-]+")
 
 Columns = dict[str, Any]
@@ -39,11 +39,16 @@ class Redaction:
         self.unredactable = 0
         """Imported documents that would no longer be valid."""
 
-    def run(self) -> bool:
-        """Returns whether the WAL could be emptied. The store is then still to be derived."""
+    def run(self, sweep: Callable[[Database], None]) -> bool:
+        """Returns whether the WAL could be emptied. The store is then still to be derived.
+
+        `sweep` deletes the pieces that no call needs any more.
+        """
         self._rewrite("message", "pieces", "data", self._piece)
         self._rewrite("request head", "exchanges", "head", self._head)
         self._rewrite("response", "exchanges", "response", self._response)
+        self._drop_token_ids()
+        sweep(self._database)
         self._rewrite("imported document", "documents", "data", self._document)
         self._rewrite("part of a transcript", "transcript_chunks", "data", self._chunk)
         self._rewrite("transcript's folder", "transcripts", "identity", self._identity)
@@ -54,6 +59,14 @@ class Redaction:
             retire_all_parts(self._database)
             self._drop_derived()
         return self._database.shrink(rewrite=True)
+
+    def _drop_token_ids(self) -> None:
+        facts, rows = Facts(self._database), [0]
+        while rows:
+            with self._database.writing():
+                facts.forget()
+                rows = facts.rows_after(rows[-1], _BATCH_CALLS)
+                self.changed["prompt's token list"] += sum(map(facts.drop_telling_ids, rows))
 
     def _rewrite(self, noun: str, table: str, column: str, change: Callable[[Any], Columns]) -> None:
         """The slow part holds no lock, so a row is written only if it is still what was read."""
@@ -114,7 +127,9 @@ class Redaction:
             replace(hole, offset=offset, keys=tuple(self._redactor.document(hole.keys)))
             for hole, offset in zip(old.holes, accumulate(map(len, stretches)), strict=False)
         ]
-        new = ExchangeHead(self._redactor.exchange(old.exchange), b"".join(stretches), holes)
+        new = replace(
+            old, exchange=self._redactor.exchange(old.exchange), skeleton=b"".join(stretches), holes=holes
+        )
         return {} if new == old else {"head": self._blobs.pack(msgspec.msgpack.encode(new))}
 
     def _response(self, stored: bytes) -> Columns:

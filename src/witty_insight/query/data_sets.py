@@ -1,8 +1,10 @@
 """Chooses the dialogues that go into a data set, and counts what is left out."""
 
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
 from typing import Literal, get_args
 
+from witty_insight.insights.findings.results import profile_of
 from witty_insight.model.group import Group
 from witty_insight.model.json_text import Json
 from witty_insight.model.step import Step
@@ -10,46 +12,59 @@ from witty_insight.pipeline.reader import LocalReader
 from witty_insight.query.ids import find
 from witty_insight.query.reader import Reader
 from witty_insight.render.chat import chat_line
-from witty_insight.trajectory.dialogues import from_steps, from_wire
+from witty_insight.trajectory.dialogues import Dialogue, Dialogues, joined
 
-Doubtful = Literal["side", "failed", "cancelled", "abandoned", "incomplete"]
+Doubtful = Literal["side", "failed", "cancelled", "abandoned", "incomplete", "opaque", "transcript"]
 DOUBTFUL: tuple[Doubtful, ...] = get_args(Doubtful)
+ADDITIONS = ("reasoning", "tags")
 
 
 class DataSet:
     def __init__(self, included: Collection[str]) -> None:
         self._included = included
-        self.left_out: dict[Doubtful, set[str]] = {name: set() for name in DOUBTFUL}
-        """The ids of calls, and under `incomplete` those of sessions."""
+        self.left_out = Counter[Doubtful]()
+        """Counts calls, and under `incomplete` sessions, traces or conversations."""
+        self.rebuilt_lines = self.context_turns = 0
 
     def lines(self, reader: Reader, group: Group) -> Iterator[Json]:
         trajectory = reader.follow(group).trajectory
-        if trajectory.notes and not self._takes("incomplete", trajectory.session_id):
+        if trajectory.notes and not self._takes("incomplete"):
             return
-        steps = list(filter(self._takes_step, trajectory.steps))
-        has_requests = not trajectory.is_imported and trajectory.recorded_through != "transcript"
-        if isinstance(reader, LocalReader) and has_requests:
-            ids = {step.call.call_id for step in steps}
-            entries = {
-                one.call.id: one for one in reader.entries(find(reader, trajectory.session_id, "session"))
-            }
-            dialogues = from_wire((entry for id, entry in entries.items() if id in ids), entries)
-        else:
-            dialogues = from_steps(trajectory, steps, reader.file)
-        yield from map(chat_line, dialogues)
+        session, entries = find(reader, trajectory.session_id, "session"), {}
+        if isinstance(reader, LocalReader) and "wire" in (session.sources or {}):
+            entries = {one.call.id: one for one in reader.entries(session)}
+        dialogues, own = (
+            Dialogues(entries, profile_of(trajectory)),
+            {step.call.call_id for step in trajectory.calls},
+        )
+        # A trace's calls saw the traces before it.
+        whole = reader.follow(session).trajectory if group.kind == "trace" else trajectory
+        conversations: dict[str, list[Step]] = defaultdict(list)
+        for step in whole.steps:
+            conversations[step.conversation].append(step)
+        for steps in map(conversations.__getitem__, trajectory.conversations()):
+            calls = dialogues.of_calls(whole, steps, reader.file)
+            chosen = (one for step, one in calls if step.call.call_id in own and self._takes_call(step, one))
+            for dialogue in joined(chosen):
+                line = chat_line(dialogue, with_reasoning="reasoning" in self._included)
+                self.rebuilt_lines += bool(dialogue.rebuilt_from)
+                self.context_turns += sum("weight" in message for message in line["messages"])
+                line |= {"from_transcript": True} if dialogue.rebuilt_from == "transcript" else {}
+                yield line | (
+                    {"session_id": session.id, "tags": whole.tags} if "tags" in self._included else {}
+                )
 
-    def _takes_step(self, step: Step) -> bool:
-        if not step.is_call:
-            return not step.is_abandoned or "abandoned" in self._included
+    def _takes_call(self, step: Step, dialogue: Dialogue) -> bool:
         applies: dict[Doubtful, bool] = {
             "side": step.thread == "side",
             "abandoned": step.is_abandoned,
             "failed": step.call.error is not None,
             "cancelled": step.call.cancelled,
+            "transcript": dialogue.rebuilt_from == "transcript",
+            "opaque": dialogue.is_opaque,
         }
-        return all(self._takes(doubt, step.call.call_id) for doubt in applies if applies[doubt])
+        return all(self._takes(doubt) for doubt in applies if applies[doubt])
 
-    def _takes(self, doubt: Doubtful, id: str) -> bool:
-        if doubt not in self._included:
-            self.left_out[doubt].add(id)
+    def _takes(self, doubt: Doubtful) -> bool:
+        self.left_out[doubt] += doubt not in self._included
         return doubt in self._included

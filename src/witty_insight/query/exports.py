@@ -9,6 +9,7 @@ from witty_insight.atif.writing import write, write_embedded
 from witty_insight.model.group import Group
 from witty_insight.model.json_text import Json
 from witty_insight.model.trajectory import Trajectory
+from witty_insight.pipeline.reader import LocalReader
 from witty_insight.query.ids import find
 from witty_insight.query.reader import Reader
 
@@ -43,10 +44,14 @@ def export(reader: Reader, group: Group, version: Version) -> Export:
         document = original(bundle, group, version, session.tags)
         return Export(document, True, lambda: referred_to(bundle, group, version), reader.file)
 
-    def conversation(id: str) -> Trajectory:
-        return reader.follow(find(reader, id, "conversation")).trajectory
+    def read(group: Group) -> Trajectory:
+        trajectory = reader.follow(group).trajectory
+        return reader.with_token_ids(trajectory) if isinstance(reader, LocalReader) else trajectory
 
-    whole = reader.follow(group).trajectory
+    def conversation(id: str) -> Trajectory:
+        return read(find(reader, id, "conversation"))
+
+    whole = read(group)
     document = write(whole) if version == "1.6" else write_embedded(whole, version, conversation)
     return Export(document, False, lambda: _attachments(document, conversation), reader.file)
 

@@ -20,10 +20,21 @@ _ENVELOPE = re.compile(rb'\ndata: ?\{(?:"\w++": ?(?:"[^"\\\n]*+"|\w++), ?)++')
 _LINE = re.compile(rb"[^\r\n]+")
 _BETWEEN_BRACES = re.compile(rb'(?:[^{}"]++|"' + CONTENT + rb'"?)++')
 _ONE_OBJECT = re.compile(rb"\s*\{(?:\s*[\r\n]|[^\n]*+\s*+\Z)")
+_HAS_TOKENS = re.compile(rb'logprobs\w*":\s*[{\[]|token_ids":\s*\[')
+_TOKENS = re.compile(
+    rb'("(?:token_ids|bytes|tokens?|tokenId|decoded_token)":\s*)(?:\d+|%b|\[(?:[\d,\s]|%b)*+\])'
+    % ((b'"' + CONTENT + b'"',) * 2)
+)
 _CHUNK = re.compile(rb'(?<="bytes":")[\w+/=]+|(?<="bytes": ")[\w+/=]+')
 
 
 def hide_in_response(body: bytes, finder: Finder) -> bytes:
+    hidden = _hide_in_response(body, finder)
+    # The tokens of a reply spell it out again, in pieces in which no secret can be found.
+    return _TOKENS.sub(rb"\1null", hidden) if hidden != body and _HAS_TOKENS.search(hidden) else hidden
+
+
+def _hide_in_response(body: bytes, finder: Finder) -> bytes:
     if is_framed(body):
         return _hide_in_frames(body, finder)
     if not _ONE_OBJECT.match(body) and _may_split_a_secret(body, finder):

@@ -3,16 +3,34 @@
 from collections.abc import Iterable
 from itertools import chain, count
 
+from witty_insight.dialects.common import RAW_ARGUMENTS
 from witty_insight.model.json_text import Json, dumps
-from witty_insight.model.message import Attachment, Image, Message, Part, Summary, Text, ToolCall, ToolResult
+from witty_insight.model.message import (
+    Attachment,
+    Image,
+    Message,
+    Part,
+    Reasoning,
+    Summary,
+    Text,
+    ToolCall,
+    ToolResult,
+)
 from witty_insight.trajectory.dialogues import Dialogue
 
 
-def chat_line(dialogue: Dialogue) -> Json:
+def chat_line(dialogue: Dialogue, *, with_reasoning: bool = False) -> Json:
     writer = _Writer()
-    writer.add(Message("system", (Text(dialogue.system),)))
-    for message in dialogue.messages:
-        writer.add(message)
+    writer.messages += [{"role": "system", "content": dialogue.system}] * bool(dialogue.system)
+    for at, (message, *_) in enumerate(dialogue.turns):
+        if message.role != "assistant":
+            writer.add_input(message)
+            continue
+        thoughts = (
+            part.text for part in dialogue.replies.get(at, message).parts if isinstance(part, Reasoning)
+        )
+        reasoning = "\n\n".join(filter(None, thoughts)) if with_reasoning else ""
+        writer.add_reply(message, reasoning, is_context=at not in dialogue.replies)
     return {"messages": writer.messages, "tools": list(dialogue.tools)}
 
 
@@ -23,10 +41,7 @@ class _Writer:
         """The tool calls that have no result yet, each with the id that it was written under."""
         self._ids: set[str] = set()
 
-    def add(self, message: Message) -> None:
-        if message.role == "assistant":
-            self._add_reply(message)
-            return
+    def add_input(self, message: Message) -> None:
         rest: list[Part] = []
         for part in message.parts:
             if isinstance(part, ToolResult) and (id := self._id_for(part)):
@@ -37,26 +52,20 @@ class _Writer:
                 rest += part.content if isinstance(part, ToolResult) else [part]
         has_image = any(isinstance(part, Image) for part in rest)
         if content := [_part(part) for part in rest if _text([part])] if has_image else _text(rest):
-            self.messages.append(
-                {"role": "system" if message.role == "system" else "user", "content": content}
-            )
+            # Chat templates such as Qwen's refuse a system message anywhere but at the start.
+            self.messages.append({"role": "user", "content": content})
 
-    def _add_reply(self, message: Message) -> None:
-        # A call that the model wrote as text is answered in text, so it stays text.
-        text = _text(message.parts)
-        calls = [call for call in message.tool_calls if not (call.on_server or call.is_written)]
-        if not (text or calls):
-            return
-        # Some formats send one reply back as several items.
-        if not self.messages or self.messages[-1]["role"] != "assistant":
-            self.messages.append({"role": "assistant", "content": ""})
-        reply = self.messages[-1]
-        reply["content"] = "\n".join(filter(None, (reply["content"], text)))
-        for call in calls:
+    def add_reply(self, message: Message, reasoning: str, *, is_context: bool) -> None:
+        reply: Json = {"role": "assistant", "content": _text(message.parts)}
+        reply |= ({"reasoning_content": reasoning} if reasoning else {}) | (
+            {"weight": 0} if is_context else {}
+        )
+        self.messages.append(reply)
+        for call in (call for call in message.tool_calls if not call.on_server):
             choices = chain([call.id], (f"call_{number}" for number in count(len(self._ids) + 1)))
             self._ids.add(id := next(choice for choice in choices if choice and choice not in self._ids))
             self._waiting.append((call, id))
-            function = {"name": call.name, "arguments": dumps(call.arguments)}
+            function = {"name": call.name, "arguments": _as_sent(call.arguments)}
             reply.setdefault("tool_calls", []).append({"id": id, "type": "function", "function": function})
 
     def _id_for(self, result: ToolResult) -> str:
@@ -72,6 +81,11 @@ class _Writer:
         return found[1] if found else ""
 
 
+def _as_sent(arguments: Json) -> str:
+    sent = arguments[RAW_ARGUMENTS] if arguments.keys() == {RAW_ARGUMENTS} else arguments
+    return sent if isinstance(sent, str) else dumps(sent)
+
+
 def _text(parts: Iterable[Part]) -> str:
     return "\n".join(filter(None, map(_words, parts)))
 
@@ -84,8 +98,6 @@ def _words(part: Part) -> str:
             return "[image]"
         case Attachment():
             return f"[{part.kind}: {part.name}]" if part.name else f"[{part.kind}]"
-        case ToolCall(is_written=True):
-            return f"<tool_call>\n{dumps({'name': part.name, 'arguments': part.arguments})}\n</tool_call>"
     return ""
 
 

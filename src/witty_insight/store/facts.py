@@ -1,6 +1,7 @@
 """The redacted exchanges: the only thing in a store that cannot be made again."""
 
 import hashlib
+import re
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -18,6 +19,8 @@ from witty_insight.store.split import Splitter
 CACHE_BYTES = 32 << 20
 # Or after this many, added or read. Ended dialogues are small objects, whose memory Python seldom gives back.
 CACHE_CALLS = 1500
+_PROMPT_IDS = re.compile(rb'prompt_token_ids":\s*\[([\d,\s]*+)\]')
+_IDS_PIECE_BYTES = 2048
 _DAMAGED_PIECE = "A part of its request is damaged in the store, and is left out."
 _DAMAGED_HEAD = "Its request is damaged in the store, so only its response is known."
 
@@ -30,10 +33,12 @@ class _StoredHole(Struct, array_like=True):
     separator: bytes
 
 
-class ExchangeHead(Struct):
+class ExchangeHead(Struct, omit_defaults=True):
     exchange: Exchange
     skeleton: bytes
     holes: list[_StoredHole]
+    prompt_ids: int | None = None
+    """The link that holds the prompt's token ids, which are cut out of the response."""
 
 
 class SplitExchange(NamedTuple):
@@ -111,10 +116,37 @@ class Facts:
             )
             for hole in request.holes
         ]
+        response, ids = self._without_prompt_ids(exchange.response_body, request)
         head = ExchangeHead(
-            replace(exchange, id="", request_body=b"", response_body=b""), request.skeleton, holes
+            replace(exchange, id="", request_body=b"", response_body=b""), request.skeleton, holes, ids
         )
-        return self._compress(msgspec.msgpack.encode(head)), self._compress(exchange.response_body)
+        return self._compress(msgspec.msgpack.encode(head)), self._compress(response)
+
+    def _without_prompt_ids(self, response: bytes, request: SplitBody) -> tuple[bytes, int | None]:
+        """They repeat the history as a request does, and would spell out any secret that was redacted from it."""
+        if not (found := _PROMPT_IDS.search(response)):
+            return response, None
+        if b"[REDACTED" in request.join():
+            return _PROMPT_IDS.sub(b'prompt_token_ids":[]', response), None
+        ids, chain = found[1], None
+        for at in range(0, len(ids), _IDS_PIECE_BYTES):
+            chain = self._splitter.extended(chain, ids[at : at + _IDS_PIECE_BYTES])
+        return response[: found.start(1)] + response[found.end(1) :], self._add_chain(
+            chain
+        ) if chain else None
+
+    def drop_telling_ids(self, row: int) -> bool:
+        """Takes out the prompt's token ids if the request has been redacted since. Returns whether it did."""
+        response = self.response_body(row)
+        if not ((found := _PROMPT_IDS.search(response)) and found[1]):
+            return False
+        _, exchange, request = self.fact(row)
+        if is_telling := b"[REDACTED" in request.join():
+            columns = self._packed(replace(exchange, response_body=response), request)
+            self._database.execute(
+                "UPDATE exchanges SET head = ?, response = ? WHERE row = ?", (*columns, row)
+            )
+        return is_telling
 
     def last_row(self) -> int:
         return int(self._database.execute("SELECT coalesce(max(row), 0) FROM exchanges").fetchone()[0])
@@ -150,11 +182,17 @@ class Facts:
 
     def roots(self, stored_head: bytes) -> list[tuple[bool, int]]:
         """The links (True) and pieces that a head refers to."""
-        return [(hole.is_chain, hole.row) for hole in self._decoded(stored_head, 0).holes]
+        head = self._decoded(stored_head, 0)
+        ids = [(True, head.prompt_ids)] if head.prompt_ids else []
+        return [(hole.is_chain, hole.row) for hole in head.holes] + ids
 
     def response_body(self, row: int) -> bytes:
         (stored,) = self._database.execute("SELECT response FROM exchanges WHERE row = ?", (row,)).fetchone()
         data = self._sound(stored)
+        if data and (found := _PROMPT_IDS.search(data)) and (link := self._head(row)[1].prompt_ids):
+            chain = self._chain(link)
+            ids = b"" if chain in self._damaged else b"".join(piece.data for piece in chain.pieces())
+            return data[: found.start(1)] + ids + data[found.end(1) :]
         return HOLE if data is None else data
 
     def _count(self, holes: tuple[Hole, ...]) -> None:

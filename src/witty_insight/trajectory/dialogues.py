@@ -1,99 +1,223 @@
-"""What the model saw and said in each conversation, as one list of messages for each stretch of its history."""
+"""What the model saw and said, as lists of messages in which each reply follows the request that it answered.
+
+A call goes on the dialogue of the call before it only if its request begins with all of that dialogue. Otherwise
+it starts another, in which the earlier replies are mere context.
+"""
 
 import base64
-from collections.abc import Callable, Iterable, Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import groupby
+from typing import Literal, NamedTuple
 
-from witty_insight.model.call import Thread
+from witty_insight.lineage.profile import Profile
 from witty_insight.model.json_text import Json
-from witty_insight.model.message import Content, History, Image, Message, Text, ToolCall, ToolResult
+from witty_insight.model.message import (
+    Aside,
+    Attachment,
+    Content,
+    History,
+    Image,
+    Message,
+    Part,
+    Reasoning,
+    Summary,
+    Text,
+    ToolCall,
+    ToolResult,
+    part_digest,
+)
 from witty_insight.model.step import Body, Step
 from witty_insight.model.trajectory import Trajectory
 from witty_insight.trajectory.entry import Entry
 
+_UNKNOWN_ITEM = Message("assistant", (Attachment("item", is_opaque=True),))
+
+
+class ChatTurn(NamedTuple):
+    """A message, or the run of them in which some formats send one reply."""
+
+    message: Message
+    key: object
+    """Equal for a reply and its copy in a later request, which may have other ids and no reasoning."""
+    is_opaque: bool
+    """Whether it holds something that a chat can only name, such as a file or a tool that the provider ran."""
+
 
 class Dialogue(NamedTuple):
-    thread: Thread
     system: str
     tools: tuple[Json, ...]
-    messages: list[Message]
+    turns: list[ChatTurn]
+    replies: dict[int, Message]
+    """By position, the turns that the model gave in answer to exactly what comes before them."""
+    is_opaque: bool = False
+    """Whether the model saw or said something that it lacks."""
+    rebuilt_from: Literal["", "steps", "transcript"] = ""
+    """Set if it was made without the requests, and so only comes near what the model saw."""
 
 
-def from_wire(chosen: Iterable[Entry], session: dict[str, Entry]) -> Iterator[Dialogue]:
-    """The last request of each stretch, with its reply. A stretch ends where earlier turns were dropped."""
-    stretches: dict[str, list[Entry]] = {}
-    for entry in chosen:
-        lasts = stretches.setdefault(entry.place.conversation, [])
-        if lasts and _goes_on(lasts[-1], entry):
-            lasts.pop()
-        lasts.append(entry)
-    for last in (last for lasts in stretches.values() for last in lasts):
-        yield Dialogue(
-            last.place.thread, last.system, last.tools, [*_seen(last, session), last.call.reply.message]
-        )
+def joined(calls: Iterable[Dialogue]) -> Iterator[Dialogue]:
+    """Takes the dialogue of each call of one conversation, and gives as few as hold the same replies."""
+    last = None
+    for call in calls:
+        if last and _goes_on(last, call):
+            call = call._replace(
+                replies=last.replies | call.replies, rebuilt_from=max(last.rebuilt_from, call.rebuilt_from)
+            )
+        elif last:
+            yield last
+        last = call
+    if last:
+        yield last
 
 
-def _goes_on(earlier: Entry, entry: Entry) -> bool:
-    before, now = earlier.call.request.history, entry.call.request.history
-    is_repeat = now.digest == before.digest or earlier.call.id == entry.place.repeats
-    has_grown = entry.place.evidence == "response_id" or now.replies > before.replies
-    if earlier.place.abandoned and not entry.place.abandoned:
-        return False
-    return is_repeat or earlier.place.failed or (has_grown and not entry.place.compacted)
+def _goes_on(last: Dialogue, call: Dialogue) -> bool:
+    sent = call.turns[: min(call.replies, default=len(call.turns))]
+    return (last.system, last.tools) == (call.system, call.tools) and [turn.key for turn in last.turns] == [
+        turn.key for turn in sent[: len(last.turns)]
+    ]
 
 
-def _seen(entry: Entry, session: dict[str, Entry]) -> list[Message]:
-    """Where the provider keeps the history, it is put together from the earlier calls."""
-    newest_first: list[Message] = []
-    while entry.place.evidence == "response_id" and (parent := session.get(entry.place.parent)):
-        history = entry.call.request.history
-        newest_first += [*_backwards(history), *history.preamble[::-1], parent.call.reply.message]
-        entry = parent
-    newest_first += [*_backwards(entry.call.request.history), *_backwards(entry.prelude or History())]
-    return newest_first[::-1]
+class Dialogues:
+    """Gives the dialogue of each call of a session. What requests repeat is read once."""
 
+    def __init__(self, entries: Mapping[str, Entry], profile: Profile) -> None:
+        self._entries, self._profile = entries, profile
+        self._items: dict[str, Message] = {}
+        for id, item in (pair for one in entries.values() for pair in one.call.reply.items.items()):
+            self._items[id] = item if self._items.get(id, item) == item else _UNKNOWN_ITEM
+        self._turns: dict[tuple[int, ...], tuple[Sequence[Message], ChatTurn | None]] = {}
 
-def _backwards(history: History) -> Iterator[Message]:
-    return (message for _, message in history.backwards())
+    def of_calls(
+        self, trajectory: Trajectory, steps: list[Step], file: Callable[[str], bytes | None]
+    ) -> Iterator[tuple[Step, Dialogue]]:
+        """Takes the steps of one conversation."""
+        rebuilt = self._from_steps(trajectory, steps, file)
+        for step in steps:
+            if entry := self._entries.get(step.call.call_id):
+                yield step, self._from_wire(entry)
+            elif step.is_call and step.call.llm_call_count == 1:
+                yield next(found for found in rebuilt if found[0] is step)
 
+    def _from_wire(self, entry: Entry) -> Dialogue:
+        """Where the provider keeps the history, it is put together from the earlier calls."""
+        chain = [entry]
+        while chain[-1].place.evidence == "response_id" and chain[-1].place.parent in self._entries:
+            chain.append(self._entries[chain[-1].place.parent])
+        messages = _messages(chain[-1].prelude or History())
+        for one in reversed(chain):
+            messages += _messages(one.call.request.history) + [one.call.reply.message] * (one is not entry)
+        request, tools = entry.call.request, entry.tools
+        # A provider keeps the history for a later request, but seldom the instructions and the tools.
+        if request.steers or "thread" in entry.call.fields:
+            request = next((one.call.request for one in chain if one.call.request.system), request)
+        elif chain[1:]:
+            tools = request.tools + tuple(tool for message in messages for tool in message.tools)
+        start = next((at for at, one in enumerate(messages) if one.role != "system"), len(messages))
+        system = self._profile.system_prompt([*request.system, *messages[:start]], stable=True)
+        return self._dialogue(system, tools, messages[start:], entry.call.reply.message)
 
-def from_steps(
-    trajectory: Trajectory, steps: list[Step], file: Callable[[str], bytes | None]
-) -> Iterator[Dialogue]:
-    """For a session whose traffic is not at hand. A stretch after a compaction has only what its steps show."""
-
-    def content(body: Body | None) -> tuple[Content, ...]:
-        if not isinstance(body, list):
-            return (Text(body),) if body else ()
-        return tuple(
-            part if isinstance(part, Text) else image(part.source.media_type, part.source.path)
-            for part in body
-        )
-
-    def image(media_type: str, path: str) -> Content:
-        data = file(path.removeprefix("images/"))
-        return Image(media_type, base64.b64encode(data).decode()) if data else Text("[image]")
-
-    for id, calls in trajectory.conversations().items():
-        system, tools, messages, inputs = "", tuple[Json, ...](), list[Message](), list[Message]()
-        for step in (step for step in steps if step.conversation == id):
-            said = content(step.message)
+    def _from_steps(
+        self, trajectory: Trajectory, steps: Iterable[Step], file: Callable[[str], bytes | None]
+    ) -> Iterator[tuple[Step, Dialogue]]:
+        system, tools, is_rewritten = "", tuple[Json, ...](), False
+        history: list[tuple[Step, Message]] = []
+        since_call = 0
+        for step in steps:
+            if history and history[-1][0].is_abandoned and not step.is_abandoned:
+                history = [one for one in history if not one[0].is_abandoned]
+            said, call = _content(step.message, file), step.call
             if step.kind == "system_prompt":
                 system = Message("system", said).text
-            elif not step.is_call:
-                inputs.append(Message("assistant" if step.kind == "earlier_reply" else "user", said))
-            else:
-                if step.call.compacted and messages:
-                    yield Dialogue(step.thread, system, tools, messages)
-                    messages = []
-                if step.call.tools is not None:
-                    tools = tuple(
-                        trajectory.tools[name] for name in step.call.tools if name in trajectory.tools
-                    )
-                asked = (ToolCall(use.id, use.name, use.arguments, use.on_server) for use in step.tools)
-                messages += [*inputs, Message("assistant", (*said, *asked) if step.source == "agent" else ())]
-                answered = (use for use in step.tools if use.result is not None and not use.on_server)
-                inputs = [Message("user", tuple(ToolResult(use.id, content(use.result)) for use in answered))]
-                inputs += (Message("user", content(result)) for result in step.loose_results)
-        if messages:
-            yield Dialogue(calls[0].thread, system, tools, messages)
+                continue
+            is_reply = step.source == "agent" or step.kind == "earlier_reply"
+            asked = [ToolCall(use.id, use.name, use.arguments, use.on_server) for use in step.tools]
+            asked += (ToolCall("", one.function_name, one.arguments) for one in step.copied_calls)
+            message = Message(
+                "assistant" if is_reply or step.is_call else "user",
+                (Reasoning(step.reasoning), *said, *asked) if is_reply or not step.is_call else (),
+            )
+            if call.tools is not None:
+                tools = tuple(trajectory.tools[name] for name in call.tools if name in trajectory.tools)
+            if call.compacted:
+                history = history[since_call:]
+            is_rewritten |= bool(call.prompt_change and call.prompt_change.where == "history")
+            if step.is_call:
+                dialogue = self._dialogue(system, tools, [one for _, one in history], message)
+                yield (
+                    step,
+                    dialogue._replace(
+                        is_opaque=dialogue.is_opaque or is_rewritten,
+                        rebuilt_from="transcript" if call.recorded_through == "transcript" else "steps",
+                    ),
+                )
+            answered = (use for use in step.uses if use.result is not None and not use.on_server)
+            results = (ToolResult(use.id, _content(use.result, file)) for use in answered)
+            after = (
+                Message("user", (one,) if one.call_id or step.copied_calls else one.content)
+                for one in results
+            )
+            history += [] if call.error else [(step, one) for one in (message, *after)]
+            since_call = len(history) if step.is_call else since_call
+
+    def _dialogue(
+        self, system: str, tools: tuple[Json, ...], messages: list[Message], reply: Message
+    ) -> Dialogue:
+        # Each of the others is a run of its own.
+        runs = groupby(messages, key=lambda message: message.role == "assistant" or object())
+        turns = [turn for _, run in runs if (turn := self._turn(list(run)))]
+        answer = self._turn([reply])
+        replies = {len(turns): answer.message} if answer else {}
+        turns += [answer] if answer else []
+        return Dialogue(system, tools, turns, replies, any(turn.is_opaque for turn in turns))
+
+    def _turn(self, run: list[Message]) -> ChatTurn | None:
+        """None if it says nothing."""
+        if (ids := tuple(map(id, run))) not in self._turns:
+            whole = [
+                self._items.get(one.signatures[0], _UNKNOWN_ITEM) if one.is_reference else one for one in run
+            ]
+            message = Message(
+                run[0].role, tuple(part for one in whole for part in one.as_written or one.parts)
+            )
+            shown = [part for part in message.parts if not isinstance(part, Aside)]
+            turn = ChatTurn(message, _key(message, shown), any(_is_opaque(one, message) for one in shown))
+            self._turns[ids] = run, turn if shown else None
+        return self._turns[ids][1]
+
+
+def _key(message: Message, parts: Sequence[Part]) -> object:
+    if message.role != "assistant":
+        return [part.content if isinstance(part, ToolResult) else part for part in parts]
+    others = (part_digest(part) for part in parts if not isinstance(part, Text))
+    return message.text.strip(), *others
+
+
+def _is_opaque(part: Part, message: Message) -> bool:
+    match part:
+        case ToolResult():
+            return message.role == "assistant" or any(isinstance(one, Attachment) for one in part.content)
+        case ToolCall():
+            return part.on_server
+        case Summary():
+            return not part.text
+    return isinstance(part, Attachment) or (isinstance(part, Image) and message.role == "assistant")
+
+
+def _messages(history: History) -> list[Message]:
+    messages = []
+    while history.previous and history.message:
+        messages.append(history.message)
+        history = history.previous
+    return [message for message in reversed(messages) if message.tools or not message.is_silent]
+
+
+def _content(body: Body | None, file: Callable[[str], bytes | None]) -> tuple[Content, ...]:
+    def image(media_type: str, path: str) -> Content:
+        data = file(path.removeprefix("images/"))
+        return Image(media_type, base64.b64encode(data).decode()) if data else Attachment("image")
+
+    if not isinstance(body, list):
+        return (Text(body),) if body else ()
+    return tuple(
+        part if isinstance(part, Text) else image(part.source.media_type, part.source.path) for part in body
+    )

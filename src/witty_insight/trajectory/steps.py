@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from witty_insight.dialects.sampling import sampling_of
 from witty_insight.lineage.user_text import summary_content
-from witty_insight.model.call import Billing, Call, Reply, Usage
+from witty_insight.model.call import Billing, Call, Reply, TokenIds, Usage
 from witty_insight.model.exchange import Exchange
 from witty_insight.model.group import timestamp
 from witty_insight.model.json_text import loads
@@ -99,6 +99,7 @@ def _call_step(entry: Entry) -> Step:
     if has_output or (answered and not failed and not is_cancelled):
         step.source, step.model_name = "agent", reply.model or model or "unknown"
         step.metrics = Metrics() if failed or is_cancelled else metrics_of(entry.call)
+        step.token_ids = TokenIds() if reply.token_ids and not (failed or is_cancelled) else None
         add_reply(step, reply, entry.results, renderer)
         step.loose_results = [renderer.content(result.content) for result in entry.loose_results]
         step.effects, step.reasoning_effort = entry.effects, entry.call.request.reasoning_effort
