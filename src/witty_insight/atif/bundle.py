@@ -13,11 +13,15 @@ from witty_insight.model.call import Kind, Thread
 from witty_insight.model.group import Group, timestamp
 from witty_insight.model.imported import Imported
 from witty_insight.model.json_text import Json, as_dict, as_str
+from witty_insight.model.step import COST_DIGITS, Step, total_cost
 from witty_insight.model.tags import Tags, tags_among
 from witty_insight.model.trajectory import Trajectory
+from witty_insight.pricing.cost import add_costs
+from witty_insight.pricing.prices import Prices
 from witty_insight.trajectory.groups import Groups
 
 _DEEPEST = 64
+_ROUNDING = 1e-6
 
 
 def short_hash(*parts: object) -> str:
@@ -72,6 +76,8 @@ class Bundle:
         self.aliases: dict[tuple[str, Kind], str] = {}
         """The ids that its pieces have, or would have as sessions of their own, and what each means here."""
         self._pieces: list[BundledTrajectory] = []
+        self._priced: dict[str, list[Step]] = {}
+        self._unnamed_sidechains = 0
         self._trace, self._time, self._has_acted = "", "", False
         root = files[0].document
         self._keeps_ids = root.get("session_id") == id and as_dict(root.get("extra")).get("kind") == "session"
@@ -79,11 +85,12 @@ class Bundle:
         self._borrow_totals()
         self.steps = list(map(read_step, self._drafts))
 
-    def trajectory(self, group: Group) -> Trajectory:
+    def trajectory(self, group: Group, prices: Prices) -> Trajectory:
         """It reads like a recorded one. An export gives the original steps instead."""
-        steps = [
-            replace(self.steps[at], number=number) for number, at in enumerate(self.members(group.id), 1)
-        ]
+        if prices.stamp not in self._priced:
+            self._priced[prices.stamp] = self._with_costs(prices)
+        priced = self._priced[prices.stamp]
+        steps = [replace(priced[at], number=number) for number, at in enumerate(self.members(group.id), 1)]
         notes = [f"Step {step.number}: {note}" for step in steps for note in step.notes]
         pids = {step.call.pid for step in steps}
         return Trajectory(
@@ -99,6 +106,24 @@ class Bundle:
             is_imported=True,
             stated_notes="\n".join(notes) or self._stated_notes(),
         )
+
+    def _with_costs(self, prices: Prices) -> list[Step]:
+        """If the file states a bill for the run, that is shared among the calls, by their prices or else tokens."""
+        steps, root = list(map(replace, self.steps)), self._pieces[0]
+        totals, stated = root.tidy.get("final_metrics", {}), total_cost(steps) or 0
+        add_costs(steps, prices)
+        bill = imported_steps.metrics_of(totals, "total_").get("cost_usd")
+        # Producers differ on whether a total covers other files, and ours is only the sum of what was priced.
+        is_whole = not (self._pieces[1:] or root.file.repeated_calls or imported_steps.own_calls(root.tidy))
+        if bill and is_whole and not imported_steps.is_estimate(totals) and abs(bill - stated) > _ROUNDING:
+            calls = [step for step in steps if step.tokens or step.metrics.cost_usd]
+            by_cost = all(step.metrics.cost_usd for step in calls)
+            weights = [(step.metrics.cost_usd if by_cost else step.tokens) or 0 for step in calls]
+            whole = sum(weights)
+            for step, weight in zip(calls, weights, strict=True) if whole else ():
+                share = round(bill * weight / whole, COST_DIGITS)
+                step.metrics = replace(step.metrics, cost_usd=share, cost_lacks=())
+        return steps
 
     def _stated_notes(self) -> str:
         root = self._pieces[0].tidy
@@ -139,8 +164,13 @@ class Bundle:
             self._pieces.append(piece)
             start, waiting = len(self._drafts), dict(enumerate(walk.embedded(piece.tidy)))
             last_call, compacted = None, False
+            origins: dict[str, str | None] = {}
             for index, step in enumerate(piece.tidy["steps"]):
-                extra = self._add_step(piece, index, thread)
+                extra = self._add_step(piece, index, thread, sidechain := self._sidechain(step))
+                if sidechain:
+                    if origins.setdefault(sidechain, last_call) and "call_id" in extra:
+                        extra["origin_call_id"], origins[sidechain] = origins[sidechain], None
+                    continue
                 if "call_id" in extra and last_call is None:
                     extra.setdefault("tools", list(_tools(piece.tidy)))
                     extra |= {"origin_call_id": origin} if origin and "origin_call_id" not in extra else {}
@@ -155,6 +185,14 @@ class Bundle:
                 self._add_subagent(self._embedded(piece, at), last_call, depth, extra)
             self._name(piece, self._drafts[start]["extra"])
             piece = self._follow(piece, piece.tidy.get("continued_trajectory_ref"), "continuation", extra)
+
+    def _sidechain(self, step: Json) -> str:
+        """Harbor lays the steps of Claude Code's sub-agents among the others. This names the step's sub-agent."""
+        extra = as_dict(step.get("extra"))
+        if extra.get("is_sidechain") is not True:
+            return ""
+        self._unnamed_sidechains += step["source"] == "user"
+        return as_str(extra.get("agent_id")) or str(self._unnamed_sidechains + 1)
 
     def _add_subagent(self, child: BundledTrajectory, origin: str | None, depth: int, extra: Json) -> None:
         if depth < _DEEPEST:
@@ -195,13 +233,20 @@ class Bundle:
             if name != self.id:
                 self.aliases.setdefault((name, "conversation"), first["conversation_id"])
 
-    def _add_step(self, piece: BundledTrajectory, index: int, thread: Thread) -> Json:
+    def _add_step(self, piece: BundledTrajectory, index: int, thread: Thread, sidechain: str) -> Json:
         given = piece.tidy["steps"][index]
         extra, source = imported_steps.own_extra(given), given["source"]
         is_copy = given.get("is_copied_context") or extra.get("call_id") in piece.file.repeated_calls
         notes = extra.pop("notes", [])
         step = imported_steps.body_of(given, piece.file.links, notes)
-        extra |= self._whereabouts(piece, index, thread, extra, is_query=source == "user" and not is_copy)
+        extra |= self._whereabouts(
+            piece,
+            index,
+            "subagent" if sidechain else thread,
+            sidechain,
+            extra,
+            is_query=source == "user" and not is_copy,
+        )
         if is_copy:
             kind = extra.get("kind") or {"user": "earlier_query", "agent": "earlier_reply"}.get(
                 source, "context"
@@ -236,7 +281,14 @@ class Bundle:
         return extra
 
     def _whereabouts(
-        self, piece: BundledTrajectory, index: int, thread: Thread, own: Json, *, is_query: bool
+        self,
+        piece: BundledTrajectory,
+        index: int,
+        thread: Thread,
+        sidechain: str,
+        own: Json,
+        *,
+        is_query: bool,
     ) -> Json:
         """A trace begins with each query on the main thread that follows something the agent did."""
         alone = f"t-{short_hash(piece.key, index)}"
@@ -246,7 +298,7 @@ class Bundle:
             self._trace, self._has_acted = alone, False
         if is_query or not index:
             self.aliases[alone, "trace"] = self._trace
-        conversation = f"c-{short_hash(piece.key, own.get('conversation_id'))}"
+        conversation = f"c-{short_hash(piece.key, own.get('conversation_id', sidechain or None))}"
         return {
             "thread": own.get("thread", thread),
             "conversation_id": own["conversation_id"] if own and self._keeps_ids else conversation,

@@ -9,24 +9,31 @@ import msgspec
 from msgspec import Meta, Struct
 
 from witty_insight.atif import walk
+from witty_insight.atif.writing import TOKEN_FIELDS
+from witty_insight.dialects.common import first_known
 from witty_insight.model.call import Thread, Usage
 from witty_insight.model.effect import Effect
 from witty_insight.model.group import timestamp_of
-from witty_insight.model.json_text import Json, as_count, as_dict
+from witty_insight.model.json_text import Json, as_count, as_dict, as_str
 from witty_insight.model.step import PromptChange
 from witty_insight.model.trajectory import Caller
 
 _Count = Annotated[int, Meta(ge=0, lt=10**12)]
 _CallId = Annotated[str, Meta(pattern=r"^[0-9a-f]{20}\Z")]
-_CACHE_WRITES = ("cache_write_tokens", "cache_creation_input_tokens")
-_DETAILED_COUNTS = (
-    "cache_write_1h_tokens",
-    "cache_write_12h_tokens",
-    "reasoning_tokens",
-    "input_audio_tokens",
-    "cached_audio_tokens",
-    "output_audio_tokens",
-)
+# Each count in `metrics.extra`, with the other names that Harbor's converters give it.
+_DETAILED_COUNTS = {
+    "cache_write_tokens": (
+        *("cache_creation_input_tokens", "cache_write_input_tokens"),
+        *("input_cache_creation", "cacheWriteTokens"),
+    ),
+    "cache_write_1h_tokens": ("ephemeral_1h_input_tokens",),
+    "reasoning_tokens": ("reasoning_output_tokens", "thoughts_tokens", "thinking_tokens"),
+    "cache_write_12h_tokens": (),
+    "input_audio_tokens": (),
+    "cached_audio_tokens": (),
+    "output_audio_tokens": (),
+}
+_NESTED_COUNTS = ("cache_creation", "completion_tokens_details", "output_tokens_details")
 
 
 class _Error(Struct, omit_defaults=True):
@@ -122,21 +129,32 @@ def time_of(step: Json) -> str | None:
 def metrics_of(given: Json, prefix: str = "") -> Json:
     extra = as_dict(given.get("extra"))
     cost = given.get(f"{prefix}cost_usd", math.nan)
+    counts = {name: count for home in _NESTED_COUNTS for name, count in as_dict(extra.get(home)).items()}
+    counts |= {name.removeprefix(prefix): count for name, count in extra.items()}
     details = {
-        "cache_write_tokens": next((as_count(extra[name]) for name in _CACHE_WRITES if name in extra), None),
-        **{name: as_count(extra.get(name)) for name in _DETAILED_COUNTS},
+        name: first_known(*(as_count(counts.get(one)) for one in (name, *others)))
+        for name, others in _DETAILED_COUNTS.items()
     }
+    prompt, completion, cached = (as_count(given.get(prefix + name)) for name in TOKEN_FIELDS)
+    # Some converters leave these parts out of their totals, which shows where a part is more than the whole.
+    if prompt is not None and (written := details["cache_write_tokens"]) and written > prompt - (cached or 0):
+        prompt += written
+    if completion is not None and (thought := details["reasoning_tokens"]) and thought > completion:
+        completion += thought
+    if is_estimate(given) and details["cache_write_1h_tokens"]:
+        cost = math.nan  # Harbor prices all cache writes at the rate for five minutes.
     with suppress(msgspec.ValidationError):  # Another producer uses one of the names in its own way.
         details |= msgspec.to_builtins(msgspec.convert(extra, _OwnBilling))
     metrics = {
-        **{
-            name: as_count(given.get(prefix + name))
-            for name in ("prompt_tokens", "completion_tokens", "cached_tokens")
-        },
+        **dict(zip(TOKEN_FIELDS, (prompt, completion, cached), strict=True)),
         "cost_usd": cost if 0 <= cost < 10**12 else None,
         "extra": {name: count for name, count in details.items() if count is not None} or None,
     }
     return {name: value for name, value in metrics.items() if value is not None}
+
+
+def is_estimate(metrics: Json) -> bool:
+    return "estimate" in as_str(as_dict(metrics.get("extra")).get("cost_source"))
 
 
 def body_of(step: Json, links: dict[str, str], notes: list[str]) -> Json:
@@ -167,10 +185,13 @@ def body_of(step: Json, links: dict[str, str], notes: list[str]) -> Json:
 
 
 def failed_tool_calls(step: Json) -> list[str]:
+    def is_marked(owner: Json) -> bool:
+        extra = as_dict(owner.get("extra"))
+        is_flagged = any(extra.get(name) is True for name in ("is_error", "tool_result_is_error"))
+        return is_flagged or extra.get("status") == "error" or bool(as_str(extra.get("error")))
+
     results = (result for result in walk.results_of(step) if "source_call_id" in result)
-    return [
-        result["source_call_id"] for result in results if as_dict(result.get("extra")).get("is_error") is True
-    ]
+    return [result["source_call_id"] for result in results if is_marked(result)]
 
 
 def _as_parts(content: Any) -> list[Json]:

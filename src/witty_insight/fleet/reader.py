@@ -27,7 +27,6 @@ from witty_insight.model.message import digest
 from witty_insight.model.placement import parse_id
 from witty_insight.model.recording import Recording
 from witty_insight.model.trajectory import OutOfOrder
-from witty_insight.pricing.cost import add_costs
 from witty_insight.pricing.prices import Prices
 from witty_insight.trajectory.assembly import Followed
 
@@ -104,7 +103,7 @@ class FleetReader:
 
     def follow(self, group: Group, first_calls: int | None = None) -> Followed:
         if bundle := self.bundle(group):
-            add_costs((trajectory := bundle.trajectory(group)).steps, self._prices)
+            trajectory = bundle.trajectory(group, self._prices)
             trajectory.label(group)
         else:
             trajectory = reading.read(parts.unpack(self._head(group), self._fetch_for(group)))

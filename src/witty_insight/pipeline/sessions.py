@@ -65,7 +65,7 @@ class SessionReader:
         id = group.session_id or group.id
         revision = self._revisions.state(id).revision
         if bundle := self.bundle(id):
-            followed = Followed(bundle.trajectory(group), revision, self.prices.stamp)
+            followed = Followed(bundle.trajectory(group, self.prices), revision, self.prices.stamp)
         else:
             calls, setups = self._calls(id, first_calls)
             assembly = assemble(group, calls)
