@@ -15,6 +15,9 @@ from tests.support.stories import harbor_job, png, query, recorded_run, reply, t
 from tests.support.transcripts import WRITERS, first_turn
 from witty_insight.fleet import mappings, shipment
 from witty_insight.model.exchange import Container
+from witty_insight.model.filters import Filters
+from witty_insight.model.tags import TagFilter
+from witty_insight.query import open_store
 
 HOUR = 3600 * SECOND
 
@@ -93,6 +96,19 @@ def test_sessions_that_turn_out_to_be_one_are_one_there_and_their_ids_go_on_work
     assert (len(ids["session"]), len(answer("list", "--db", fleet))) == (2, 1)
     for kind, (_, former) in ids.items():
         assert document(kind, former, "--db", fleet) == document(kind, former)
+
+
+def test_a_part_of_a_name_or_a_title_is_found_in_any_case(fleet):
+    for name in ("Überagent (d.1)", "Uberagent (dx1)"):
+        agent = Agent(Wire(name)).user(name)
+        agent.model = name
+        record([replace(one, tags=(f"name={name}*",)) for one in agent.reply("A").wire.exchanges])
+    witty("ship", fleet)
+    for part in ("über", "ÜBERAGENT", "(D.1"):
+        assert [one["model"] for one in answer("list", "--model", part, "--db", fleet)] == ["Überagent (d.1)"]
+    with open_store(fleet) as store:
+        (titled,) = store.groups("session", Filters(tags=(TagFilter("name", "holds", "d.1)*"),)))
+    assert titled.model == "Überagent (d.1)"
 
 
 def test_hosts_are_a_column_and_a_filter_and_a_recording_on_two_counts_once(fleet, monkeypatch):

@@ -1,7 +1,6 @@
 """Filters and sums, as the cluster is asked for them."""
 
 import math
-import re
 from collections import defaultdict
 from collections.abc import Iterator
 from datetime import datetime
@@ -38,9 +37,15 @@ def matching(type: str, filters: Filters, *more: Json) -> Json:
     for field in ("agent", "model", "host", "project"):
         if whole := whole_name(getattr(filters, field)):
             conditions.append(term(field, whole[:LONGEST_KEYWORD]))
-        elif part := re.sub(r"[\\*?]", r"\\\g<0>", getattr(filters, field)[:200]):
-            conditions.append({"wildcard": {field: {"value": f"*{part}*", "case_insensitive": True}}})
+        elif part := getattr(filters, field)[:200]:
+            conditions.append({"regexp": {field: f".*{''.join(map(_in_any_case, part))}.*"}})
     return all_of(*conditions, *({"range": bounds} for bounds in _time_bounds(type, filters)))
+
+
+def _in_any_case(char: str) -> str:
+    """The cluster itself ignores the case of ASCII only. In its patterns, \\d is any digit, and \\. a dot."""
+    cases = {one for one in (char, char.lower(), char.upper()) if len(one) == 1}
+    return f"[{''.join(sorted(cases))}]" if char.isalnum() else f"\\{char}"
 
 
 def _time_bounds(type: str, filters: Filters) -> Iterator[Json]:

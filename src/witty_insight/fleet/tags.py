@@ -1,5 +1,6 @@
 """Tags as keywords of one field, so that a user's keys create no fields in the cluster."""
 
+import re
 import struct
 
 from witty_insight.model.json_text import Json
@@ -18,6 +19,8 @@ def keywords(tags: Tags) -> list[str]:
 
 def condition(wanted: TagFilter) -> Json:
     key, relation, value = wanted
+    if relation == "holds":
+        return {"wildcard": {"tags": f"{key}=*" + re.sub(r"[\\*?]", r"\\\g<0>", str(value)[:200]) + "*"}}
     if isinstance(value, str):
         return {"term": {"tags": key + relation + value}}
     low, high = (_sortable(value), "f" * 16) if relation == ">=" else ("0" * 16, _sortable(value))

@@ -32,7 +32,7 @@ def whole_name(asked: str) -> str | None:
 
 
 def name_passes(name: str, asked: str) -> bool:
-    return name == whole if (whole := whole_name(asked)) else asked.lower() in name.lower()
+    return name == whole if (whole := whole_name(asked)) else asked.casefold() in name.casefold()
 
 
 def parse_time(text: str) -> datetime:

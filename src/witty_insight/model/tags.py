@@ -21,7 +21,7 @@ class TagFilter(NamedTuple):
     """Its key and its text are compared without regard to case."""
 
     key: str
-    relation: Literal["", "=", ">=", "<="] = ""
+    relation: Literal["", "=", ">=", "<=", "holds"] = ""
     value: str | float = ""
 
 
@@ -56,9 +56,14 @@ def tags_in(texts: Iterable[str]) -> Tags:
 
 
 def tags_among(values: Mapping[str, object]) -> Tags:
-    """The entries of a JSON object that can be tags: short texts, numbers and truth values."""
+    """The entries of a JSON object that can be tags: short texts, numbers and truth values.
+
+    A key's case does not matter, so the title's key is given the spelling under which its readers look for it.
+    """
     texts = {
-        key: str(value).lower() if isinstance(value, bool) else str(value).strip()
+        TITLE if key.casefold() == TITLE else key: (
+            str(value).lower() if isinstance(value, bool) else str(value).strip()
+        )
         for key, value in values.items()
         if isinstance(value, str | int | float)
     }

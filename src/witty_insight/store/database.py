@@ -65,6 +65,9 @@ class Database:
                 check_same_thread=False,
             )
         self._connection.create_function("this_host", 0, this_host, deterministic=True)
+        self._connection.create_function(
+            "casefold", 1, lambda text: text and text.casefold(), deterministic=True
+        )
         self.blobs = Blobs()
         self.execute = self._connection.execute
         self.executemany = self._connection.executemany

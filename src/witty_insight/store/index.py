@@ -63,7 +63,13 @@ _KEYS: dict[Dimension, str] = {
     "day": "date(bucket, 'unixepoch', 'localtime')",
 }
 _TAG_VALUE = "coalesce((SELECT value FROM index_tags WHERE key = ? AND session = index_usage.session), ?)"
-_TAG_TESTS = {"": "folded != ?", "=": "folded = ?", ">=": "number >= ?", "<=": "number <= ?"}
+_TAG_TESTS = {
+    "": "folded != ?",
+    "=": "folded = ?",
+    ">=": "number >= ?",
+    "<=": "number <= ?",
+    "holds": "instr(folded, ?)",
+}
 _MOST_WORDS = 16
 
 _read_group = checked(msgspec.msgpack.Decoder(Group).decode)
@@ -278,7 +284,9 @@ def _name_conditions(filters: Filters, models: str) -> Iterator[tuple[str, objec
         if whole := whole_name(asked):
             yield f"instr(char(10) || {column} || char(10), ?)", f"\n{whole}\n"
         else:
-            yield f"instr(lower({column}), lower(?))", asked
+            # SQLite's own function is quicker, and knows only ASCII.
+            is_ascii = f"length({column}) = length(CAST({column} AS BLOB))"
+            yield f"instr(iif({is_ascii}, lower({column}), casefold({column})), ?)", asked.casefold()
 
 
 def _group_conditions(filters: Filters) -> tuple[str, list[object]]:
