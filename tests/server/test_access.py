@@ -125,10 +125,13 @@ def test_a_browser_logs_in_and_comes_to_the_page_that_it_wanted(tmp_path):
         assert page.evaluate("document.cookie") == ""
         expect(page.locator("#step-10")).to_be_focused()
         assert page.goto(f"{site.url}/api/sessions").status == 200
+        copy, other = browser.new_page(storage_state=page.context.storage_state()), browser.new_page()
+        other.request.post(f"{site.url}/login", form={"token": site.token})
+        assert copy.goto(f"{site.url}/api/sessions").status == 200
         page.goto(site.url)
         page.get_by_role("button", name="Log out").click()
         expect(page.get_by_label("Token")).to_be_visible()
-        assert page.goto(f"{site.url}/api/sessions").status == 401
+        assert [one.goto(f"{site.url}/api/sessions").status for one in (page, copy, other)] == [401, 401, 200]
 
 
 @pytest.mark.parametrize("path", ["/", "/usage", "/sessions/last"])

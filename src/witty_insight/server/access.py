@@ -1,10 +1,12 @@
 """Who may read: on loopback the store's owner and root, and anyone with the bearer token."""
 
+import hashlib
 import hmac
 import os
 import re
 import secrets
 import sys
+from collections import deque
 from contextlib import suppress
 from ipaddress import IPv6Address, ip_address
 from pathlib import Path
@@ -15,8 +17,7 @@ from starlette.requests import Request
 from witty_insight.errors import WittyError
 from witty_insight.paths import settings_folder
 
-COOKIE = "witty_insight"
-
+_MOST_LOGINS = 1000
 _PROXY_HEADER = re.compile(r"(x-)?forwarded|x-real-ip|x-original-|x-envoy-|cf-|tailscale-|via$|.*client-ip$")
 _ESTABLISHED = "01"
 _SOCKET_TABLES = Path("/proc/net")
@@ -44,12 +45,35 @@ def load_token() -> str:
         ) from None
 
 
+def cookie_name(request: Request) -> str:
+    """A browser has one set of cookies for all ports of a host, and each may be another server."""
+    port = re.search(r":([0-9]+)\Z", request.headers.get("host", ""))
+    return f"witty_insight{port[1] if port else ''}"
+
+
+def cookie_in(request: Request) -> str:
+    return request.cookies.get(cookie_name(request), "")
+
+
+def _hashed(cookie: str) -> bytes:
+    return hashlib.sha256(cookie.encode()).digest()
+
+
 class Gate:
     def __init__(self, token: str, store: Path | None) -> None:
         """With no store, nobody is its owner, and all need the token."""
         self._token, self._store = token.encode(), store
-        # A cookie goes to every port of a host, so it is not the token itself.
-        self.cookie = hmac.new(self._token, b"browser", "sha256").hexdigest()
+        self._logins: deque[bytes] = deque(maxlen=_MOST_LOGINS)
+        """Hashes of the cookies, so that the time of a look-up tells nothing about them."""
+
+    def log_in(self) -> str:
+        """Gives a cookie of its own to each browser. It works until that one logs out, or the server ends."""
+        self._logins.append(_hashed(cookie := secrets.token_urlsafe(32)))
+        return cookie
+
+    def log_out(self, request: Request) -> None:
+        with suppress(ValueError):
+            self._logins.remove(_hashed(cookie_in(request)))
 
     def is_token(self, offered: str) -> bool:
         return hmac.compare_digest(offered.strip().encode(), self._token)
@@ -70,9 +94,7 @@ class Gate:
         scheme, _, offered = request.headers.get("authorization", "").partition(" ")
         if scheme.lower() == "bearer" and self.is_token(offered):
             return True
-        return hmac.compare_digest(
-            request.cookies.get(COOKIE, "").encode(), self.cookie.encode()
-        ) or self._is_owner(request)
+        return _hashed(cookie_in(request)) in self._logins or self._is_owner(request)
 
     def _is_owner(self, request: Request) -> bool:
         # A proxy on this machine speaks for others. Unless told otherwise, nginx shows itself only by its version.

@@ -5,7 +5,7 @@ from urllib.parse import quote
 from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 
-from witty_insight.server.access import COOKIE, Gate
+from witty_insight.server.access import Gate, cookie_name
 from witty_insight.server.responses import HEADERS, form_in, html_reply, is_for_programs, json_reply
 from witty_insight.viewer.rendering import render
 
@@ -30,16 +30,18 @@ async def log_in(request: Request, gate: Gate) -> Response:
     wanted = "/" + quote(form.get("next", ""), safe="/?&=%+:").lstrip("/").removesuffix("?")
     if not gate.is_token(form.get("token", "")):
         return _form(wanted, True)
+    gate.log_out(request)
     response = RedirectResponse(wanted, 303, HEADERS)
     is_https = "https" in (request.scope["scheme"], request.headers.get("x-forwarded-proto"))
-    response.set_cookie(COOKIE, gate.cookie, secure=is_https, httponly=True, samesite="lax")
+    response.set_cookie(cookie_name(request), gate.log_in(), secure=is_https, httponly=True, samesite="lax")
     return response
 
 
 def log_out(request: Request, gate: Gate) -> Response:
     gate.check_origin(request)
     response = RedirectResponse("/login", 303, HEADERS)
-    response.delete_cookie(COOKIE, httponly=True)
+    gate.log_out(request)
+    response.delete_cookie(cookie_name(request), httponly=True)
     return response
 
 

@@ -49,7 +49,9 @@ _FORMS = {
         },
         "post": _form("Gives a browser a cookie for the token", ("token", "next"), _LOGIN),
     },
-    "/logout": {"post": _form("Takes the cookie away", (), {"303": "Sent to the login form."})},
+    "/logout": {
+        "post": _form("Ends the cookie and every copy of it", (), {"303": "Sent to the login form."})
+    },
     "/sessions/{id}/tags": {
         "post": _form(
             "Sets a tag, KEY=VALUE, or removes a key. A fleet lacks it.", ("tag", "remove"), _TAGGING

@@ -14,7 +14,7 @@ from witty_insight.model.filters import Filters, parse_time
 from witty_insight.model.tags import parse_filter
 from witty_insight.query import NoneTagged
 from witty_insight.query.ids import Ambiguous, NotFound
-from witty_insight.server.access import COOKIE
+from witty_insight.server.access import cookie_in
 from witty_insight.server.openapi import Parameter
 from witty_insight.viewer.rendering import render
 
@@ -62,7 +62,7 @@ def page_reply(request: Request, template: str, status: int = 200, **values: obj
 
 
 def has_cookie(request: Request) -> bool:
-    return COOKIE in request.cookies
+    return bool(cookie_in(request))
 
 
 def text_reply(text: bytes) -> Response:
