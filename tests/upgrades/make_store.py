@@ -10,7 +10,8 @@ from tests.support.commands import all_documents, witty
 from tests.support.dialogue import SECOND, START_NS
 from tests.support.stories import harbor_job, recorded_run
 from tests.support.transcripts import WRITERS, first_turn
-from witty_insight.model.exchange import Exit, Miss
+from witty_insight.model.exchange import Exit, Miss, subject_of
+from witty_insight.model.files import FileChange, FileFacts, FileVersion, StartingPoint, Tracking, hash_of
 from witty_insight.pipeline.ingest import Ingest
 from witty_insight.store.migrations import MIGRATIONS
 
@@ -30,6 +31,16 @@ def contents(db):
     return {"entries": archive["entries"], "processes": archive["_witty"], "media": media, "said": said}
 
 
+def changed_files(exchanges):
+    """The first tool edits a file that was not committed."""
+    texts = {hash_of(text): text for text in (b"oolong: 7\n", b"oolong: 9\n")}
+    old, new = (FileVersion(0o100644, hash) for hash in texts)
+    at_ns = exchanges[0].ended_ns + 10**7
+    changes = [FileChange("prices", None, old), FileChange("prices", old, new, at_ns, at_ns, at_ns + 1)]
+    tracking = Tracking("/shop", START_NS - SECOND, StartingPoint(), START_NS + 3600 * SECOND)
+    return FileFacts(tracking, [subject_of(exchanges[0].process)], changes, texts)
+
+
 def unpack(version, db):
     """Writes the store of that format to a path, and returns its `contents`."""
     db.write_bytes(gzip.decompress((STORES / f"{version}.db.gz").read_bytes()))
@@ -46,6 +57,7 @@ def main():
             ingest.add(exchanges)
             ingest.add([Exit(pid=7, started_ns=START_NS, at_ns=START_NS + 9 * SECOND, signal=11)])
             ingest.add([Miss(at_ns=START_NS + SECOND, process=exchanges[0].process, note="One was unread.")])
+            ingest.add([changed_files(exchanges)])
         harbor_job(Path(folder, "job"))
         witty("import", Path(folder, "job"), "--db", db)
         for kind in WRITERS:

@@ -22,6 +22,9 @@ def test_a_store_of_each_format_opens_whole(tmp_path, version):
     )
     witty("rebuild", "--db", db)
     assert contents(db) == expected
+    if version >= 3:
+        (hit,) = answer("search", "oolong: 9", "--db", db)
+        assert witty("diff", hit["session_id"], "--db", db).stdout.endswith("-oolong: 7\n+oolong: 9\n")
 
 
 @pytest.mark.parametrize("version", range(1, len(MIGRATIONS) + 1))

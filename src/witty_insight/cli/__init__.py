@@ -23,6 +23,7 @@ COMMANDS = {
     "tag": "tag",
     "findings": "findings",
     "effects": "effects",
+    "diff": "diff",
     "usage": "usage",
     "savings": "savings",
     "search": "search",

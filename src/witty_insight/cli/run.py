@@ -14,6 +14,7 @@ import click
 from witty_insight import privilege
 from witty_insight.capture.credential_files import CredentialFiles
 from witty_insight.cli.common import db_option, effects_option, on_finding_option, tag_option
+from witty_insight.cli.run_contents import contents_option, start_follower
 from witty_insight.cli.values import Parsed, Word
 from witty_insight.errors import WittyError
 from witty_insight.model.finding_kinds import KINDS
@@ -47,6 +48,7 @@ def _dollars(text: str) -> float:
     help="ebpf changes nothing in CMD's environment; proxy needs no privilege; auto takes eBPF where it can.",
 )
 @effects_option
+@contents_option
 @tag_option
 @click.option("--max-calls", metavar="N", type=click.IntRange(1), help="End CMD once it has made N calls.")
 @click.option(
@@ -66,6 +68,7 @@ def _dollars(text: str) -> float:
 def command(
     capture: str,
     effects: bool,
+    contents: bool,
     tags: tuple[tuple[str, str], ...],
     max_calls: int | None,
     max_cost: float | None,
@@ -84,6 +87,7 @@ def command(
     from_shell = Ticket(ticket) if ticket else None
     with _or_left_to_shell(from_shell, words[0]) if from_shell else nullcontext():
         privilege.check_install_is_readable()
+        follower = start_follower(words, db) if contents else None
         means, source, child = _prepare(
             capture, CredentialFiles() if effects and capture != "proxy" else None, words
         )
@@ -99,6 +103,7 @@ def command(
             limits=Limits(max_calls, max_cost, stop_on),
             hook=on_finding,
             launch=supervision.Launch(words, from_shell),
+            follower=follower,
         )
 
 

@@ -1,6 +1,7 @@
 """`run`, from its command's start. This is apart so that it can be imported while the loader starts."""
 
 import os
+import socket
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -20,6 +21,7 @@ from witty_insight.model.exchange import Exchange, Process
 from witty_insight.paths import own_store
 from witty_insight.process_name import set_process_name
 from witty_insight.recording.child import Child, end_like
+from witty_insight.recording.contents import ContentKeeper
 from witty_insight.recording.daemons import OutsideDaemon, outside_daemons
 from witty_insight.recording.left_aside import store_what_waits
 from witty_insight.recording.leftovers import Leftovers, fork_into_background
@@ -68,9 +70,10 @@ def record_and_end(
     limits: Limits = _NO_LIMITS,
     hook: str | None = None,
     launch: Launch | None = None,
+    follower: socket.socket | None = None,
 ) -> NoReturn:
     """`conclude` has the last word on the command's wait status."""
-    run = _SupervisedRun(source, own_store(chosen_place(db)), _guard(limits, source, child), launch)
+    run = _SupervisedRun(source, own_store(chosen_place(db)), _guard(limits, source, child), launch, follower)
     named = db or click.get_current_context().find_root().params.get("db")
     with closing(run.answerer):
         with closing(run.storing):
@@ -92,7 +95,14 @@ def record_and_end(
 
 
 class _SupervisedRun:
-    def __init__(self, source: Source, path: Path, guard: "Guard | None", launch: Launch | None) -> None:
+    def __init__(
+        self,
+        source: Source,
+        path: Path,
+        guard: "Guard | None",
+        launch: Launch | None,
+        follower: socket.socket | None,
+    ) -> None:
         self.path, self.guard = path, guard
         self._source, self._launch, self._ticket = source, launch, launch.ticket if launch else None
         self._missed, self._leftovers = WireMisses(), Leftovers(source)
@@ -103,7 +113,19 @@ class _SupervisedRun:
         self.status_of_failure = 0 if self._ticket and not guard else FAILED
         """What a status of 0 becomes if the recording fails."""
         self.storing = Storing(path, summarise=True, environment=os.environ)
-        self.recorder = Recorder(source, self.storing, self._missed.add, lambda _: None, is_one_command=True)
+        self._contents = (
+            None
+            if follower is None
+            else ContentKeeper(follower, self.storing.redactor, has_effects=source.has_effects)
+        )
+        self.recorder = Recorder(
+            source,
+            self.storing,
+            self._missed.add,
+            lambda _: None,
+            is_one_command=True,
+            contents=self._contents,
+        )
         self.answerer = Answerer(self._includes, path)
 
     def start(
@@ -214,6 +236,7 @@ class _SupervisedRun:
                 *calls,
                 *storing.shortfall(),
                 *losses,
+                *(self._contents.remarks if self._contents else ()),
                 *self._of_transcripts,
                 *background,
                 *verdict,

@@ -20,6 +20,7 @@ _UNSPACED = (
 )
 _WORD = re.compile(f"[{_UNSPACED}]|[^\\W_{_UNSPACED}]+")
 _ASCII_BREAKS = bytes(code if code > 127 or chr(code).isalnum() else 32 for code in range(256))
+_ADDED_LINE = re.compile(r"^(?:# )?\+(.*)", re.MULTILINE)
 _HAS_HUMP = re.compile(r"[a-z][A-Z]")
 _HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])")
 
@@ -30,7 +31,7 @@ class Hit(Struct, frozen=True, kw_only=True):
     timestamp: str
     agent: str
     field: str
-    """message, reasoning, arguments, result or effect."""
+    """message, reasoning, arguments, result, effect, or file for a line that the step wrote."""
     snippet: str
     anchor: str
     """Names the step in a link to the viewer."""
@@ -44,6 +45,8 @@ def texts(step: Step) -> Iterator[tuple[str, str]]:
         yield "result", text_of(use.result)
     for effects in step.effects.values():
         yield "effect", "\n".join(one.text for one in effects)
+    for file in step.changes:
+        yield "file", "\n".join([file.path, *_ADDED_LINE.findall(file.patch.partition("@@ -")[2])])
 
 
 def searched(steps: Iterable[Step]) -> set[str]:

@@ -5,6 +5,8 @@ from typing import Annotated, ClassVar, Literal, get_args
 
 from msgspec import Meta, Struct
 
+from witty_insight.model.files import FileFacts
+
 Int64 = Annotated[int, Meta(ge=-(2**62), le=2**62)]
 """A file may hold any number, and SQLite does not."""
 ALL_TIME = (-(2**62), 2**62)
@@ -215,7 +217,7 @@ kind that `is_final`.
 """
 KINDS: dict[str, type[Annotation]] = {kind.kind: kind for kind in get_args(Annotation)}
 
-Fact = Exchange | Annotation
+Fact = Exchange | Annotation | FileFacts
 """All that a recording gives the store."""
 
 

@@ -21,6 +21,7 @@ from witty_insight.errors import StoreError, Superseded, WittyError, fault
 from witty_insight.lineage.profile import Profiles, current_profiles, has_user_profiles
 from witty_insight.model.exchange import Annotation, Exchange, Exit, Fact, subject_of
 from witty_insight.model.exchange_id import exchange_id
+from witty_insight.model.files import FileFacts
 from witty_insight.model.finding import Finding
 from witty_insight.model.group import Group
 from witty_insight.model.json_text import Json
@@ -34,6 +35,7 @@ from witty_insight.store.processes import Processes
 from witty_insight.store.revisions import Revisions
 from witty_insight.store.split import Splitter
 from witty_insight.store.ties import Ties
+from witty_insight.store.trackings import Trackings
 from witty_insight.store.transcripts import Bookmark, Transcripts
 
 if TYPE_CHECKING:
@@ -157,9 +159,11 @@ class Ingest:
         Returns the ids of the calls, whether or not the store had them.
         """
         self._facts.trim()
-        calls, annotations = [], list[Annotation](self._callers.held_exits)
+        calls, annotations = [], list[Annotation | FileFacts](self._callers.held_exits)
         for fact in facts:
-            if not isinstance(fact, Exchange):
+            if isinstance(fact, FileFacts):
+                annotations.append(fact)  # Their recorder has redacted them.
+            elif not isinstance(fact, Exchange):
                 annotations.append(self.redactor.annotation(fact))
             elif call := dialects.may_be_call(fact.method, fact.url) and self._prepare(fact):
                 calls.append(call)
@@ -169,7 +173,7 @@ class Ingest:
         running.update(subject_of(call.exchange.process) for call in calls)
         exits = [one for one in annotations if isinstance(one, Exit)]
         early = dict.fromkeys(end for end in exits if end.subject not in running)
-        self._commit(calls, [one for one in annotations if one not in early])
+        self._commit(calls, [one for one in annotations if not (isinstance(one, Exit) and one in early)])
         held.clear()
         held.extend(early)
         running -= {end.subject for end in exits}
@@ -186,7 +190,11 @@ class Ingest:
         self._commit(calls, [one for one in facts if not isinstance(one, Exchange)], count_known=True)
 
     def _commit(
-        self, calls: list[SplitExchange], others: Sequence[Annotation], *, count_known: bool = False
+        self,
+        calls: list[SplitExchange],
+        others: Sequence[Annotation | FileFacts],
+        *,
+        count_known: bool = False,
     ) -> None:
         if not (calls or others):
             return
@@ -199,7 +207,10 @@ class Ingest:
                     if (row := self._facts.row_of(call.id)) is None or count_known:
                         rows.append(row or self._facts.add(*call))
                 for other in others:
-                    Processes(self._database).add(other)
+                    if isinstance(other, FileFacts):
+                        Trackings(self._database).add(other)
+                    else:
+                        Processes(self._database).add(other)
         except BaseException:
             self._facts.forget()
             raise
@@ -227,6 +238,12 @@ class Ingest:
         with self._database.reading():
             others = Processes(self._database).where("at_ns >= ?", since_ns)
         yield list(others.values())
+        files = Trackings(self._database).read_back(since_ns)
+        while True:
+            with self._database.reading():
+                if not (some := list(islice(files, 1))):
+                    return
+            yield some
 
     def _whole(self, row: int) -> Exchange:
         id, exchange, request = self._facts.fact(row)

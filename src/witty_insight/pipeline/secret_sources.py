@@ -56,7 +56,7 @@ class SecretSources:
         for fact in annotations:
             if isinstance(fact, Activity) and fact.action in _READING and self._credentials.hold(fact.path):
                 # In a container, the path leads elsewhere than it does here.
-                self._read_file(f"/proc/{fact.pid}/root{fact.path}" if _is_apart(fact.pid) else fact.path)
+                self.read_file(f"/proc/{fact.pid}/root{fact.path}" if _is_apart(fact.pid) else fact.path)
         for process in {exchange.process for exchange in exchanges if exchange.process}:
             home, root = self._home_of(process), f"/proc/{process.pid}/root" * _is_apart(process.pid)
             self.search(root + process.cwd if process.cwd else "", home and root + home)
@@ -70,7 +70,7 @@ class SecretSources:
         others = (files for other in {*above, home} for files in self._walk(other, 0)) if is_due else ()
         for files in (*below, *others):
             for file in filterfalse(self._is_off_limits, files):
-                self._read_file(file)
+                self.read_file(file)
         if is_due:
             self._search_at[folder] = began + _SEARCH_SPACING * (time.monotonic() - began)
 
@@ -86,7 +86,7 @@ class SecretSources:
                     folders = (one for one in entries if one.is_dir(follow_symlinks=False))
                     waiting.extend((one.path, depth + 1) for one in folders if one.name not in _OF_OTHERS)
 
-    def _read_file(self, path: str) -> None:
+    def read_file(self, path: str) -> None:
         with suppress(OSError):
             status = Path(path).stat()
             version = status.st_ino, status.st_size, status.st_ctime_ns

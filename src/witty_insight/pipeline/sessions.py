@@ -29,6 +29,7 @@ from witty_insight.trajectory.assembly import Followed, Setups, assemble
 
 if TYPE_CHECKING:
     from witty_insight.pipeline.logged import LoggedSession
+    from witty_insight.pipeline.workspaces import Workspaces
 
 
 def read_call(facts: Facts, row: int, profiles: Profiles) -> Reading:
@@ -99,6 +100,11 @@ class SessionReader:
         add_costs(change.added, self.prices)
         followed.revision = state.revision
         return change
+
+    def workspaces(self) -> "Workspaces":
+        from witty_insight.pipeline.workspaces import Workspaces
+
+        return Workspaces(self._database, lambda session: self.follow(session).trajectory)
 
     def from_facts(self, id: str) -> DerivedSession:
         facts, profiles = Facts(self._database), self.profiles()

@@ -19,7 +19,6 @@ from witty_insight.model.exchange import (
     Activity,
     Annotation,
     Exchange,
-    Fact,
     Process,
     Workspace,
     mark_of,
@@ -163,7 +162,7 @@ class EffectKeeper:
         self._summaries[key] = replace(summary, count=(summary.count or 0) + 1)
 
 
-def _time_of(fact: Fact) -> int:
+def _time_of(fact: Exchange | Annotation) -> int:
     return fact.started_ns if isinstance(fact, Exchange) else fact.at_ns
 
 

@@ -17,6 +17,7 @@ from witty_insight.dialects import may_be_call
 from witty_insight.model.exchange import Annotation, Exchange, Miss, Process
 from witty_insight.model.stream import Chunk, Event
 from witty_insight.pipeline.secret_sources import SecretSources
+from witty_insight.recording.contents import ContentKeeper
 from witty_insight.recording.effects import EffectKeeper
 from witty_insight.recording.launch_folders import LaunchFolders
 from witty_insight.recording.storing import Storing
@@ -53,9 +54,11 @@ class Recorder:
         on_uncaptured: Listener,
         *,
         is_one_command: bool = False,
+        contents: ContentKeeper | None = None,
     ) -> None:
         self._source = source
         self._storing = storing
+        self._contents = contents
         self._on_unparsed = on_unparsed
         self._on_uncaptured = on_uncaptured
         self._effects = EffectKeeper(is_one_command=is_one_command)
@@ -108,6 +111,10 @@ class Recorder:
         _, last, unparsed = self._counted(Batch([], []), cut)
         self._secrets.notice(last, [], ())
         self._add(last, unparsed, [], None)
+        if self._contents:
+            self._contents.ask_for_last()
+            self._storing.derive_some()  # There is time for it while the files are read.
+            self._add_files(lambda: self.is_hurried)
         self._storing.finish(lambda: self.is_hurried or not self.waits_for_store)
 
     def _store_batches(self, batches: Iterator[_ParsedBatch]) -> None:
@@ -117,6 +124,7 @@ class Recorder:
             self._secrets.notice(exchanges, annotations, environments)
             has_news = self._add(exchanges, unparsed, annotations, time.time_ns()) | self._storing.catch_up()
             self.look(has_news)
+            self._add_files(None)
             if is_mark and self._source.survivors():
                 self.is_paused = True
                 return
@@ -154,9 +162,16 @@ class Recorder:
 
     def _counted(self, batch: Batch, exchanges: list[Exchange]) -> _ParsedBatch:
         exchanges = [with_project(self._folders.place(one)) for one in exchanges]
+        asking = self.traffic.take_asking()
+        if self._contents:
+            self._contents.notice(asking, exchanges, batch.annotations)
         if self.count:
             self.count(exchanges, batch.annotations)
         return _ParsedBatch(batch, exchanges, self.traffic.take_misses())
+
+    def _add_files(self, is_hurried: Callable[[], bool] | None) -> None:
+        for facts in self._contents.take(self._secrets.read_file, is_hurried) if self._contents else ():
+            self._storing.add([facts])
 
     def _release_memory(self) -> None:
         self._storing.release_memory()
@@ -181,6 +196,8 @@ class Recorder:
         calls = [one for one in exchanges if self._storing.is_from_caller(one)]
         for call in calls:
             self.on_call(call.process)
+            if self._contents:
+                self._contents.note_call(call.process)
         annotations = self._effects.sift(calls if self._source.has_effects else [], annotations, now_ns)
         self._storing.add(annotations)
         return bool(exchanges or unparsed or annotations)

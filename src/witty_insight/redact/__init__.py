@@ -78,6 +78,12 @@ class Redactor:
     def body(self, data: bytes) -> bytes:
         return hide_in_body(data, self._finder)
 
+    def file(self, content: bytes) -> bytes:
+        return self._finder.hide(content)
+
+    def command(self, words: tuple[str, ...]) -> tuple[str, ...]:
+        return _in_command(words, self._finder)
+
     def response(self, body: bytes) -> bytes:
         return hide_in_response(body, self._finder)
 

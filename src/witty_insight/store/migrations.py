@@ -97,5 +97,19 @@ MIGRATIONS: list[tuple[str, ...]] = [
         ) WITHOUT ROWID""",
         "CREATE INDEX transcript_files_by_transcript ON transcript_files (transcript)",
         "CREATE TABLE pruned_names (name TEXT PRIMARY KEY, until_ns INTEGER NOT NULL) WITHOUT ROWID",
+        """CREATE TABLE trackings (
+            started_ns INTEGER PRIMARY KEY, folder BLOB NOT NULL, looked_ns INTEGER NOT NULL, start TEXT NOT NULL
+        )""",
+        "CREATE INDEX trackings_by_folder ON trackings (folder)",
+        "CREATE TABLE tracked_callers (subject TEXT, tracking INTEGER, PRIMARY KEY (subject, tracking)) WITHOUT ROWID",
+        "CREATE INDEX tracked_callers_by_tracking ON tracked_callers (tracking)",
+        """CREATE TABLE file_changes (
+            row INTEGER PRIMARY KEY, tracking INTEGER, path BLOB,
+            since_ns INTEGER, written_ns INTEGER, until_ns INTEGER, is_restore INTEGER,
+            old_mode INTEGER, old_hash TEXT, old_lack TEXT, new_mode INTEGER, new_hash TEXT, new_lack TEXT,
+            UNIQUE (tracking, path, since_ns)
+        )""",
+        "CREATE INDEX file_changes_by_time ON file_changes (tracking, until_ns)",
+        "CREATE TABLE file_contents (hash TEXT PRIMARY KEY, base TEXT, depth INTEGER, data BLOB)",
     ),
 ]

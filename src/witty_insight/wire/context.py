@@ -34,6 +34,8 @@ class Context:
         self.room = limits.buffered_bytes
         self.finished: list[Exchange] = []
         self.misses: list[Miss] = []
+        self.asking: set[Process | None] = set()
+        """The processes that have begun what may be a model call."""
         self._serving: Counter[int] = Counter()
 
     def miss(self, opened: Opened, at_ns: int, what: str, remedy: str = RECORD_AGAIN) -> None:

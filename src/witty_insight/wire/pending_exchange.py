@@ -28,6 +28,8 @@ class PendingExchange:
         self.url = url
         self._relays = context.is_serving(opened.process)
         self.wanted = method not in ("", "CONNECT") and context.wanted(method, url)
+        if self.wanted:
+            context.asking.add(opened.process)
         self.protocol: Literal["http/1.1", "http/2"] = "http/1.1"
         self._first_byte_ns: int | None = None
         self._last_byte_ns: int | None = None

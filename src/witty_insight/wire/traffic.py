@@ -3,7 +3,7 @@
 from collections import OrderedDict
 
 from witty_insight import errors
-from witty_insight.model.exchange import Exchange, Miss
+from witty_insight.model.exchange import Exchange, Miss, Process
 from witty_insight.model.stream import Chunk, Closed, Event, Gap, HungUp, Opened
 from witty_insight.wire.connection import Connection
 from witty_insight.wire.context import Context, Wanted
@@ -55,6 +55,11 @@ class Traffic:
         """Takes the misses since the last call. Some come to light only when their connection closes."""
         misses, self._context.misses = self._context.misses, []
         return misses
+
+    def take_asking(self) -> set[Process | None]:
+        """Takes the processes that have begun a request since the last call."""
+        asking, self._context.asking = self._context.asking, set()
+        return asking
 
     def close(self, at_ns: int, *, cut: bool = False) -> list[Exchange]:
         """Ends every connection. `cut` says that the recording ended while the processes went on."""

@@ -24,6 +24,8 @@ class WebSocket:
             if message is None:
                 self._lose(chunk.sent, chunk.at_ns)
             else:
+                if chunk.sent:
+                    self._context.asking.add(self._opened.process)
                 relays = self._context.is_serving(self._opened.process)
                 self._context.finished += self._calls.add(
                     message, sent=chunk.sent, at_ns=chunk.at_ns, relays=relays

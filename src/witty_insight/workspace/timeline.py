@@ -1,0 +1,228 @@
+"""Decides which steps may have made a change to a file.
+
+A step's tools can run from the start of its reply until the next call of its conversation. A change belongs to the
+steps whose time it overlaps. Where the kernel reported the writes, only the steps that wrote count.
+"""
+
+import os
+import re
+import stat
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from itertools import accumulate
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from witty_insight.model.exchange import ALL_TIME, Action, Activity
+from witty_insight.model.files import FileChange, Tracking
+from witty_insight.model.group import timestamp
+from witty_insight.model.json_text import dumps
+from witty_insight.model.step import Step
+from witty_insight.model.trajectory import Trajectory
+
+_NEVER = ALL_TIME[1]
+_MS, _SECOND = 10**6, 10**9
+_FETCHING = re.compile(
+    r"\bgit(?: +-[cC] +\S+| +--\S+)* +(?:(?:checkout|switch)(?! +-[bcBC] +\S+ *(?:[;&\"]|$))"
+    r"|restore|reset|stash|merge|rebase|pull|cherry-pick|revert|clone|am)\b"
+)
+
+
+class Author(NamedTuple):
+    session: str
+    step: int
+
+
+class PlacedChange(NamedTuple):
+    tracking: Tracking
+    change: FileChange
+    authors: frozenset[Author] = frozenset()
+    """Empty if no step made it."""
+    may_be_users: bool = False
+    """The user may have a share in it."""
+    is_from_git: bool = False
+    """git may have put it there, so that its text is not the step's own."""
+
+    def steps_in(self, session: str) -> list[int]:
+        return sorted(step for own, step in self.authors if own == session)
+
+
+class _Period(NamedTuple):
+    opened_ns: int
+    closed_ns: int
+    author: Author
+    step: Step
+    is_interrupted: bool = False
+    is_waiting: bool = False
+    """All its tools only wait for sub-agents."""
+
+
+class _Periods:
+    def __init__(self, spans: Iterable[_Period]) -> None:
+        self._spans = sorted(spans, key=lambda span: span.opened_ns)
+        self._closed_by = list(accumulate((span.closed_ns for span in self._spans), max))
+
+    def during(self, start_ns: int, end_ns: int) -> list[_Period]:
+        end = bisect_right(self._spans, end_ns, key=lambda span: span.opened_ns)
+        found = self._spans[bisect_right(self._closed_by, start_ns) : end]
+        return [span for span in found if span.closed_ns > start_ns]
+
+
+class StepTimes:
+    def __init__(self, sessions: list[Trajectory], activities: list[Activity]) -> None:
+        """Takes all the sessions that worked in one workspace at the time."""
+        self.spans = {span.author: span for session in sessions for span in _tool_spans(session)}
+        self._tools = _Periods(self.spans.values())
+        self._pauses = _Periods(span for session in sessions for span in _pauses(session))
+        callers = [caller for session in sessions for caller in session.callers]
+        self._has_effects = all(one.effects_recorded and not one.container_id for one in callers)
+        self._may_lack_effects = any(session.notes for session in sessions)
+        self._effects = {
+            (effect.pid, effect.time): Author(session.id, step.number)
+            for session in sessions
+            for step in session.steps
+            for effects in step.effects.values()
+            for effect in effects
+        }
+        self._commands: dict[int, Activity] = {}
+        self._writes: dict[str, list[Activity]] = defaultdict(list)
+        """By path. Those that may concern all below a folder are also under its path with a slash."""
+        for one in activities:
+            if one.action == Action.STARTED and not one.count:
+                self._commands[one.ancestry[0]] = one
+            elif one.action in (Action.CREATED, Action.MODIFIED, Action.DELETED, Action.RENAMED):
+                is_wide = bool(one.count) or one.action in (Action.RENAMED, Action.MODIFIED)
+                for path in filter(None, (one.path, one.old_path)):
+                    for name in (path, f"{path.rstrip('/')}/")[: 1 + is_wide]:
+                        self._writes[name].append(one)
+
+    def place(self, tracking: Tracking, change: FileChange) -> PlacedChange:
+        if change.is_restore or not change.until_ns:
+            return PlacedChange(tracking, change)
+        spans, last = (
+            self._working(change.since_ns, change.until_ns),
+            self._working(change.written_ns, change.until_ns),
+        )
+        pauses = self._pauses.during(change.since_ns, change.until_ns)
+        is_in_pause = any(
+            one.opened_ns <= change.written_ns < one.closed_ns and one.opened_ns for one in pauses
+        )
+        may_be_users = any(
+            min(one.closed_ns, change.until_ns) - max(one.opened_ns, change.since_ns) > _SECOND
+            for one in pauses
+        )
+        writes = (
+            sorted(self._writes_to(tracking, change), key=lambda pair: pair[0].at_ns)
+            if self._has_effects
+            else []
+        )
+        old, new = change.before, change.after
+        is_new_mode = bool(old and new and old.mode != new.mode and (writes or old.hash == new.hash))
+        if writes:
+            authors = {author for _, some in writes for author in some}
+            # The kernel does not report a change of mode.
+            unseen = spans if is_new_mode else last if new and not old and _is_executable(new.mode) else []
+            authors.update(span.author for span in unseen)
+            is_in_pause &= new is not None and writes[-1][0].at_ns < change.written_ns - 20 * _MS
+            commands = [" ".join(self._argv_of(write)) for write, _ in writes]
+            if (
+                old
+                and old.lack == "unread"
+                and writes[0][0].action == Action.CREATED
+                and not writes[0][0].count
+            ):
+                change = replace(change, before=None)
+        else:
+            is_others = self._has_effects and not is_new_mode and not (new and stat.S_ISDIR(new.mode))
+            authors = set() if is_others and not self._may_lack_effects else {span.author for span in spans}
+            may_be_users |= is_others or any(span.is_interrupted for span in spans)
+            commands = [dumps(use.arguments) for span in spans for use in span.step.tools]
+        if not authors or (is_in_pause and not last):
+            return PlacedChange(tracking, change)
+        is_from_git = any(map(_FETCHING.search, commands))
+        return PlacedChange(tracking, change, frozenset(authors), may_be_users or is_in_pause, is_from_git)
+
+    def _working(self, start_ns: int, end_ns: int) -> list[_Period]:
+        found = self._tools.during(start_ns, end_ns)
+        return [span for span in found if not span.is_waiting] or found
+
+    def _writes_to(self, tracking: Tracking, change: FileChange) -> Iterator[tuple[Activity, set[Author]]]:
+        """The kernel reports only the first of a quick run of writes, so one counts for as long as its step lasts."""
+        path = os.fsencode(f"{tracking.folder}/{change.path}").decode(errors="replace")
+        for name in (path, *(path[: at + 1] for at, sign in enumerate(path) if sign == "/")):
+            writes = self._writes.get(name, [])
+            for at in reversed(range(bisect_right(writes, change.until_ns, key=lambda one: one.at_ns))):
+                authors = self._authors_of(write := writes[at])
+                if write.at_ns < change.since_ns:
+                    lasting = (self.spans[one] for one in authors if one in self.spans)
+                    if not (authors := {span.author for span in lasting if span.closed_ns > change.since_ns}):
+                        break
+                yield write, authors
+
+    def _authors_of(self, write: Activity) -> set[Author]:
+        """Repeated writes are no effects of their own, and a process may outlast the step that started it."""
+        if author := self._author_of(write):
+            return {author}
+        started = (self._commands[mark] for mark in write.ancestry if mark in self._commands)
+        starter = next(filter(None, map(self._author_of, started)), None)
+        return {span.author for span in self._working(write.at_ns, write.at_ns)} | (
+            {starter} if starter else set()
+        )
+
+    def _author_of(self, activity: Activity) -> Author | None:
+        return self._effects.get((activity.pid, timestamp(activity.at_ns)))
+
+    def _argv_of(self, write: Activity) -> tuple[str, ...]:
+        """A summary names only the agent's child."""
+        argv = self._commands[write.ancestry[0]].argv if write.ancestry[0] in self._commands else ()
+        return argv if write.count or (argv and argv[0].rpartition("/")[2] == "git") else ()
+
+
+def started_ns(step: Step) -> int:
+    return round(step.time.timestamp() * 1000) * _MS
+
+
+def _ended_ns(step: Step) -> int:
+    return started_ns(step) + (step.call.duration_ms or 0) * _MS
+
+
+def _is_executable(mode: int) -> bool:
+    return stat.S_ISREG(mode) and bool(mode & 0o111)
+
+
+def _tool_spans(session: Trajectory) -> Iterator[_Period]:
+    delegated = {
+        (step.call.origin_call_id, step.call.origin_tool or 0)
+        for step in session.steps
+        if step.thread == "subagent"
+    }
+    for calls in session.conversations().values():
+        for step, following in zip(calls, [*calls[1:], None], strict=False):
+            tools = [at for at, use in enumerate(step.tools) if not use.on_server]
+            goes_on = following is not None and following.trace == step.trace
+            closed_ns = started_ns(following) + _MS if following else _NEVER
+            if not tools:
+                # An agent that offers no tools acts on the text of a reply, at once.
+                if session.tools or step.thread == "side" or not step.has_message:
+                    continue
+                closed_ns = closed_ns if goes_on else min(closed_ns, _ended_ns(step) + _SECOND)
+            first_ms = step.call.time_to_first_token_ms
+            opened_ns = (_ended_ns(step) if first_ms is None else started_ns(step) + first_ms * _MS) - _MS
+            is_waiting = bool(tools) and all((step.call.call_id, at) in delegated for at in tools)
+            is_interrupted = bool(tools and following and not goes_on)
+            yield _Period(
+                opened_ns, closed_ns, Author(session.id, step.number), step, is_interrupted, is_waiting
+            )
+
+
+def _pauses(session: Trajectory) -> Iterator[_Period]:
+    """The times when the agent waited for the user."""
+    calls = [step for step in session.calls if step.thread == "main"]
+    for before, step in zip([None, *calls], [*calls, None], strict=True):
+        if (one := before or step) and not (
+            before and (before.tools or (step and step.trace == before.trace))
+        ):
+            span = _ended_ns(before) if before else 0, started_ns(step) if step else _NEVER
+            yield _Period(*span, Author(session.id, one.number), one)
