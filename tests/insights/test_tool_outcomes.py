@@ -10,7 +10,7 @@ from bench.tool_errors.measure import mistakes
 from tests.support.dialogue import Agent, Wire, documents, stored
 from tests.support.parts import require_programs
 from witty_insight.atif.reading import read
-from witty_insight.insights.compare import compare
+from witty_insight.comparing.runs import compare
 from witty_insight.insights.findings.results import has_failed
 from witty_insight.lineage.profile import Profiles, current_profiles
 from witty_insight.model.step import Step, ToolUse

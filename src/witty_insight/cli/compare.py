@@ -6,10 +6,11 @@ from witty_insight.cli.common import db_option, store_place
 from witty_insight.cli.compare_tables import figure_row, print_groups
 from witty_insight.cli.output import PLUS_MEANS, json_option, print_json, print_table
 from witty_insight.cli.values import Parsed
+from witty_insight.comparing.gate import breaches
+from witty_insight.comparing.runs import Comparison, Pair, Side
 from witty_insight.errors import WittyError
-from witty_insight.insights.compare import Comparison, Pair, Side
-from witty_insight.insights.gate import MEASURES, breaches
 from witty_insight.model.printable import printable, shortened
+from witty_insight.model.run_figures import MEASURES
 from witty_insight.model.tags import number_in, parse_key
 from witty_insight.query import open_store
 from witty_insight.render.figures import label_of
@@ -25,6 +26,17 @@ def _limit(text: str) -> tuple[str, float]:
     return name, percent
 
 
+def _drop(text: str) -> tuple[str, float]:
+    key, _, amount = text.partition("=")
+    if (number := number_in(amount.strip())) is None or number < 0:
+        raise ValueError("give a tag and how far its mean may fall, such as reward=0.02")
+    return parse_key(key).casefold(), number
+
+
+def _strictest(limits: tuple[tuple[str, float], ...]) -> dict[str, float]:
+    return {name: min(most for same, most in limits if same == name) for name, _ in limits}
+
+
 @click.command("compare")
 @click.argument("a")
 @click.argument("b")
@@ -38,19 +50,32 @@ def _limit(text: str) -> tuple[str, float]:
     multiple=True,
     help="Exit with 1 unless B's cost, tokens, calls or time is known to be within this of A's. Repeatable.",
 )
+@click.option(
+    "--max-drop",
+    metavar="KEY=AMOUNT",
+    type=Parsed(_drop),
+    multiple=True,
+    help="Exit with 1 if the mean of this tag fell by more than AMOUNT, beyond chance. Repeatable.",
+)
 @json_option
 @db_option
 def command(
-    a: str, b: str, by: str | None, max_increase: tuple[tuple[str, float], ...], as_json: bool, db: str | None
+    a: str,
+    b: str,
+    by: str | None,
+    max_increase: tuple[tuple[str, float], ...],
+    max_drop: tuple[tuple[str, float], ...],
+    as_json: bool,
+    db: str | None,
 ) -> None:
     """Show where two runs differ, step by step, or how two groups of sessions do.
 
     A and B are each an ID, or KEY=VALUE for the sessions that have this tag.
     """
-    limits = {name: min(most for same, most in max_increase if same == name) for name, _ in max_increase}
+    limits, drops = _strictest(max_increase), _strictest(max_drop)
     with open_store(store_place(db)) as store:
         are_groups = by or store.names_group(a) or store.names_group(b)
-        groups = store.compare_groups(a, b, by, limits) if are_groups or limits else None
+        groups = store.compare_groups(a, b, by, limits, drops) if are_groups or limits or drops else None
         shown = groups if groups and are_groups else store.compare(a, b)
     if as_json:
         print_json(shown)
@@ -62,7 +87,7 @@ def command(
         raise WittyError(f"no value of the tag {by} is in both groups; `witty-insight list` shows the tags")
     if groups and groups.incomplete:
         say(f"the figures may lack what {counted(len(groups.incomplete), 'incomplete session')} missed")
-    if found := groups and breaches(groups, limits):
+    if found := groups and breaches(groups, limits, drops):
         for sentence in found:
             say(f"failing on {sentence}")
         raise SystemExit(1)

@@ -4,11 +4,12 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from difflib import SequenceMatcher, unified_diff
 from functools import cache
-from itertools import takewhile, zip_longest
-from typing import NamedTuple
+from itertools import chain, takewhile, zip_longest
+from typing import NamedTuple, Self
 
 from witty_insight.comparing.inputs import ComparedTurn, Input, Item
 from witty_insight.comparing.renaming import Renaming
+from witty_insight.lineage.profile import Profile, current_profiles
 
 _VARIES = "‹varies›"
 _DIFF_LINES, _LINE_LENGTH = 200, 200
@@ -59,14 +60,28 @@ class Comparer:
         self._masked = cache(self._mask)
         self._of_turns: dict[tuple[ComparedTurn, ComparedTurn], list[Difference]] = {}
 
+    @classmethod
+    def of_agent(
+        cls, profile: Profile, renaming: Renaming, times: Iterable[float], ignored: Iterable[str] = ()
+    ) -> Self:
+        varying = (*ignored, *profile.varying, *current_profiles().default.varying)
+        return cls(varying, profile.result_noise, renaming, times)
+
     def differences(self, old: Input, new: Input) -> list[Difference]:
-        return [
-            *self._of_history(old.turns, new.turns),
-            *self._of_texts("the system prompt", old.system, new.system),
-            *self._of_named("the tool", old.tools, new.tools),
-            *self._of_named("the setting", old.settings, new.settings),
-            *self._of_texts("the model", old.model, new.model),
-        ]
+        return [*self.of_history(old.turns, new.turns), *chain(*self.of_setup(old, new).values())]
+
+    def of_setup(self, old: Input, new: Input) -> dict[str, list[Difference]]:
+        return {
+            "system_prompt": list(self.of_texts("the system prompt", old.system, new.system)),
+            "tool_definitions": list(self._of_named("the tool", old.tools, new.tools)),
+            "settings": list(self._of_named("the setting", old.settings, new.settings)),
+            # The date in a model's name is no clock reading.
+            "model": [Difference("the model", old.model, new.model)] * (old.model != new.model),
+        }
+
+    def key(self, text: str, kind: str) -> str:
+        """It is equal for nearly all texts that do not differ, and so serves to line them up."""
+        return self._masked(self._renaming.apply(text), kind)
 
     def renamed(self, old: Input, new: Input) -> dict[str, str]:
         """The ids in the last turn and the system prompt of the old request, with those in their places in the new.
@@ -74,8 +89,12 @@ class Comparer:
         An id is what the group `id` of a varying pattern matches. A number in a result may be a process's.
         """
         pairs = [(one.text, other.text, one.kind) for one, other in _paired(old.turns.items, new.turns.items)]
+        return self.renamed_in([*pairs, (old.system, new.system, "setup")])
+
+    def renamed_in(self, pairs: Iterable[tuple[str, str, str]]) -> dict[str, str]:
+        """Takes old texts, each with the new one and their kind."""
         names: dict[str, str] = {}
-        for text, new_text, kind in (*pairs, (old.system, new.system, "setup")):
+        for text, new_text, kind in pairs:
             if text == new_text or kind == "reply":
                 continue
             for pattern in (*self._varying, *[_NUMBER] * (kind == "result")):
@@ -86,7 +105,7 @@ class Comparer:
                     } | names
         return names
 
-    def _of_history(self, old: ComparedTurn, new: ComparedTurn) -> list[Difference]:
+    def of_history(self, old: ComparedTurn, new: ComparedTurn) -> list[Difference]:
         if old.number != new.number:
             return list(self._of_items([*old.backwards()][::-1], [*new.backwards()][::-1]))
         found: list[Difference] = []
@@ -115,15 +134,15 @@ class Comparer:
                 at += one is not _NOTHING
                 named = other if one is _NOTHING else one
                 texts = (item.text or "(empty)" * bool(item.label) for item in (one, other))
-                for found in self._of_texts(named.label, next(texts), next(texts), named.kind):
+                for found in self.of_texts(named.label, next(texts), next(texts), named.kind):
                     yield found._replace(turn=numbers[max(at, 0)])
 
     def _of_named(self, what: str, old: dict[str, str], new: dict[str, str]) -> Iterator[Difference]:
         for name in sorted(old.keys() | new.keys()) if old != new else ():
             texts = (f"{name}: {values[name]}" if name in values else "" for values in (old, new))
-            yield from self._of_texts(f"{what} {name}", next(texts), next(texts))
+            yield from self.of_texts(f"{what} {name}", next(texts), next(texts))
 
-    def _of_texts(self, what: str, old: str, new: str, kind: str = "setup") -> Iterator[Difference]:
+    def of_texts(self, what: str, old: str, new: str, kind: str = "setup") -> Iterator[Difference]:
         if old == new or self._masked(old, kind) == self._masked(new, kind):
             return
         # The new text is renamed too, since a file may hold the old name in both runs.

@@ -6,6 +6,7 @@ the order of tools and of parallel results.
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
 from typing import Any, Literal, NamedTuple
 
 import msgspec
@@ -37,6 +38,11 @@ _READ_BY_DIALECTS = re.compile(
 _ONLY_IDENTIFIES = re.compile(
     r"(?:client_|request)?[mM]etadata|labels|user|safety_identifier|prompt_cache_key|conversation|thread"
     r"|previous_\w+_id|\w*(?:session|request|event|trace|user|prompt|stream)_?[iI]d|generate|cache_control"
+)
+_STATED = re.compile(
+    r"(?i)(?:<cwd>|(?:working (?:in the )?director(?:y|ies)|workspace (?:root folder|director(?:y|ies))|\bcwd)"
+    r"(?: is)?[*:\s`-]{1,12})(/[^\n<>`\"]{1,400}?)(?:[.,;] |\.?[ \t]*(?:$|[<`\"\]]))",
+    re.MULTILINE,
 )
 _FILE_DATA = re.compile(rb'(?:;base64,|"(?:data|bytes|file_data)": ?")([\w+/\\=-]{16,})')
 
@@ -154,6 +160,17 @@ class InputReader:
         return self._turns.setdefault((previous, items), ComparedTurn(previous, items))
 
 
+def stated_folder(sent: Input) -> str:
+    """The working folder that an agent tells its model of."""
+    *_, first = sent.turns.backwards()
+    return next(filter(None, map(_stated_in, (sent.system, *(item.text for item in first.items)))), "")
+
+
+@lru_cache(maxsize=64)
+def _stated_in(text: str) -> str:
+    return found[1].rstrip("/") if (found := _STATED.search(text)) else ""
+
+
 def _items(messages: Sequence[Message]) -> list[Item]:
     """Those of one turn."""
     calls = [call for message in messages for call in message.tool_calls]
@@ -186,7 +203,7 @@ def _text(part: Part) -> str:
         case ToolCall():
             return f"{part.name}({_json(part.arguments)})"
         case Image():
-            return f"[image {digest(part.base64)}]"
+            return f"[image: {digest(part.base64)}]"
         case Attachment():
             return f"[{part.kind} {part.name}]"
         case Citation():

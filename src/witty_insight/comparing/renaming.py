@@ -49,6 +49,11 @@ class Renaming:
         return changed(text, self.changes(text, is_loose=is_loose))
 
 
+def dashed(folder: str) -> str:
+    """Agents name a folder of their own so, after the working one."""
+    return re.sub(r"[\W_]", "-", folder)
+
+
 def _places(name: str, text: str, is_loose: bool) -> Iterator[tuple[int, int]]:
     begins, ends = (_PATH_START, _PATH_END) if "/" in name else (_ID_START, _ID_END)
     start = -1

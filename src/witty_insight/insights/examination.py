@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from witty_insight.insights.findings import cache, calls, effects, tools
 from witty_insight.insights.findings.results import has_failed, profile_of
+from witty_insight.insights.run_endings import RunTally
 from witty_insight.insights.tokens import PromptPart, Prompts
 from witty_insight.insights.usage import Tallies
 from witty_insight.lineage.profile import Profile
@@ -66,7 +67,7 @@ class Examination:
         self._conversations: dict[str, _Conversation] = {}
         self._names: dict[int, str] = {}
         """A name for each step that, unlike its number, never changes."""
-        self._last_calls: dict[int, Step] = {}
+        self._run = RunTally()
         self._oversized: dict[str, dict[PromptPart, None]] = defaultdict(dict)
         self._rules: dict[str, _Rule] = {}
         self._due: dict[str, _Rule] = {}
@@ -102,7 +103,7 @@ class Examination:
             self._note("effects", step, partial(effects.overreach, step))
         if change.added and change.added[0].number + len(change.added) <= len(self.trajectory.steps):
             self._renumber(change.added[0].number)
-        self._due["crashes"] = partial(calls.crashes, self.trajectory.callers, self._last_calls)
+        self._due["crashes"] = partial(calls.crashes, self.trajectory.callers, self._run.last_calls)
         return self._run_rules()
 
     def listed(self, group: Group) -> Listed:
@@ -131,7 +132,8 @@ class Examination:
         ids = [self.trajectory.id, *sorted(self._changed_groups - {self.trajectory.id})]
         findings = {key: self._found.get(key, []) for key in self._changed_keys}
         listed = list(map(self.listed, filter(None, map(group_of, ids))))
-        indexed = Indexed(listed, self._tallies.changes(), findings)
+        figures = self._run.figures(self.trajectory, is_complete=bool(listed and listed[0].group.complete))
+        indexed = Indexed(listed, self._tallies.changes(), findings, figures)
         self._changed_keys, self._changed_groups, self._tallies.changed = set(), set(), {}
         return indexed
 
@@ -188,12 +190,12 @@ class Examination:
         for part in sent.oversized if sent else ():
             (parts := self._oversized[self._names[id(part.step)]])[part] = None
             self._note("oversized", part.step, partial(tools.oversized, parts))
-        if call.pid is not None and self._last_calls.get(call.pid, step).number <= step.number:
-            self._last_calls[call.pid] = step
+        self._run.add(step)
 
     def _read_uses(self, step: Step) -> None:
         """Takes the latest call of a conversation: when it is new, and whenever it has gained results."""
         conversation, uses = self._conversations[step.conversation], step.uses
+        self._run.add_results(step)
         lacks_counts = int(bool(self.figures[step.conversation].uncounted_calls))
         for at, use in enumerate(uses):
             if at >= len(conversation.uses):

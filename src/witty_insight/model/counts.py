@@ -4,6 +4,7 @@ from typing import Literal, NamedTuple, get_args
 
 from witty_insight.model.finding import Finding
 from witty_insight.model.group import Group
+from witty_insight.model.run_figures import RunFigures
 from witty_insight.model.tags import parse_key
 
 Dimension = Literal["session", "agent", "role", "model", "tool", "day", "host", "project"]
@@ -84,3 +85,4 @@ class Indexed(NamedTuple):
     tallies: list[Tally]
     findings: dict[str, list[Finding]]
     """Findings under one key are replaced together."""
+    figures: RunFigures | None = None

@@ -86,6 +86,10 @@ def value_of(tags: Tags | None, key: str) -> str | None:
     return next((value for name, value in (tags or {}).items() if name.casefold() == key.casefold()), None)
 
 
+def score_of(tags: Tags | None, key: str) -> float | None:
+    return number_in(value_of(tags, key) or "")
+
+
 def changed(tags: Tags, changes: Iterable[str]) -> Tags:
     """Each change is a tag to set, or a key alone to remove. The result is sorted by key."""
     result = dict(tags)

@@ -21,6 +21,7 @@ from witty_insight.model.group import Group
 from witty_insight.model.message import images_in
 from witty_insight.model.placement import parse_id
 from witty_insight.model.recording import Recording
+from witty_insight.model.run_figures import RunFigures
 from witty_insight.model.trajectory import Change, Trajectory
 from witty_insight.pipeline.deriving import Deriver
 from witty_insight.pipeline.housekeeping import housekeeping
@@ -211,6 +212,9 @@ class LocalReader:
         self, kind: Kind, filters: Filters, after: Group | None, limit: int | None, *, newest_first: bool
     ) -> list[Group]:
         return self._index.groups(kind, filters, after, limit, newest_first=newest_first)
+
+    def figures(self, filters: Filters) -> list[RunFigures | str]:
+        return self._index.figures(filters)
 
     def listed(self, group: Group) -> Group:
         return self._index.group(group.id) or group

@@ -1,17 +1,18 @@
 """Reading a store. The command line, the server and the library all go through this."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from itertools import chain, islice
 from typing import Self
 
 from msgspec.structs import replace
 
+from witty_insight.comparing.gate import GroupComparison, Limits, compare_groups
+from witty_insight.comparing.runs import Comparison, compare
 from witty_insight.errors import WittyError, fault, is_debugging
 from witty_insight.insights import search
-from witty_insight.insights.compare import Comparison, compare
 from witty_insight.insights.examination import Examination
-from witty_insight.insights.gate import GroupComparison, Limits, Run, compare_groups, run_of
+from witty_insight.insights.run_endings import figures_of
 from witty_insight.insights.savings import Saving, savings
 from witty_insight.insights.tokens import Breakdown
 from witty_insight.insights.usage import UsageRow, usage_row
@@ -24,6 +25,7 @@ from witty_insight.model.finding import Finding
 from witty_insight.model.group import Group
 from witty_insight.model.json_text import Json
 from witty_insight.model.recording import Recording
+from witty_insight.model.run_figures import RunFigures
 from witty_insight.model.tags import parse_filter
 from witty_insight.model.trajectory import Change, Trajectory
 from witty_insight.paths import Place
@@ -308,7 +310,17 @@ class Queries:
             return list(islice(chain.from_iterable(found), limit))
 
     def compare(self, a: str, b: str) -> Comparison:
-        return compare(self.trajectory(None, a), self.trajectory(None, b))
+        """Each is a session, a trace or a conversation."""
+        with self._reader.reading():
+            old, new = (self._reader.follow(find(self._reader, id, None)).trajectory for id in (a, b))
+            return compare(old, new, (self._requests(old), self._requests(new)))
+
+    def _requests(self, run: Trajectory) -> list[Call]:
+        if not isinstance(self._reader, LocalReader):
+            return []
+        return [
+            call for call, _ in self._reader.answered_calls(find(self._reader, run.session_id, "session"))
+        ]
 
     def names_group(self, text: str) -> bool:
         """Whether a side of a comparison is KEY=VALUE. An agent's own session id may hold an = too."""
@@ -318,20 +330,31 @@ class Queries:
                 and self._reader.exact(text.encode("utf-8", "replace").decode(), "session") is None
             )
 
-    def compare_groups(self, a: str, b: str, by: str | None, limits: Limits) -> GroupComparison:
+    def compare_groups(
+        self, a: str, b: str, by: str | None, limits: Limits, scores: Collection[str] = ()
+    ) -> GroupComparison:
         """Each side is a tag filter or an id."""
 
-        def runs(side: str) -> list[Run]:
+        def runs(side: str) -> list[RunFigures]:
             try:
                 which = Filters(tags=(parse_filter(side),)) if self.names_group(side) else side
             except ValueError as error:
                 raise NoneTagged(str(error)) from None
-            with self._choosing(None, which) as groups:
-                if not groups:
-                    raise NoneTagged(f"no session has the tag {side}; `witty-insight list` shows the tags")
-                return [run_of(self._reader.follow(group).trajectory) for group in groups]
+            if not (found := self._figures(which)):
+                raise NoneTagged(f"no session has the tag {side}; `witty-insight list` shows the tags")
+            return found
 
-        return compare_groups((a, b), runs(a), runs(b), by, limits)
+        return compare_groups((a, b), runs(a), runs(b), by, limits, scores)
+
+    def _figures(self, which: Filters | str) -> list[RunFigures]:
+        def read(id: str) -> RunFigures:
+            return figures_of(self._reader.follow(find(self._reader, id, None)).trajectory)
+
+        if isinstance(which, Filters) and isinstance(self._reader, LocalReader):
+            with self._reader.reading(indexed=True):
+                return [read(one) if isinstance(one, str) else one for one in self._reader.figures(which)]
+        with self._choosing(None, which) as groups:
+            return [figures_of(self._reader.follow(group).trajectory) for group in groups]
 
     def savings(
         self, id: str | None = None, filters: Filters = EVERYTHING, limit: int = MOST_SAVINGS_SESSIONS

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from witty_insight.comparing.differences import Comparer, Difference
 from witty_insight.comparing.inputs import Input
 from witty_insight.comparing.renaming import Renaming
-from witty_insight.lineage.profile import Profile, current_profiles
+from witty_insight.lineage.profile import Profile
 from witty_insight.replay.plan import Plan, Recorded
 from witty_insight.replay.redacted import hidden_like
 from witty_insight.replay.report import Differing
@@ -48,10 +48,9 @@ class Account:
     def _comparer(self, profile: Profile, use: str) -> Comparer:
         """Trials have their own, since it remembers a verdict, and they come before a request's names are known."""
         if (profile.name, use) not in self._comparers:
-            varying = (*self._ignored, *profile.varying, *current_profiles().default.varying)
             times = (time.time(), *(call.started_ns / 1e9 for call in self._plan.calls))
-            self._comparers[profile.name, use] = Comparer(
-                varying, profile.result_noise, self._renaming, times
+            self._comparers[profile.name, use] = Comparer.of_agent(
+                profile, self._renaming, times, self._ignored
             )
         return self._comparers[profile.name, use]
 

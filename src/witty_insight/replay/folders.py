@@ -4,18 +4,13 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import lru_cache
 from pathlib import Path, PurePath
 from typing import NamedTuple
 
-from witty_insight.comparing.inputs import Input
+from witty_insight.comparing.inputs import Input, stated_folder
+from witty_insight.comparing.renaming import dashed
 from witty_insight.model.exchange import Process
 
-_STATED = re.compile(
-    r"(?i)(?:<cwd>|(?:working (?:in the )?director(?:y|ies)|workspace (?:root folder|director(?:y|ies))|\bcwd)"
-    r"(?: is)?[*:\s`-]{1,12})(/[^\n<>`\"]{1,400}?)(?:[.,;] |\.?[ \t]*(?:$|[<`\"\]]))",
-    re.MULTILINE,
-)
 _PATH = re.compile(r"(?<![\w.~/:-])(?:/[\w.@+-]+){1,12}")
 _HOME = re.compile(r"/(?:home|Users)/[^/]+|/root\b")
 _NEEDS_QUOTES = re.compile(r"[^\w./@+:,=%-]")
@@ -32,8 +27,7 @@ class Whereabouts(NamedTuple):
 
 
 def whereabouts(process: Process | None, sent: Input) -> Whereabouts:
-    *_, first = sent.turns.backwards()
-    stated = next(filter(None, map(_stated_in, (sent.system, *(item.text for item in first.items)))), "")
+    stated = stated_folder(sent)
     return Whereabouts(process.cwd, stated, process.command) if process else Whereabouts(stated=stated)
 
 
@@ -58,8 +52,7 @@ def _spellings(old: str, new: str) -> Iterator[tuple[str, str]]:
     if old == new:
         return
     if old.count("/") > 1:
-        # Agents name a folder of their own after the working one.
-        yield re.sub(r"[\W_]", "-", old), re.sub(r"[\W_]", "-", new)
+        yield dashed(old), dashed(new)
     name, new_name = PurePath(old).name, PurePath(new).name
     if PurePath(old).parent == PurePath(new).parent and not os.path.lexists(f"{new}/{name}"):
         yield f"../{name}", f"../{new_name}"
@@ -90,11 +83,6 @@ def breaks_command(before: str, old: str, new: str) -> bool:
     added = set(_NEEDS_QUOTES.findall(new)) - set(_NEEDS_QUOTES.findall(old))
     is_value = re.fullmatch(r"(?i)\w*(?:path|file|dir|directory|folder|cwd)\w*: ", before)
     return bool(added) and not is_value and bool(added & _BREAKS_QUOTES or not before.endswith(("'", '"')))
-
-
-@lru_cache(maxsize=64)
-def _stated_in(text: str) -> str:
-    return found[1].rstrip("/") if (found := _STATED.search(text)) else ""
 
 
 def _repositories(old: str, new: str) -> Iterator[tuple[str, str]]:

@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 from msgspec.structs import replace
 
 from witty_insight.comparing.inputs import ComparedTurn
+from witty_insight.comparing.positions import PlacedRequest, Positions
 from witty_insight.dialects import openai_responses, path_of
 from witty_insight.dialects.aws_frames import is_framed
 from witty_insight.errors import WittyError
@@ -21,7 +22,6 @@ from witty_insight.model.json_text import as_count, dumps
 from witty_insight.replay.answers import Answer, work_key
 from witty_insight.replay.folders import Whereabouts, whereabouts
 from witty_insight.replay.own_replies import WRITERS, OwnReply, body_of
-from witty_insight.replay.positions import PlacedRequest, Positions
 from witty_insight.replay.recordings import Original
 
 MARK = "witty-replay"

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from witty_insight import dialects
 from witty_insight.comparing.differences import likeness
+from witty_insight.comparing.positions import PlacedRequest, Position, Positions
 from witty_insight.dialects import openai_responses
 from witty_insight.errors import WittyError
 from witty_insight.lineage.profile import Profile, RuleReader, current_profiles
@@ -22,7 +23,6 @@ from witty_insight.replay.answers import Answer, refusal
 from witty_insight.replay.folders import whereabouts
 from witty_insight.replay.own_replies import OwnReply, body_of
 from witty_insight.replay.plan import Plan, Recorded
-from witty_insight.replay.positions import PlacedRequest, Position, Positions
 from witty_insight.replay.redacted import Secrets
 from witty_insight.replay.report import Report, Unanswered
 from witty_insight.store.facts import CACHE_BYTES

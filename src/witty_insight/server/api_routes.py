@@ -4,8 +4,8 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 
-from witty_insight.insights.compare import Comparison
-from witty_insight.insights.gate import GroupComparison
+from witty_insight.comparing.gate import GroupComparison
+from witty_insight.comparing.runs import Comparison
 from witty_insight.insights.savings import Saving
 from witty_insight.insights.search import Hit
 from witty_insight.insights.tokens import Breakdown

@@ -29,7 +29,7 @@ def compare(request: Request, store: Queries) -> Response:
         elif len(sides) == 2 and (by or any(map(store.names_group, sides))):
             page["groups"] = store.compare_groups(sides[0], sides[1], by or None, {})
         elif len(sides) == 2:
-            page["runs"] = runs = [store.session_of(side) for side in sides]
+            page["runs"] = runs = [store.listed(side) for side in sides]
             page["comparison"] = store.compare(runs[0].id, runs[1].id)
     except (NoneTagged, NotFound, Ambiguous) as error:
         return page_reply(request, "compare.html", 404, **page, sides=sides, problem=str(error))

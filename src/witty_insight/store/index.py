@@ -24,6 +24,7 @@ from witty_insight.model.filters import Filters, whole_name
 from witty_insight.model.finding import Finding
 from witty_insight.model.group import Group, timestamp_of
 from witty_insight.model.json_text import dumps
+from witty_insight.model.run_figures import RunFigures
 from witty_insight.model.tags import TagFilter, number_in
 from witty_insight.store.blobs import checked
 from witty_insight.store.database import Database
@@ -33,7 +34,7 @@ _SUMS = ", ".join(f"sum({name})" for name in Counts._fields)
 _TABLES = {
     "index_groups": """(
         id TEXT PRIMARY KEY, kind TEXT, session TEXT, started TEXT, ended TEXT,
-        agent TEXT, project TEXT, models TEXT, has_errors INTEGER, is_complete INTEGER, summary BLOB
+        agent TEXT, project TEXT, models TEXT, has_errors INTEGER, is_complete INTEGER, summary BLOB, figures BLOB
     )""",
     "index_usage": f"""(
         session TEXT, bucket INTEGER, agent TEXT, project TEXT, model TEXT, tool TEXT, role TEXT, {_COUNTS}
@@ -73,6 +74,7 @@ _TAG_TESTS = {
 _MOST_WORDS = 16
 
 _read_group = checked(msgspec.msgpack.Decoder(Group).decode)
+_read_figures = checked(msgspec.msgpack.Decoder(RunFigures | None).decode)
 _read_finding = checked(msgspec.msgpack.Decoder(Finding).decode)
 
 
@@ -131,7 +133,8 @@ class Index:
                 has_errors,
                 g.complete,
             )
-            self._insert("index_groups", g.id, g.kind, session, *filtered_by, encode(g))
+            figures = encode(indexed.figures if g is whole else None)
+            self._insert("index_groups", g.id, g.kind, session, *filtered_by, encode(g), figures)
         for key, value in (whole.tags or {}).items():
             self._insert("index_tags", session, key.casefold(), value, value.casefold(), number_in(value))
         for t in indexed.tallies:
@@ -162,6 +165,14 @@ class Index:
             f" ORDER BY started {order}, id {order} LIMIT ?"
         )
         return [_read_group(summary) for (summary,) in self._execute(query, (kind, *values, limit or -1))]
+
+    def figures(self, filters: Filters) -> list[RunFigures | str]:
+        """Of the sessions, oldest first. One that could not be examined gives only its id."""
+        where, values = _group_conditions(filters)
+        query = (
+            f"SELECT id, figures FROM index_groups WHERE kind = 'session' AND {where} ORDER BY started, id"
+        )
+        return [_read_figures(figures) or id for id, figures in self._execute(query, values)]
 
     def usage(self, by: Dimension | ByTag, filters: Filters) -> list[tuple[str, Counts]]:
         """Days and sessions oldest first; the rest by cost, then tokens."""

@@ -5,7 +5,12 @@ import pytest
 from tests.support.commands import answer, witty
 from tests.support.dialogue import START_NS, Agent, Wire, tokens
 from tests.support.fleet import record
+from witty_insight.insights.run_endings import figures_of
 from witty_insight.model.exchange import Exit
+from witty_insight.model.filters import Filters
+from witty_insight.paths import default_place
+from witty_insight.pipeline.ingest import Ingest
+from witty_insight.query import open_store
 
 GATE = ("compare", "side=base", "side=new", "--by", "task")
 
@@ -181,3 +186,63 @@ def test_it_shows_how_prompts_and_results_differ():
         ("B results", "8 passed"),
     ):
         assert any(line.strip().startswith(start) and line.endswith(end) for line in lines)
+
+
+def scored(base, new):
+    """Takes the rewards of each task's tries, such as "110"."""
+    wire = Wire()
+    for side, tasks in (("base", base), ("new", new)):
+        for task, rewards in enumerate(tasks):
+            for reward in rewards:
+                run(wire, side, f"t{task}", **({"Reward": reward} if reward != "?" else {}))
+    record(wire.exchanges)
+
+
+@pytest.mark.parametrize(
+    ("base", "new", "most", "complaint", "verdict"),
+    [
+        (["11"] * 12, ["00"] * 12, 0.1, "reward: down 1, and at least", "B is lower by more than chance."),
+        (["11"] * 12, ["00"] * 12, 0.9, "", "B is lower by more than chance."),
+        (["00"] * 12, ["11"] * 12, 0, "", "B is higher by more than chance."),
+        (["11"] * 12, ["11"] * 10 + ["00"] * 2, 0, "", "The difference is within chance. These 12 tasks"),
+        (["1" * 9] * 3, ["0" * 9] * 3, 0.1, "it takes at least 6 tasks", "too few tasks"),
+        (["1"] * 3, ["1"] * 3, 0, "", "too few tasks"),
+        (["11"] * 8, ["11"] * 7 + ["1?"], 0.5, "runs without a number for reward: 1", "leaves out 1 run"),
+        (["1"] * 8, ["?"] * 8, 0.5, "reward: no pair has it", ""),
+        (["1"] * 8, ["1"] * 7, 0.5, "B has none with task=t7", "within chance"),
+    ],
+)
+def test_a_drop_fails_if_it_is_beyond_chance_or_cannot_be_judged(base, new, most, complaint, verdict):
+    scored(base, new)
+    done = witty(*GATE, "--max-drop", f"REWARD={most}", status=int(bool(complaint)))
+    assert complaint in done.stderr and verdict in done.stdout
+    witty(*GATE, "--max-drop", "reward=5%", status=2)
+
+
+def test_a_task_counts_once_however_often_it_was_tried():
+    scored(["1" * 8, "0", "01"], ["1", "1", "11"])
+    found = answer(*GATE)["statistics"]["reward"]
+    assert (found["unit"], found["units"], found["a"]["mean"], found["change"]["mean"]) == (
+        "task",
+        3,
+        0.5,
+        0.5,
+    )
+    assert "name its tag with --by" in witty(*GATE[:3]).stderr
+
+
+def test_the_index_gives_what_the_steps_give():
+    wire = Wire()
+    Agent(wire, "A.", pid=1).user("One").read("a", "A").reply(None, ("submit", {}))
+    Agent(wire, "B.", pid=2).user("Two").read("b", "B").fail(500)
+    with Ingest(default_place()) as ingest:
+        for fact in [*wire.exchanges, Exit(pid=1, started_ns=START_NS, at_ns=wire.now_ns, signal=9)]:
+            ingest.add([fact])
+            ingest.derive()
+    with open_store(default_place()) as store:
+        expected = [figures_of(store.trajectory("session", one.id)) for one in store.sessions()]
+        assert store._figures(Filters()) == expected
+    assert [(one.ending.has_failed, one.ending.awaited_tools) for one in expected] == [
+        (True, ("submit",)),
+        (True, ()),
+    ]
