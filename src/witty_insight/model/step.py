@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from witty_insight.model.call import Billing, Thread, TokenIds, Usage
 from witty_insight.model.effect import Effect
+from witty_insight.model.files import FileDiff
 from witty_insight.model.json_text import Json, dumps
 from witty_insight.model.message import Citation, Text
 
@@ -144,6 +145,8 @@ class Step(Struct, kw_only=True, omit_defaults=True):
     loose_results: list[Body] = []
     effects: dict[int, list[Effect]] = {}
     """By the position of the tool call that caused them, or under `IN_TEXT`."""
+    changes: list[FileDiff] = []
+    """What it did to the files. It is filled in only to show or to search a session, and is never exported."""
     metrics: Metrics = Metrics()
     metrics_before_error: Metrics = Metrics()
     token_ids: TokenIds | None = None
@@ -217,10 +220,14 @@ class Step(Struct, kw_only=True, omit_defaults=True):
         return next((one for one in next(own, ()) if one.is_tool), None)
 
     def tool_ms(self, use: ToolUse, following: "Step") -> float | None:
-        """Without a process, it is the pause before the next call, unless a command beside it took that time."""
+        """Without a process, it is the pause before the next call, unless a command or a compaction was in it."""
         if process := self.process_of(use):
             return process.duration_ms
-        return None if any(map(self.process_of, self.tools)) else self.pause_ms(following)
+        return (
+            None
+            if following.call.compacted or any(map(self.process_of, self.tools))
+            else self.pause_ms(following)
+        )
 
     def pause_ms(self, following: "Step") -> float:
         """The time from the end of this call to the start of a later one."""

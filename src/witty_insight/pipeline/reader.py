@@ -43,6 +43,7 @@ from witty_insight.trajectory.entry import Entry
 
 if TYPE_CHECKING:
     from witty_insight.atif.bundle import Bundle
+    from witty_insight.pipeline.workspaces import Workspaces
 
 
 class LocalReader:
@@ -175,6 +176,9 @@ class LocalReader:
         if self.bundle(session):
             return []
         return housekeeping(self.database, self._sessions, session)
+
+    def workspaces(self) -> "Workspaces":
+        return self._sessions.workspaces()
 
     def bundle(self, group: Group) -> "Bundle | None":
         return self._sessions.bundle(group.session_id or group.id)

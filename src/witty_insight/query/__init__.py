@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import chain, islice
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from msgspec.structs import replace
 
@@ -20,6 +20,7 @@ from witty_insight.model.call import Call, Kind
 from witty_insight.model.counts import ByTag, Dimension, Totals
 from witty_insight.model.effect import Effect
 from witty_insight.model.exchange import Exchange
+from witty_insight.model.files import Diff
 from witty_insight.model.filters import Filters
 from witty_insight.model.finding import Finding
 from witty_insight.model.group import Group
@@ -38,6 +39,10 @@ from witty_insight.query.periods import Rows, exact_counts
 from witty_insight.query.reader import Reader
 from witty_insight.trajectory.assembly import Followed
 from witty_insight.trajectory.entry import Entry
+
+if TYPE_CHECKING:
+    from witty_insight.pipeline.workspaces import Workspaces
+    from witty_insight.workspace.diffs import SessionFiles
 
 EVERYTHING = Filters()
 MOST_SAVINGS_SESSIONS = 1000
@@ -60,6 +65,10 @@ class Unchecked(WittyError):
 
 class NoneTagged(WittyError):
     """One side of a comparison has no sessions."""
+
+
+class NoFiles(WittyError):
+    """The contents that were asked for are not in the store."""
 
 
 class Queries:
@@ -290,6 +299,48 @@ class Queries:
                 )
             return effects
 
+    @contextmanager
+    def files(self, id: str, step: int | None = None) -> Iterator["SessionFiles"]:
+        """Those of the session that holds whatever the id names. Raises NoFiles, also if it lacks the step."""
+        with self._reader.reading():
+            group = find(self._reader, id, None)
+            session = find(self._reader, group.session_id or group.id, "session")
+            files = self._workspaces().files_of(session)
+            refusals = [one.start.refusal for one in files.trackings] if files else []
+            if not (files and "" in refusals):
+                why = (
+                    f", as {refusals[0]}"
+                    if refusals
+                    else "; `run` and `replay` keep them, without --no-contents"
+                )
+                raise NoFiles(f"the files of {session.id} were not kept{why}")
+            if step and step > (last := len(files.session.steps)):
+                raise NoFiles(f"{session.id} has no step {step}; its last is {last}")
+            yield files
+
+    def diff(self, id: str, step: int | None = None, paths: Sequence[str] = ()) -> Diff:
+        """Without a step, the session's net result."""
+        with self.files(id, step) as files:
+            return files.diff(step, paths)[0]
+
+    def diffs(self, id: str) -> list[Diff]:
+        """One for each step that changed a file. There are none if the session's files were not kept."""
+        with suppress(NoFiles), self.files(id) as files:
+            return files.by_step()
+        return []
+
+    def _workspaces(self) -> "Workspaces":
+        if not isinstance(self._reader, LocalReader):
+            raise NoFiles("a fleet holds no contents of files; ask on the host that recorded them")
+        return self._reader.workspaces()
+
+    def _with_changes(self, session: Group) -> Trajectory:
+        return (
+            self._reader.follow(session).trajectory
+            if self.is_fleet
+            else self._workspaces().add_changes(session)
+        )
+
     def unchecked(self, filters: Filters = EVERYTHING) -> list[str]:
         """The sessions that are missing from sums, findings and searches because of a fault of ours."""
         failed = self.groups("session", replace(filters, errors=True))
@@ -306,7 +357,7 @@ class Queries:
         words = [] if filters.session else search.query_words(text)
         with self._reader.reading(indexed=True, searching=bool(words)):
             sessions = self._reader.sessions_with(words, self._resolved(filters))
-            found = (search.hits(self._reader.follow(session).trajectory, text) for session in sessions)
+            found = (search.hits(self._with_changes(session), text) for session in sessions)
             return list(islice(chain.from_iterable(found), limit))
 
     def compare(self, a: str, b: str) -> Comparison:

@@ -13,6 +13,7 @@ from witty_insight.insights.usage import UsageRow
 from witty_insight.model.call import Kind
 from witty_insight.model.counts import DIMENSIONS, parse_dimension
 from witty_insight.model.effect import Effect
+from witty_insight.model.files import Diff
 from witty_insight.model.finding import Finding
 from witty_insight.model.group import Group
 from witty_insight.query import Queries
@@ -33,7 +34,7 @@ from witty_insight.trajectory.content import media_type_of
 
 PAGE = 100
 LARGEST_PAGE = 1000
-_LONGEST_MARKDOWN = 10**9
+_LONGEST_MARKDOWN = _LAST_STEP = 10**9
 _KINDS: tuple[Kind, ...] = ("trace", "session", "conversation")
 
 
@@ -78,6 +79,15 @@ def _effects(request: Request, store: Queries) -> Response:
     if effects is None:
         raise HTTPException(404, "effects were not recorded")
     return json_reply(effects)
+
+
+def _diff(request: Request, store: Queries) -> Response:
+    step = number_in(request, "step", 0, 1, _LAST_STEP) if "step" in request.query_params else None
+    return json_reply(store.diff(request.path_params["id"], step, request.query_params.getlist("path")))
+
+
+def _diffs(request: Request, store: Queries) -> Response:
+    return json_reply(store.diffs(request.path_params["id"]))
 
 
 def _show(request: Request, store: Queries) -> Response:
@@ -137,6 +147,10 @@ _SIDES = [
     *(_text(name, "KEY=VALUE, or an id.") for name in "ab"),
     Parameter("by", "The tag that pairs them."),
 ]
+_CHANGED = [
+    _number("step", "Default: all.", 1, _LAST_STEP),
+    Parameter("path", "A file or a folder. Repeatable."),
+]
 _SIZE = _number("max_chars", "Default: 20,000.", SMALLEST, _LONGEST_MARKDOWN)
 
 OPERATIONS = [
@@ -151,6 +165,10 @@ OPERATIONS = [
     ),
     Operation("/api/sessions/{id}/tokens", _tokens, "Where a session's prompt tokens went", Breakdown),
     Operation("/api/sessions/{id}/effects", _effects, "What a session's tool calls did", list[Effect]),
+    Operation(
+        "/api/sessions/{id}/diff", _diff, "What a session or one step did to the files", Diff, _CHANGED
+    ),
+    Operation("/api/sessions/{id}/diffs", _diffs, "The diff of each step that has one", list[Diff]),
     Operation("/api/show/{id:path}", _show, "A session, step by step", "text/markdown", [_SIZE]),
     Operation("/api/usage", _usage, "Tokens, cost and time", list[UsageRow], [_BY, *FILTERS]),
     Operation("/api/findings", _findings, "Errors and waste", list[Finding], FILTERS),
