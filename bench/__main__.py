@@ -6,7 +6,7 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
-from bench import capture, effects, fleet, history, hosts, next_call, replay, scale, storage, viewer
+from bench import capture, effects, fleet, history, hosts, next_call, replay, scale, storage, upgrade, viewer
 from bench.pairs import row
 
 COMPARISONS = {
@@ -31,6 +31,7 @@ COMPARISONS = {
     "million": scale.million,
     "questions": scale.questions,
     "tags": scale.tags,
+    "upgrade": upgrade.upgrade,
     "viewer": viewer.first_screen,
     "fleet": fleet.fleet,
 }

@@ -42,10 +42,10 @@ def filled(folder, sizes):
         with closing(Ingest(db, summarise=False)) as ingest:
             costs = [timed(partial(ingest.add, run(number))) for number in range(sessions)]
         committing.append(f"{sum(cost.wall for cost in costs):.3g} s")
-        answering.append(f"{ask(db, 'list').wall:.3g} s")
+        answering.append(f"{ask(db, 'usage').wall:.3g} s")
         check(calls_in(db) == sessions * CALLS_A_SESSION, "calls")
     row(f"Committing {sizes[0]:,} and {sizes[1]:,} calls: wall", *committing, "", "")
-    row("The first question, which derives them all: wall", *answering, "", "")
+    row("The first `usage`, which derives them all: wall", *answering, "", "")
     return stores
 
 
