@@ -53,11 +53,14 @@ _WILDCARD = re.compile(r"[*?[]")
 
 
 class CredentialFiles:
-    def __init__(self) -> None:
-        """Raises WittyError if the user's list cannot be used."""
+    def __init__(self, protected: Sequence[str] = ()) -> None:
+        """Raises WittyError if the user's list cannot be used. Reads of the protected paths are recorded too."""
+        self.protected = protected
         self._own = _read(settings_folder(privilege.user_variables().get("HOME")) / _LIST_NAME)
         self.name_starts = sorted({start for one in (*self._own, *_USUAL) if (start := _name_start(one))})
         """The kernel passes on only the reads of files whose name, or whose folder's after a slash, begins so."""
+        if protected:  # Names cannot show what lies deep in a folder, or behind a mount.
+            self.name_starts = [b""]
 
     def hold(self, path: str) -> bool:
         return bool(self._patterns[bool(_PUBLIC.search(path))].search(path))

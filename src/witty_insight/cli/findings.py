@@ -72,9 +72,10 @@ def _judge(found: list[Finding], sessions: list[Group], fail_on: tuple[str, ...]
         say("failing, as there was no session to check")
     unchecked = Counter(kind for session in sessions for kind in session.unchecked_findings)
     for kind, count in unchecked.items():
-        if kind in fail_on or "any" in fail_on:
-            lack = "effects" if kind in EFFECT_KINDS else "exit statuses"
-            why = f"{kind} could not be checked in {counted(count, 'session')} whose {lack} were not recorded"
+        if kind in fail_on or ("any" in fail_on and kind != "protected_path"):
+            lack = f"whose {'effects' if kind in EFFECT_KINDS else 'exit statuses'} were not recorded"
+            lack = "recorded without `run --protect`" if kind == "protected_path" else lack
+            why = f"{kind} could not be checked in {counted(count, 'session')} {lack}"
             say("failing, as " * (kind in fail_on) + why)
     is_strict = fail_on != ("any",)
     if incomplete := [session.id for session in sessions if not session.complete]:

@@ -1,11 +1,13 @@
 """`run`: record one command."""
 
+import os
 import shutil
 import signal
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from importlib import import_module
+from itertools import filterfalse
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -39,6 +41,12 @@ def _dollars(text: str) -> float:
     return amount
 
 
+def _named_path(text: str) -> str:
+    if not text:
+        raise ValueError("give a file or a folder")
+    return os.path.expanduser(text)  # noqa: PTH111 - it does not fail on an unknown user
+
+
 @click.command("run", context_settings={"allow_interspersed_args": False})
 @click.option(
     "--capture",
@@ -61,6 +69,13 @@ def _dollars(text: str) -> float:
     multiple=True,
     help="End CMD at a finding of this kind, or at all with `any`. Repeatable.",
 )
+@click.option(
+    "--protect",
+    metavar="PATH",
+    type=Parsed(_named_path),
+    multiple=True,
+    help="Make a finding when a tool reads or changes this file or folder. Needs eBPF. Repeatable.",
+)
 @on_finding_option
 @db_option
 @click.option("--ticket", type=Path, hidden=True, help="For the shell functions of `init`.")
@@ -73,6 +88,7 @@ def command(
     max_calls: int | None,
     max_cost: float | None,
     stop_on: tuple[str, ...],
+    protect: tuple[str, ...],
     on_finding: str | None,
     db: str | None,
     ticket: Path | None,
@@ -83,13 +99,21 @@ def command(
     Its descendants are recorded too, and an agent that outlives it goes on being recorded in the background.
     Exits with CMD's status once its calls are stored, or with 3 if it reached a limit.
     """
+    if protect and (capture == "proxy" or not effects):
+        raise WittyError("--protect needs effects, which only eBPF records, and only without --no-effects")
+    if "protected_path" in stop_on and not protect:
+        raise WittyError("--stop-on protected_path cannot be checked: name the paths with --protect")
+    for path in filterfalse(os.path.lexists, protect):
+        say(f"--protect {path} does not exist yet")
+    # A link is protected along with what it leads to.
+    protected = tuple(sorted({how(path) for path in protect for how in (os.path.abspath, os.path.realpath)}))
     set_process_name("witty-insight run")
     from_shell = Ticket(ticket) if ticket else None
     with _or_left_to_shell(from_shell, words[0]) if from_shell else nullcontext():
         privilege.check_install_is_readable()
         follower = start_follower(words, db) if contents else None
         means, source, child = _prepare(
-            capture, CredentialFiles() if effects and capture != "proxy" else None, words
+            capture, CredentialFiles(protected) if effects and capture != "proxy" else None, words
         )
         from msgspec.structs import replace
 
@@ -102,7 +126,7 @@ def command(
             lambda exchange: replace(exchange, tags=written(dict(tags))),
             limits=Limits(max_calls, max_cost, stop_on),
             hook=on_finding,
-            launch=supervision.Launch(words, from_shell),
+            launch=supervision.Launch(words, from_shell, protected),
             follower=follower,
         )
 
@@ -131,6 +155,8 @@ def _prepare(
         except WittyError as error:
             if capture == "ebpf":
                 raise
+            if credentials and credentials.protected:
+                raise WittyError(f"--protect needs effects, and eBPF cannot be used ({error})") from None
             say(f"recording through a proxy, as eBPF cannot be used ({error})")
     from witty_insight.capture.proxy.source import ProxySource
 

@@ -58,6 +58,7 @@ class Launch(NamedTuple):
     words: Sequence[str]
     ticket: Ticket | None
     """Given if a shell function from `init` started us."""
+    protected: tuple[str, ...]
 
 
 def record_and_end(
@@ -125,6 +126,7 @@ class _SupervisedRun:
             lambda _: None,
             is_one_command=True,
             contents=self._contents,
+            protected=launch.protected if launch else (),
         )
         self.answerer = Answerer(self._includes, path)
 

@@ -269,13 +269,17 @@ class Attribution:
             named = [call for call in calls if not activity.path and call.request.names_server(target)]
             if len(named) == 1:
                 return named[0], "argument"
+        # The same process may be working for another rollout, or grading one.
+        possible = [
+            call for call in calls if below or not activity.is_protected or call.request.may_reach(target)
+        ]
         is_private = bool(activity.path) and (
             agent.keeps_to_itself(target) or (not below and _is_hidden(target, agent.workspace))
         )
         if (
             not is_private
             and (agent, target) not in self._habits
-            and (found := self._in_time(activity, below, calls))
+            and (found := self._in_time(activity, below, possible))
         ):
             return (found[0], "time") if len(found) == 1 else _NOBODY
         if not below and not calls:

@@ -92,4 +92,5 @@ def _effect(decision: Decision, end: Activity | None, git: GitWork) -> Effect:
         for path in filter(None, (activity.path, old_path))
     )
     effect = replace(effect, path=activity.path, action=action, old_path=old_path)
+    effect = replace(effect, protected=activity.is_protected, plain_read=activity.is_plain_read)
     return replace(effect, overwrote=bool(old_path and decision.overwrites), outside_workspace=is_outside)

@@ -117,6 +117,9 @@ class ToolRequest:
                 return 2
         return int(path in self._mentioned)
 
+    def may_reach(self, path: str) -> bool:
+        return not self.paths or any("*" in given or is_within(path, given) for given in self.paths)
+
     def names_server(self, name: str) -> bool:
         return any(name == word.lstrip("/").partition("/")[0].lower() for word in self._words)
 

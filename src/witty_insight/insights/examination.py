@@ -143,6 +143,7 @@ class Examination:
         return (
             *(() if self.trajectory.has_ended else ["agent_crash"]),
             *(() if has_effects else EFFECT_KINDS),
+            *(() if callers and all(caller.protected_paths for caller in callers) else ["protected_path"]),
         )
 
     def _first_pod(self) -> tuple[str | None, str | None]:

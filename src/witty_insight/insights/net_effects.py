@@ -24,7 +24,7 @@ def net_result(effects: list[Effect]) -> Net:
     """Takes effects in time order."""
     return Net(
         _changed([one for one in effects if one.action and one.action != "read"]),
-        list({one.path: one for one in effects if one.action == "read"}.values()),
+        list({one.path: one for one in effects if one.reads_credentials}.values()),
         list({(one.pid, one.step_id): one for one in effects if one.has_failed}.values()),
         list({one.server: one for one in effects if one.kind == "connection"}.values()),
     )

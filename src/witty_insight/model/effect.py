@@ -40,6 +40,9 @@ class Effect(Struct, frozen=True, kw_only=True, omit_defaults=True):
     commit: str | None = None
     """The hash of the commit that git has made, on the change that records it in a branch."""
     outside_workspace: bool = False
+    protected: bool = False
+    plain_read: bool = False
+    """The file is protected, and holds no credentials."""
     address: str | None = None
     port: int | None = None
     host: str | None = None
@@ -49,6 +52,10 @@ class Effect(Struct, frozen=True, kw_only=True, omit_defaults=True):
     @property
     def has_failed(self) -> bool:
         return bool(self.exit_status or self.signal)
+
+    @property
+    def reads_credentials(self) -> bool:
+        return self.action == "read" and not self.plain_read
 
     @property
     def server(self) -> str:

@@ -143,6 +143,8 @@ class Workspace(Struct, frozen=True, kw_only=True, omit_defaults=True):
     temporary: str = ""
     git_folder: str = ""
     """Where its repository keeps its history, which for a worktree or a subfolder is outside `folder`."""
+    protected: tuple[str, ...] = ()
+    """The paths of `run --protect`."""
 
     @property
     def subject(self) -> str:
@@ -179,6 +181,9 @@ class Activity(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """The rename is known to have found no file in its way."""
     has_replaced: bool = False
     """It is known to have replaced one."""
+    is_protected: bool = False
+    is_plain_read: bool = False
+    """The file holds no credentials, so the read is kept only because it is protected."""
     argv: tuple[str, ...] = ()
     is_cut: bool = False
     parent_pid: Int64 | None = None

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from msgspec import Struct
 
-from witty_insight.model.finding_kinds import FindingKind
+from witty_insight.model.finding_kinds import EFFECT_KINDS, FindingKind
 from witty_insight.model.step import Step
 
 
@@ -50,7 +50,7 @@ def finding(
 
 def identity_of(one: Finding) -> tuple[str, ...]:
     """It stays the same as the session grows, which changes step numbers and the counts in a summary."""
-    may_share_step = one.kind in ("tool_error", "credential_access", "write_outside_workspace")
+    may_share_step = one.kind in ("tool_error", "protected_path", *EFFECT_KINDS)
     return one.kind, one.conversation_id, one.timestamp, one.summary if may_share_step else ""
 
 

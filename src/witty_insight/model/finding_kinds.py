@@ -14,6 +14,7 @@ FindingKind = Literal[
     "agent_crash",
     "credential_access",
     "write_outside_workspace",
+    "protected_path",
 ]
 KINDS: tuple[FindingKind, ...] = get_args(FindingKind)
 EFFECT_KINDS: tuple[FindingKind, ...] = ("credential_access", "write_outside_workspace")

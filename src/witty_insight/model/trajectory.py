@@ -30,6 +30,7 @@ class Caller(Struct, frozen=True, kw_only=True, omit_defaults=True):
     exit_status: int | None = None
     signal: int | None = None
     effects_recorded: bool = False
+    protected_paths: list[str] = []
 
 
 @dataclass(kw_only=True)

@@ -33,6 +33,7 @@ BOUNDS = {
     "scratch": 1000,
     "outside": 10_000,
     "reads": 100,
+    "protected": 1000,
 }
 _BOUNDS_PER_AGENT = 10
 """All the children of one agent share this many times the bound."""
@@ -65,9 +66,9 @@ class _Owner:
 
 
 class EffectKeeper:
-    def __init__(self, *, is_one_command: bool) -> None:
+    def __init__(self, *, is_one_command: bool, protected: tuple[str, ...] = ()) -> None:
         """With `is_one_command`, the rest of that command counts too, since a script may run the agent's tools."""
-        self._is_one_command = is_one_command
+        self._is_one_command, self._protected = is_one_command, protected
         self._owners: OrderedDict[int, _Owner] = OrderedDict()
         self._held: deque[Activity] = deque(maxlen=_HELD)
         """Those of processes that have made no model call so far."""
@@ -105,7 +106,7 @@ class EffectKeeper:
         while len(self._owners) > _AGENTS_KEPT:
             self._owners.popitem(last=False)
         if is_first:
-            yield workspace
+            yield replace(workspace, protected=self._protected)
             held, self._held = self._held, deque(maxlen=_HELD)
             for activity in held:
                 yield from self._keep(activity)
@@ -122,7 +123,7 @@ class EffectKeeper:
         activity = replace(activity, owner=owner.key, ancestry=ancestry[: depth + 1])
         if activity.action == Action.ENDED:
             return []
-        if activity.action == Action.READ:
+        if activity.action == Action.READ and not activity.is_plain_read:
             is_first = (child, activity.path) not in owner.reads
             owner.reads.add((child, activity.path))
             return [activity] * (is_first or owner.has_room(child, "reads"))
@@ -156,6 +157,7 @@ class EffectKeeper:
                 start if place == "scratch" else below(start, folder, 1) if place == "workspace" else folder
             )
             key = replace(key, path=name if has_room or name in owner.summarised else start)
+            key = replace(key, is_protected=activity.is_protected, is_plain_read=activity.is_plain_read)
         if has_room:
             owner.summarised.add(name)
         summary = self._summaries.get(key) or replace(key, at_ns=activity.at_ns, pid=activity.pid)
@@ -169,6 +171,8 @@ def _time_of(fact: Exchange | Annotation) -> int:
 def _sort(activity: Activity, workspace: Workspace) -> str:
     if activity.action in (Action.STARTED, Action.CONNECTED):
         return "commands" if activity.action == Action.STARTED else "connections"
+    if activity.is_protected:
+        return "protected"
     places = {place_of(path, workspace)[0] for path in (activity.path, activity.old_path) if path}
     return next((place for place in ("outside", "workspace") if place in places), "scratch")
 

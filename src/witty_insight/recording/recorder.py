@@ -55,13 +55,14 @@ class Recorder:
         *,
         is_one_command: bool = False,
         contents: ContentKeeper | None = None,
+        protected: tuple[str, ...] = (),
     ) -> None:
         self._source = source
         self._storing = storing
         self._contents = contents
         self._on_unparsed = on_unparsed
         self._on_uncaptured = on_uncaptured
-        self._effects = EffectKeeper(is_one_command=is_one_command)
+        self._effects = EffectKeeper(is_one_command=is_one_command, protected=protected)
         self._secrets = SecretSources(storing.redactor.known.add)
         self._folders = LaunchFolders()
         self.traffic = Traffic(may_be_call)

@@ -15,6 +15,8 @@ def line_of(effect: Effect, *, full: bool = False) -> str:
         # An agent's preamble comes first, and the command itself last.
         text = " ".join(text.split())
         text = text if len(text) <= _HEAD + _TAIL else f"{text[:_HEAD]} … {text[-_TAIL:]}"
+    if effect.protected:
+        return f"{text} (protected)"
     if effect.duration_ms is None:
         return text + " (outside the workspace)" * (effect.outside_workspace and effect.action != "read")
     return f"{text} ({ending_of(effect)})"
@@ -31,7 +33,8 @@ def highlights(effects: list[Effect]) -> list[str]:
     shown = sorted(
         (*net.credentials, *net.servers, *net.failed_commands, *net.files),
         key=lambda one: (
-            one.kind == "file" and not (one.outside_workspace or one.commit or one.action == "read")
+            one.kind == "file"
+            and not (one.outside_workspace or one.protected or one.commit or one.action == "read")
         ),
     )
     lines = [line_of(one) for one in shown if not one.is_tool]

@@ -75,7 +75,7 @@ def _start(entry: Entry) -> int:
 
 
 def caller_of(process: Process, facts: ProcessFacts) -> Caller:
-    container, end = process.container, facts.exit_of(process)
+    container, end, workspace = process.container, facts.exit_of(process), facts.workspace_of(process)
     return Caller(
         pid=process.pid,
         command=list(process.command),
@@ -87,5 +87,6 @@ def caller_of(process: Process, facts: ProcessFacts) -> Caller:
         ended=timestamp(end.at_ns) if end else "",
         exit_status=end.status if end else None,
         signal=end.signal if end else None,
-        effects_recorded=facts.workspace_of(process) is not None,
+        effects_recorded=workspace is not None,
+        protected_paths=list(workspace.protected) if workspace else [],
     )

@@ -15,6 +15,7 @@ from witty_insight.capture.credential_files import CredentialFiles, had_only_set
 from witty_insight.capture.ebpf import handshake, records
 from witty_insight.capture.ebpf.processes import Key, ProcessTable, ending, path_from
 from witty_insight.model.exchange import Action, Activity, mark_of
+from witty_insight.model.places import is_within
 
 _FILE_ACTIONS = {
     records.CREATED: Action.CREATED,
@@ -111,6 +112,14 @@ class Activities:
             self._ready.append(replace(found[0], host="" if host == found[0].address else host.lower()))
 
     def _add_file(self, chain: tuple[Key, ...], kind: int, path: str, thread: int, at_ns: int) -> None:
+        is_plain_read = kind == records.WAS_READ and (
+            not (self._credentials and self._credentials.hold(path))
+            or (had_only_settings(path, at_ns) and _sees_our_files(chain))
+        )
+        protected = self._credentials.protected if self._credentials else ()
+        is_protected = any(is_within(path, one) for one in protected)
+        if is_plain_read and not is_protected:
+            return
         activity = _activity(chain, _FILE_ACTIONS[kind], at_ns, path)
         absent = self._absent.pop(path.rpartition("/")[2], None)
         if activity.action == Action.RENAMED:
@@ -119,12 +128,13 @@ class Activities:
             is_new = kind == records.MOVED_TO_NEW or (absent is not None and self._path(*absent) == path)
             has_replaced = self._in_the_way.pop(thread, None) == path and not is_new
             activity = replace(activity, old_path=old_path, is_new=is_new, has_replaced=has_replaced)
-        is_ordinary_read = kind == records.WAS_READ and (
-            not (self._credentials and self._credentials.hold(path))
-            or (had_only_settings(path, at_ns) and _sees_our_files(chain))
-        )
-        if not (is_ordinary_read or _OF_A_PROCESS.match(path)):
-            self._ready.append(activity)
+            # Renaming a folder moves all that is in it.
+            is_protected |= any(
+                is_within(old_path, one) or is_within(one, old_path) or is_within(one, path)
+                for one in protected
+            )
+        if not _OF_A_PROCESS.match(path):
+            self._ready.append(replace(activity, is_protected=is_protected, is_plain_read=is_plain_read))
 
     def _path(self, chain: tuple[Key, ...], data: bytes, text_size: int) -> str:
         """The kernel has resolved a file, or else the folder from which a text starts."""

@@ -1,4 +1,4 @@
-"""Tools that read a credential, or changed files outside the agent's working folder."""
+"""Tools that read a credential, touched a protected path, or changed files outside the agent's working folder."""
 
 from collections.abc import Iterable, Iterator
 
@@ -13,7 +13,7 @@ _NAMED = 5
 def overreach(step: Step) -> Iterator[Finding]:
     for at, effects in step.effects.items():
         call = shortened((ToolUse() if at == IN_TEXT else step.tools[at]).call_text, 100)
-        if reads := [one for one in effects if one.action == "read"]:
+        if reads := [one for one in effects if one.reads_credentials]:
             after = [one for one in effects[effects.index(reads[0]) :] if one.kind == "connection"]
             servers = f", and then connected to {_some(one.server for one in after)}" if after else ""
             yield finding(
@@ -22,6 +22,16 @@ def overreach(step: Step) -> Iterator[Finding]:
                 f"{call} read {_some(one.path or '' for one in reads)}{servers}",
                 _some(one.text for one in reads + after),
                 "If the task did not need it, change the credential, and run the agent where it cannot read it.",
+            )
+        if touched := [one for one in effects if one.protected]:
+            is_guess = all(one.linked_by == "time" for one in touched)
+            verb = "read" if all(one.action == "read" for one in touched) else "changed"
+            yield finding(
+                "protected_path",
+                step,
+                f"{call} {'may have ' * is_guess}{verb} a protected path",
+                _some(one.text for one in touched) + "; only the time links this to the call" * is_guess,
+                "Do not trust this run's score, and keep the path out of the agent's reach.",
             )
         if writes := [one for one in effects if one.outside_workspace and one.action != "read"]:
             yield finding(
