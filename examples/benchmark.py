@@ -11,14 +11,14 @@ import subprocess
 import sys
 import urllib.request
 
-from witty_insight.demo.loopback import Request, Response, serve_https
+from witty_insight.demo.loopback import LoopbackRequest, LoopbackResponse, serve_https
 
 TRACKER = [
     f"mcp__tracker__{verb}_{noun}" for verb in ("list", "get", "close") for noun in ("issue", "project")
 ]
 
 
-def model(request: Request) -> Response:
+def model(request: LoopbackRequest) -> LoopbackResponse:
     asked = json.loads(request.body)
     query, turns = asked["messages"][0]["content"], len(asked["messages"]) // 2
     reads = 2 if len(asked["tools"]) > 1 and query.endswith(("3.py", "7.py")) else 1
@@ -33,7 +33,7 @@ def model(request: Request) -> Response:
         "stop_reason": "tool_use" if turns < reads else "end_turn",
         "usage": {"input_tokens": len(request.body) // 4, "output_tokens": 20},
     }
-    return Response([("Content-Type", "application/json")], json.dumps(reply).encode())
+    return LoopbackResponse([("Content-Type", "application/json")], json.dumps(reply).encode())
 
 
 def agent(url: str, authority: str, variant: str, task: str) -> None:

@@ -1,7 +1,7 @@
 """The Python API. What `witty_insight` exports from here lasts; docs/python.md describes it."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -71,6 +71,14 @@ class Store:
         if version not in VERSIONS:
             raise ValueError(f"version must be one of {', '.join(VERSIONS)}")
         return self._store().export(None, id, version)
+
+    def rows(self, *tags: str) -> Iterator[dict[str, Any]]:
+        """A row for each step of the sessions that pass the filters, as the store was at the first row."""
+        filters = Filters(tags=tuple(map(parse_filter, tags)))
+        store_what_waits(self._path)
+        # It has a connection of its own, so that the store can be used between rows.
+        with query.open_store(self._path) as store, store.rows(None, filters) as rows:
+            yield from rows
 
     def findings(self, id: str | None = None) -> list[Finding]:
         return self._store().findings(id)

@@ -1,4 +1,4 @@
-"""`export`: ATIF documents, a page, a data set, or the exchanges as HAR."""
+"""`export`: ATIF documents, a page, a data set, a table, or the exchanges as HAR."""
 
 from itertools import chain
 from pathlib import Path
@@ -8,6 +8,7 @@ import click
 from witty_insight.atif.text import to_bytes
 from witty_insight.cli.common import db_option, store_place
 from witty_insight.cli.export_files import Output
+from witty_insight.cli.export_table import table_writer
 from witty_insight.cli.filters import filter_options, say_none
 from witty_insight.cli.values import Parsed, Word
 from witty_insight.errors import WittyError
@@ -42,10 +43,11 @@ _KINDS: tuple[Kind, ...] = ("trace", "session", "conversation")
 @click.option(
     "--format",
     "form",
-    type=Word(["atif", "html", "har", "chat"]),
+    type=Word(["atif", "html", "har", "chat", "table"]),
     default="atif",
     show_default=True,
-    help="html is the viewer's page, as one file; har is the redacted traffic; chat is JSON Lines for fine-tuning.",
+    help="html is the viewer's page, as one file; har is the redacted traffic; chat is JSON Lines for fine-tuning; "
+    "table has a row for each step, as Parquet, CSV or JSON Lines by the name of FILE.",
 )
 @click.option(
     "--include",
@@ -89,6 +91,10 @@ def command(
                 file.write(page.encode())
         elif form == "har":
             _har(store, named, which, writer, output)
+        elif form == "table":
+            write = table_writer(output)
+            with store.rows(named, which) as rows, writer.opened(output) as file:
+                write(rows, file)
         elif form == "chat":
             _chat(store, named, which, DataSet(include), writer, output)
         else:

@@ -49,7 +49,6 @@ _OPTIONS = (
     click.option("--session", metavar="ID", default="", help="Only this session."),
     click.option(
         "--tag",
-        "tags",
         metavar="TEST",
         type=Parsed(parse_filter),
         multiple=True,
@@ -63,9 +62,8 @@ def filter_options(function: Callable[..., None]) -> Callable[..., None]:
 
     @wraps(function)
     def command(**options: Any) -> None:
-        filters = Filters(
-            **{name: options.pop(name) for name in Filters.__struct_fields__ if name in options}
-        )
+        names = (options.keys() & Filters.__struct_fields__) - {"tags"}  # `tag` has an argument of that name.
+        filters = Filters(tags=options.pop("tag"), **{name: options.pop(name) for name in names})
         function(filters=filters, **options)
 
     for option in reversed(_OPTIONS):

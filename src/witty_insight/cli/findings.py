@@ -7,22 +7,26 @@ import click
 
 from witty_insight.cli.common import db_option, store_place
 from witty_insight.cli.filters import filter_options, say_none
-from witty_insight.cli.output import json_option, local_time, print_json
+from witty_insight.cli.output import json_option, local_time, print_json, print_table
 from witty_insight.cli.values import Word
+from witty_insight.comparing.finding_groups import FindingGroup, finding_groups
 from witty_insight.model.filters import Filters
 from witty_insight.model.finding import Finding
 from witty_insight.model.finding_kinds import EFFECT_KINDS, KINDS
 from witty_insight.model.group import Group
-from witty_insight.model.printable import printable
+from witty_insight.model.printable import printable, shortened
 from witty_insight.query import Unchecked, open_store
 from witty_insight.render.figures import dollars
 from witty_insight.render.terminal import counted, say
+
+_GROUPS_SHOWN = 50
 
 
 @click.command("findings", epilog=f"Kinds: {', '.join(KINDS)}.")
 @click.argument("id", required=False)
 @filter_options
 @click.option("--kind", "kinds", metavar="KIND", type=Word(KINDS), multiple=True, help="Only these.")
+@click.option("--by", type=Word(["kind"]), help="Group them, with each group's share of runs and its scores.")
 @click.option(
     "--fail-on",
     metavar="KIND",
@@ -36,6 +40,7 @@ def command(
     id: str | None,
     filters: Filters,
     kinds: tuple[str, ...],
+    by: str | None,
     fail_on: tuple[str, ...],
     as_json: bool,
     db: str | None,
@@ -47,8 +52,13 @@ def command(
         except Unchecked as error:
             everything, unchecked = error.found, error
         found = [one for one in everything if not kinds or one.kind in kinds]
+        checked = (
+            [] if not (by or fail_on) else [store.session_of(id)] if id else store.groups("session", filters)
+        )
         if as_json:
-            print_json(found)
+            print_json(finding_groups(found, checked) if by else found)
+        elif by and found:
+            _print_groups(finding_groups(found, checked))
         else:
             _print(found)
         if unchecked:
@@ -58,7 +68,6 @@ def command(
         if fail_on and store.is_empty():
             raise SystemExit(1)
         if fail_on:
-            checked = [store.session_of(id)] if id else store.groups("session", filters)
             _judge(everything, checked, fail_on)
 
 
@@ -97,6 +106,26 @@ def _print(found: list[Finding]) -> None:
             for name, text in lines.items():
                 if text:
                     click.echo(f"    {click.style(name.ljust(8), dim=True)}  {printable(text)}")
+
+
+def _print_groups(groups: list[FindingGroup]) -> None:
+    rows = [
+        {
+            "RUNS": f"{one.sessions:,}",
+            "SHARE": f"{one.share:.1%}",
+            **{
+                f"{shortened(key, 24).upper()} {side}": "-" if mean is None else f"{mean:,.3f}"
+                for key, split in one.scores.items()
+                for side, mean in (("WITH", split.with_finding), ("WITHOUT", split.without_finding))
+            },
+            "EXAMPLE": f"{one.example.session_id} step {one.example.step_id}",
+            "FINDING": ": ".join(filter(None, (one.kind, one.tool, one.cause))),
+        }
+        for one in groups[:_GROUPS_SHOWN]
+    ]
+    print_table(rows, ("EXAMPLE", "FINDING"))
+    if len(rows) < len(groups):
+        say(f"these are the largest of {len(groups):,} groups; --json has all")
 
 
 def _loss(one: Finding) -> str:

@@ -1,11 +1,12 @@
 """Tables, JSON and CSV on stdout."""
 
+import codecs
 import csv
-import io
 import shutil
 import sys
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from datetime import datetime
+from typing import IO
 
 import click
 from wcwidth import wcswidth
@@ -50,13 +51,11 @@ def _fitted(cell: str, width: int, to_left: bool) -> str:
     return cell + padding if to_left else padding + cell
 
 
-def print_csv(names: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
+def print_csv(names: Sequence[str], rows: Iterable[Sequence[object]], file: IO[bytes] | None = None) -> None:
     """In UTF-8 whatever the locale, as JSON is."""
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
+    writer = csv.writer(codecs.getwriter("utf-8")(file or sys.stdout.buffer), lineterminator="\n")
     writer.writerow(names)
     writer.writerows([_inert(cell) if isinstance(cell, str) else cell for cell in row] for row in rows)
-    click.echo(text.getvalue().encode(), nl=False)
 
 
 def _inert(cell: str) -> str:

@@ -22,6 +22,10 @@ class Finding(Struct, frozen=True, kw_only=True, omit_defaults=True):
     lost_tokens: int | None = None
     """An estimate, as is the cost."""
     lost_cost_usd: float | None = None
+    tool: str = ""
+    """This and the next are those of a `tool_error`."""
+    cause: str = ""
+    """The line of the result that names the error, without its numbers and paths."""
 
 
 def finding(

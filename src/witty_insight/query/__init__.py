@@ -37,6 +37,7 @@ from witty_insight.query.exports import Export, Version, export
 from witty_insight.query.ids import find
 from witty_insight.query.periods import Rows, exact_counts
 from witty_insight.query.reader import Reader
+from witty_insight.query.step_rows import step_rows
 from witty_insight.trajectory.assembly import Followed
 from witty_insight.trajectory.entry import Entry
 
@@ -177,6 +178,11 @@ class Queries:
     def chats(self, kind: Kind | None, which: Which, data_set: DataSet) -> Iterator[Iterator[Json]]:
         with self._choosing(kind, which) as groups:
             yield (line for group in groups for line in data_set.lines(self._reader, group))
+
+    @contextmanager
+    def rows(self, kind: Kind | None, which: Which) -> Iterator[Iterator[Json]]:
+        with self._choosing(kind, which) as groups:
+            yield (row for group in groups for row in step_rows(self._reader, group))
 
     @contextmanager
     def _choosing(self, kind: Kind | None, which: Which) -> Iterator[list[Group]]:

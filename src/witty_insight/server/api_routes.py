@@ -4,6 +4,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 
+from witty_insight.comparing.finding_groups import FindingGroup, finding_groups
 from witty_insight.comparing.gate import GroupComparison
 from witty_insight.comparing.runs import Comparison
 from witty_insight.insights.savings import Saving
@@ -112,6 +113,11 @@ def _findings(request: Request, store: Queries) -> Response:
     return json_reply(store.findings(None, filters_in(request)))
 
 
+def _finding_groups(request: Request, store: Queries) -> Response:
+    filters = filters_in(request)
+    return json_reply(finding_groups(store.findings(None, filters), store.groups("session", filters)))
+
+
 def _search(request: Request, store: Queries) -> Response:
     limit = number_in(request, "limit", PAGE, 1, LARGEST_PAGE)
     return json_reply(store.search(text_in(request, "q"), filters_in(request), limit))
@@ -172,6 +178,7 @@ OPERATIONS = [
     Operation("/api/show/{id:path}", _show, "A session, step by step", "text/markdown", [_SIZE]),
     Operation("/api/usage", _usage, "Tokens, cost and time", list[UsageRow], [_BY, *FILTERS]),
     Operation("/api/findings", _findings, "Errors and waste", list[Finding], FILTERS),
+    Operation("/api/findings/groups", _finding_groups, "Findings by kind", list[FindingGroup], FILTERS),
     Operation("/api/savings", _savings, "What to change, and what it is worth", list[Saving], FILTERS),
     Operation("/api/compare/groups", _compare_groups, "Two groups of sessions", GroupComparison, _SIDES),
     Operation(

@@ -5,7 +5,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 import msgspec
+from msgspec.structs import replace
 
+from witty_insight.insights.findings.causes import cause_of
 from witty_insight.insights.findings.results import without_noise
 from witty_insight.insights.tokens import PromptPart
 from witty_insight.lineage.profile import Profile
@@ -23,13 +25,15 @@ _OVERSIZED = {"tool_result": "A tool's result", "user_text": "A query", "context
 
 
 def error(step: Step, use: ToolUse, profile: Profile) -> Iterator[Finding]:
-    yield finding(
+    result = without_noise(use, profile)
+    found = finding(
         "tool_error",
         step,
         f"{shortened(use.call_text, 100)} failed",
-        shortened(without_noise(use, profile), 300),
+        shortened(result, 300),
         "If the model could have known better, say so in the tool's description or the prompt; else mend the tool.",
     )
+    yield replace(found, tool=use.name, cause=cause_of(result))
 
 
 @dataclass(eq=False)
