@@ -10,6 +10,7 @@ from msgspec import Struct
 from witty_insight import query
 from witty_insight.interchange.importing import Importer
 from witty_insight.model.effect import Effect
+from witty_insight.model.files import BlamedLine, Diff
 from witty_insight.model.filters import Filters
 from witty_insight.model.finding import Finding
 from witty_insight.model.group import Group
@@ -86,6 +87,14 @@ class Store:
     def effects(self, id: str | None = None) -> list[Effect] | None:
         """What tool calls did to the machine, in time order. None means that this was not recorded."""
         return self._store().effects(id)
+
+    def diff(self, id: str, *, step: int | None = None) -> Diff:
+        """What a session, or one of its steps, did to the files."""
+        return self._store().diff(id, step)
+
+    def blame(self, file: str | os.PathLike[str]) -> list[BlamedLine]:
+        """Each line of the file as it is now, with the step that wrote it if that is known."""
+        return self._store().blame(Path(file))
 
     def import_files(self, *paths: str | os.PathLike[str]) -> ImportReport:
         """Takes agents' transcripts, HAR and ATIF files, and folders of them."""

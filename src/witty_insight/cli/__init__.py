@@ -24,6 +24,8 @@ COMMANDS = {
     "findings": "findings",
     "effects": "effects",
     "diff": "diff",
+    "blame": "blame",
+    "restore": "restore",
     "usage": "usage",
     "savings": "savings",
     "search": "search",

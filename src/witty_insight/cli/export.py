@@ -51,9 +51,10 @@ _KINDS: tuple[Kind, ...] = ("trace", "session", "conversation")
 )
 @click.option(
     "--include",
-    type=Word([*ADDITIONS, *DOUBTFUL]),
+    type=Word([*ADDITIONS, *DOUBTFUL, "files"]),
     multiple=True,
-    help="With --format chat, add reasoning or tags, or keep calls that are otherwise left out. Repeatable.",
+    help="With --format chat, add reasoning or tags, or keep calls that are otherwise left out. Repeatable. "
+    "With --format har, `files` adds the workspace from which the session began.",
 )
 @db_option
 def command(
@@ -78,7 +79,9 @@ def command(
         raise click.UsageError("give either an ID (or `last`), or --all or filters")
     if form == "html" and len(ids) != 1:
         raise click.UsageError("--format html takes one ID")
-    if include and form != "chat":
+    if "files" in include and (form != "har" or len(ids) != 1):
+        raise click.UsageError("--include files goes with --format har and one ID")
+    if set(include) - {"files"} and form != "chat":
         raise click.UsageError("--include goes with --format chat")
     path, which = store_place(db), ids or filters
     output, writer = None if output == Path("-") else output, Output(path)
@@ -90,7 +93,7 @@ def command(
             with writer.opened(output) as file:
                 file.write(page.encode())
         elif form == "har":
-            _har(store, named, which, writer, output)
+            _har(store, named, which, ids[0] if include else None, writer, output)
         elif form == "table":
             write = table_writer(output)
             with store.rows(named, which) as rows, writer.opened(output) as file:
@@ -109,15 +112,22 @@ def command(
             say_none(store, f"no {named or 'session'}s match")
 
 
-def _har(store: Queries, kind: Kind | None, which: Which, writer: Output, output: Path | None) -> None:
+def _har(
+    store: Queries, kind: Kind | None, which: Which, files_of: str | None, writer: Output, output: Path | None
+) -> None:
     from witty_insight.interchange.har_export import har_chunks
 
+    if files_of and store.listed(files_of, kind).kind != "session":
+        raise WittyError("--include files gives the start of a whole session, so export that")
+    start = store.starting_point(files_of) if files_of else None
+    for note in start.notes if start else ():
+        say(note)
     with store.recordings(kind, which) as recordings:
         named = list(recordings) if isinstance(which, tuple) else []
         if any(recording.exchanges == [] for recording in named):
             raise WittyError("a session from an ATIF file or a transcript has no traffic; export it as ATIF")
         with writer.opened(output) as file:
-            file.writelines(har_chunks(chain(named, recordings)))
+            file.writelines(har_chunks(chain(named, recordings), start))
 
 
 def _chat(

@@ -3,6 +3,7 @@
 import os
 import re
 import signal
+import socket
 from collections.abc import Callable
 from contextlib import closing
 from functools import partial
@@ -15,8 +16,16 @@ from witty_insight import privilege
 from witty_insight.capture.credential_files import CredentialFiles
 from witty_insight.capture.proxy.source import ProxySource
 from witty_insight.capture.source import Source
-from witty_insight.cli.common import chosen_place, db_option, effects_option, store_path, store_place
+from witty_insight.cli.common import (
+    chosen_place,
+    db_option,
+    effects_option,
+    named_store,
+    store_path,
+    store_place,
+)
 from witty_insight.cli.run import with_ebpf
+from witty_insight.cli.run_contents import contents_option, start_follower
 from witty_insight.cli.run_supervision import FAILED, record_and_end
 from witty_insight.errors import StoreError, WittyError
 from witty_insight.paths import own_store
@@ -101,7 +110,11 @@ def _patterns(_context: click.Context, _option: click.Parameter, values: tuple[s
     default="auto",
     help="How the replay itself is recorded, as in `run`.",
 )
+@click.option(
+    "--fresh", is_flag=True, help="Build the recorded workspace in a temporary folder, and run there."
+)
 @effects_option
+@contents_option
 @db_option
 @click.argument("words", metavar="-- CMD...", nargs=-1, type=click.UNPROCESSED)
 def command(
@@ -118,7 +131,9 @@ def command(
     allow_original: bool,
     port: int | None,
     capture: str,
+    fresh: bool,
     effects: bool,
+    contents: bool,
     db: str | None,
     words: tuple[str, ...],
 ) -> None:
@@ -126,18 +141,30 @@ def command(
 
     It needs no key and no network, and says at the end where CMD's input differed from the recorded one.
 
-    TOOLS RUN FOR REAL: the agent changes files and runs commands as it did the first time. So start from a clean
+    TOOLS RUN FOR REAL: the agent changes files and runs commands as it did the first time. So use --fresh, or a clean
     copy of its folder. Replies that name the recorded folder will name the present one.
+
+    With no CMD, it shows the recorded command and asks before it runs that.
     """
-    if bool(words) == bool(port):
-        raise click.UsageError("give either a command after --, or --port")
+    if port and (words or fresh):
+        raise click.UsageError("--port goes with neither a command nor --fresh")
     set_process_name("witty-insight replay")
     privilege.check_install_is_readable()
+    is_file, folder = recordings.is_file(recording), None
+    if fresh or not (words or port):
+        from witty_insight.cli.replay_start import find_start
+
+        words, folder = find_start(recording, words, db, fresh)
+    if fresh and folder:
+        recording = str(Path(recording).absolute()) if is_file else recording
+        replies = {step: file.absolute() for step, file in replies.items()}
+        db = str(store.absolute()) if (store := named_store(db)) else None
+        os.chdir(folder)
 
     def model() -> tuple[Model, list[str]]:
         """Also gives the folders that are to be read-only for the command."""
         own = {step: read_own_reply(file) for step, file in replies.items()}
-        if is_file := recordings.is_file(recording):
+        if is_file:
             privilege.give_up()
         original = (
             recordings.from_file(Path(recording))
@@ -164,7 +191,10 @@ def command(
     if port:
         _serve(model()[0], port, db, strict)
     else:
-        _run(model, words, capture, CredentialFiles() if effects else None, db, strict, allow_direct)
+        follower = start_follower(words, db) if contents else None
+        _run(
+            model, words, capture, CredentialFiles() if effects else None, db, strict, allow_direct, follower
+        )
 
 
 def _run(
@@ -175,6 +205,7 @@ def _run(
     db: str | None,
     is_strict: bool,
     allows_direct: bool,
+    follower: socket.socket | None,
 ) -> NoReturn:
     ebpf: Source | None = None
     try:
@@ -188,6 +219,8 @@ def _run(
     proxy, marker = ProxySource(model, is_muted=ebpf is not None), Marker(model.plan)
     proxy.start(child.pid, (*words, *(f"BASE_URL={origin}" for origin in model.plan.origins)))
     child.variables |= model.keys.variables | proxy.variables
+    if os.path.realpath(os.environ.get("PWD", ".")) != str(Path.cwd()):
+        child.variables["PWD"] = str(Path.cwd())  # Some agents take their folder from it.
     limits, confinements = [], []
     if model.keys.variables:
         limits.append(f"the command had dummies in {', '.join(sorted(model.keys.variables))}; see --keep-key")
@@ -215,7 +248,9 @@ def _run(
             else status
         )
 
-    record_and_end("eBPF" if ebpf else "the proxy", ebpf or proxy, child, db, marker.mark, conclude)
+    record_and_end(
+        "eBPF" if ebpf else "the proxy", ebpf or proxy, child, db, marker.mark, conclude, follower=follower
+    )
 
 
 def _call_each(functions: list[Callable[[], None]]) -> None:

@@ -66,6 +66,8 @@ def command(
     with open_store(store_place(db)) as store, latest_first(store, is_enough=is_glance):
         followed = store.follow(None, id)
         trajectory = followed.trajectory
+        if not as_json:
+            store.add_changes(trajectory)
         if as_json:
             print_json(store.export(None, id))
         elif form == "markdown":

@@ -36,6 +36,8 @@ class HarFile:
         self.faults: list[str] = []
         """Entries that could not be read at all."""
         self.annotations: list[Annotation] = []
+        self.start: Json = {}
+        """The workspace from which the run began, if the file has it."""
 
     def exchanges(self) -> Iterator[Exchange]:
         """Raises ValueError where the file stops being a HAR."""
@@ -80,6 +82,8 @@ class HarFile:
                         )
                 elif key == "_witty":
                     self._read_annotations(as_dict(stream.value()))
+                elif key == "_witty_files":
+                    self.start = as_dict(stream.value())
                 else:
                     stream.value()
         if not has_entries:

@@ -15,8 +15,11 @@ from witty_insight.model.json_text import Json
 from witty_insight.model.recording import Recording
 
 
-def har_chunks(recordings: Iterable[Recording]) -> Iterator[bytes]:
-    """An entry at a time, since each request repeats the ones before and the whole can be very large."""
+def har_chunks(recordings: Iterable[Recording], start: object = None) -> Iterator[bytes]:
+    """An entry at a time, since each request repeats the ones before and the whole can be very large.
+
+    `start` is the workspace from which the run began.
+    """
     annotations: dict[str, list[Annotation]] = {}
     yield (
         b'{"log":{"version":"1.2","creator":{"name":"witty-insight","version":"%b"},"entries":[\n'
@@ -33,7 +36,8 @@ def har_chunks(recordings: Iterable[Recording]) -> Iterator[bytes]:
             # The store keeps only the pid and start of a miss's process. Its calls have the rest.
             whole = replace(fact, process=processes.get(fact.subject)) if isinstance(fact, Miss) else fact
             annotations.setdefault(fact.kind, []).append(whole)
-    yield b'],"_witty":%b}}\n' % to_bytes(annotations, indent=False)
+    files = b',"_witty_files":%b' % to_bytes(start, indent=False) if start else b""
+    yield b'],"_witty":%b%b}}\n' % (to_bytes(annotations, indent=False), files)
 
 
 def _entry(exchange: Exchange) -> Json:

@@ -233,6 +233,9 @@ class LocalReader:
         listed = self._index.sessions_with(words, filters)
         return filter(None, (self._derived.group(session.id) for session in listed))
 
+    def sessions_in(self, projects: list[str]) -> list[Group]:
+        return self._index.sessions_in(projects)
+
     def totals(self) -> Totals:
         misses = Processes(self.database).count_misses()
         return Totals(self._index.usage_by_agent_and_model(), *self._index.totals(), misses)

@@ -1,6 +1,7 @@
 """Applies today's redaction to the facts in a store. Each row keeps its place, and so every id holds."""
 
 import hashlib
+import json
 import re
 from collections import Counter
 from collections.abc import Callable
@@ -13,6 +14,7 @@ from msgspec.structs import replace
 from witty_insight.model.transcript import Identity
 from witty_insight.redact import Redactor
 from witty_insight.store.blobs import Blobs, Damaged, checked
+from witty_insight.store.contents import Contents
 from witty_insight.store.database import Database
 from witty_insight.store.derived import Derived
 from witty_insight.store.facts import Facts, read_head
@@ -53,6 +55,7 @@ class Redaction:
         self._rewrite("part of a transcript", "transcript_chunks", "data", self._chunk)
         self._rewrite("transcript's folder", "transcripts", "identity", self._identity)
         self._rewrite("imported path", "document_links", "path", self._path)
+        self._rewrite_files()
         # Also when nothing changed, since that may be thanks to a run that was cut off.
         with self._database.writing():
             self._rewrite_annotations()
@@ -85,7 +88,7 @@ class Redaction:
     ) -> tuple[list[tuple[int, Any, Columns]], int | None]:
         changes, size = [], 0
         with self._database.reading():
-            query = f"SELECT row, {column} FROM {table} WHERE row > ? ORDER BY row"
+            query = f"SELECT rowid, {column} FROM {table} WHERE rowid > ? ORDER BY rowid"
             for row, old in self._database.execute(query, (after,)):
                 try:
                     changes += [(row, old, new)] if (new := change(old)) else []
@@ -104,7 +107,7 @@ class Redaction:
         if "hash" in new and execute("SELECT 1 FROM pieces WHERE hash = ?", (new["hash"],)).fetchone():
             new = new | {"hash": b"row %d" % row}
         settings = ", ".join(f"{name} = ?" for name in new)
-        update = f"UPDATE OR REPLACE {table} SET {settings} WHERE row = ? AND {column} = ?"
+        update = f"UPDATE OR REPLACE {table} SET {settings} WHERE rowid = ? AND {column} = ?"
         return execute(update, (*new.values(), row, old)).rowcount
 
     def _drop_derived(self) -> None:
@@ -163,6 +166,25 @@ class Redaction:
     def _path(self, old: str) -> Columns:
         new = self._redactor.document(old)
         return {} if new == old else {"path": new}
+
+    def _rewrite_files(self) -> None:
+        def hidden(column: str) -> Callable[[bytes], Columns]:
+            return lambda old: {} if (new := self._redactor.file(old)) == old else {column: new}
+
+        self._rewrite("file's name", "file_changes", "path", hidden("path"))
+        self._rewrite("workspace's name", "trackings", "folder", hidden("folder"))
+        self._rewrite("starting point", "trackings", "start", self._start)
+        with self._database.reading():
+            hashes = (contents := Contents(self._database)).hashes()
+        for hash in hashes:
+            with self._database.writing():
+                self.changed["file"] += contents.rewrite(hash, self._redactor.file)
+
+    def _start(self, old: str) -> Columns:
+        start = json.loads(old)
+        new = start | {"command": list(self._redactor.command(tuple(start.get("command", ()))))}
+        text = self._redactor.json(json.dumps({name: new[name] for name in start}).encode()).decode()
+        return {} if text == old else {"start": text}
 
     def _rewrite_annotations(self) -> None:
         table = Processes(self._database)

@@ -12,7 +12,9 @@ from witty_insight.store.database import Database
 from witty_insight.store.derived import Derived
 from witty_insight.store.processes import Processes
 from witty_insight.store.revisions import Revisions
+from witty_insight.store.ties import Ties
 from witty_insight.store.trackings import Trackings
+from witty_insight.store.transcripts import Transcripts
 from witty_insight.workspace.diffs import SessionFiles
 from witty_insight.workspace.timeline import PlacedChange, StepTimes
 
@@ -26,6 +28,7 @@ class Workspaces:
         self._database, self._derived = database, Derived(database)
         self.trackings = Trackings(database)
         self.session, self._timeline = cache(read_session), cache(self._read_timeline)
+        self.session_named = cache(self._named)
 
     def read(self, version: FileVersion) -> bytes | None:
         return self.trackings.contents.get(version.hash) if version.hash else None
@@ -45,9 +48,23 @@ class Workspaces:
     def add_changes(self, session: Group) -> Trajectory:
         """Gives the session with the changed files on its steps."""
         files, trajectory = self.files_of(session), self.session(session)
-        for diff in files.by_step() if files else ():
-            trajectory.steps[(diff.step_id or 0) - 1].changes = diff.files
+        if files:
+            files.put_on(trajectory)
         return trajectory
+
+    def _named(self, id: str) -> Trajectory | None:
+        return self.session(group) if (group := self._derived.group(id)) else None
+
+    def folder_of(self, session: Trajectory) -> str:
+        """Where its agent worked."""
+        logged = map(Transcripts(self._database).identity, Ties(self._database).transcripts_of(session.id))
+        folders = [*(one.folder for one in logged), *(one.cwd for one in session.callers)]
+        return next(filter(None, folders), session.project)
+
+    def was_followed(self, session: str, start: str, end: str) -> bool:
+        """Whether its files were, for all of that time."""
+        followed = (one for one in self.trackings.of_session(session) if not one.start.refusal)
+        return any(timestamp(one.started_ns) <= start and end <= timestamp(one.looked_ns) for one in followed)
 
     def place(self, tracking: Tracking, change: FileChange) -> PlacedChange:
         span = timestamp(change.since_ns - _AROUND_NS), timestamp(change.until_ns)

@@ -1,8 +1,10 @@
 """Reading a store. The command line, the server and the library all go through this."""
 
+import os
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import chain, islice
+from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 from msgspec.structs import replace
@@ -20,7 +22,7 @@ from witty_insight.model.call import Call, Kind
 from witty_insight.model.counts import ByTag, Dimension, Totals
 from witty_insight.model.effect import Effect
 from witty_insight.model.exchange import Exchange
-from witty_insight.model.files import Diff
+from witty_insight.model.files import BlamedLine, Diff
 from witty_insight.model.filters import Filters
 from witty_insight.model.finding import Finding
 from witty_insight.model.group import Group
@@ -44,6 +46,7 @@ from witty_insight.trajectory.entry import Entry
 if TYPE_CHECKING:
     from witty_insight.pipeline.workspaces import Workspaces
     from witty_insight.workspace.diffs import SessionFiles
+    from witty_insight.workspace.rebuilding import StartBundle
 
 EVERYTHING = Filters()
 MOST_SAVINGS_SESSIONS = 1000
@@ -335,10 +338,41 @@ class Queries:
             return files.by_step()
         return []
 
-    def _workspaces(self) -> "Workspaces":
+    def add_changes(self, trajectory: Trajectory) -> None:
+        """Puts the changed files on the steps of a session, a trace or a conversation."""
+        with suppress(NoFiles), self.files(trajectory.session_id) as files:
+            files.put_on(trajectory)
+
+    def starting_point(self, id: str) -> "StartBundle":
+        from witty_insight.capture.credential_files import CredentialFiles
+        from witty_insight.pipeline.secret_sources import SecretSources
+        from witty_insight.redact import Redactor
+        from witty_insight.workspace.rebuilding import bundle_start
+
+        with self.files(id) as files:
+            redactor = Redactor(os.environ)
+            SecretSources(redactor.known.add).search(files.trackings[0].folder, str(Path.home()))
+            return bundle_start(files, CredentialFiles().hold, redactor.file)
+
+    def blame(self, file: Path) -> list[BlamedLine]:
+        from witty_insight.query.blame import blame
+
+        return blame(self._local_reader(), file)
+
+    def last_restored(self) -> str:
+        """The session whose files were restored last."""
+        with self._reader.reading():
+            if not (session := self._workspaces().trackings.last_restored()):
+                raise NoFiles("nothing has been restored, so there is nothing to undo")
+            return session
+
+    def _local_reader(self) -> LocalReader:
         if not isinstance(self._reader, LocalReader):
             raise NoFiles("a fleet holds no contents of files; ask on the host that recorded them")
-        return self._reader.workspaces()
+        return self._reader
+
+    def _workspaces(self) -> "Workspaces":
+        return self._local_reader().workspaces()
 
     def _with_changes(self, session: Group) -> Trajectory:
         return (

@@ -18,6 +18,7 @@ from witty_insight.store.index import all_indexes
 from witty_insight.store.processes import Processes
 from witty_insight.store.revisions import Revisions
 from witty_insight.store.ties import Ties
+from witty_insight.store.trackings import Trackings
 from witty_insight.store.transcripts import Transcripts
 from witty_insight.store.words import Words
 
@@ -40,7 +41,11 @@ class Pruner:
     def __init__(self, database: Database) -> None:
         self._database = database
         self._execute = database.execute
-        self._transcripts, self._ties = Transcripts(database), Ties(database)
+        self._transcripts, self._ties, self._trackings = (
+            Transcripts(database),
+            Ties(database),
+            Trackings(database),
+        )
         self._derived, self._revisions, self._words = Derived(database), Revisions(database), Words(database)
 
     def candidates(self) -> list[Candidate]:
@@ -96,6 +101,8 @@ class Pruner:
             if self._words.version() == version:
                 self._words.purge(words)
             Processes(self._database).prune((oldest or 2**62) - NEAR_NS)
+            self._trackings.delete_unused(self._trackings.idle_since((oldest or 2**62) - NEAR_NS))
+            self._trackings.contents.sweep()
 
     def _weight(self, candidate: Candidate, marks: Marks) -> int:
         exchanges = (
@@ -106,9 +113,9 @@ class Pruner:
             len(head) + response + marks.keep(head) + _DERIVED_BYTES for head, response in rows
         )
         logged = sum(map(self._transcripts.size, self._ties.transcripts_of(candidate.id)))
-        return (
-            1 + recorded + logged + sum(map(Documents(self._database).size, self._documents([candidate.id])))
-        )
+        imported = sum(map(Documents(self._database).size, self._documents([candidate.id])))
+        files = sum(map(self._trackings.share_of_size, self._trackings.of_session(candidate.id)))
+        return 1 + recorded + logged + imported + files
 
     def _documents(self, sessions: list[str]) -> set[str]:
         query = "SELECT id FROM derived_documents WHERE session = ?"
@@ -123,6 +130,7 @@ class Pruner:
         Documents(self._database).delete(self._documents(sessions))
         groups = filter(None, map(self._derived.group, sessions))
         owners = [(group, owners_in(self._revisions.subjects(group.id))) for group in groups]
+        trackings = {one for session in sessions for one in self._trackings.of_session(session)}
         for session in sessions:
             self._delete_transcripts(session)
             for statement in (
@@ -135,6 +143,7 @@ class Pruner:
             for index in all_indexes(self._database):
                 index.remove(session)
         self._derived.delete(sessions)
+        self._trackings.delete_unused(trackings)
         for group, topics in owners:
             self._delete_effects(group, topics)
         self._database.set_state("unclean", 1)

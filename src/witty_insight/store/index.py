@@ -255,6 +255,12 @@ class Index:
         )
         return [_read_group(summary) for (summary,) in self._execute(query, values)]
 
+    def sessions_in(self, projects: list[str]) -> list[Group]:
+        names = [one.encode(errors="replace").decode() for one in projects]
+        marks = ", ".join("?" * len(names))
+        query = f"SELECT summary FROM index_groups WHERE kind = 'session' AND project IN ({marks})"
+        return [_read_group(summary) for (summary,) in self._execute(query, names)]
+
     def _insert(self, table: str, *values: object) -> None:
         self._execute(f"INSERT OR REPLACE INTO {table} VALUES ({', '.join('?' * len(values))})", values)
 

@@ -64,11 +64,10 @@ class Trackings:
         names = list(map(os.fsencode, folders))
         return self._trackings(f"folder IN ({', '.join('?' * len(names))})", *names)
 
-    def last_restored(self) -> list[Tracking]:
-        latest = "SELECT max(until_ns) FROM file_changes WHERE is_restore"
-        return self._trackings(
-            f"started_ns IN (SELECT tracking FROM file_changes WHERE is_restore AND until_ns = ({latest}))"
-        )
+    def last_restored(self) -> str:
+        """A session that has the tracking of the last restore, if there was one."""
+        query = f"SELECT session FROM file_changes JOIN ({_JOINED}) USING (tracking) WHERE is_restore ORDER BY row DESC"
+        return next((session for (session,) in self._execute(f"{query} LIMIT 1")), "")
 
     def sessions_of(self, tracking: Tracking) -> list[str]:
         query = f"SELECT DISTINCT session FROM {_JOINED} WHERE tracking = ?"
@@ -91,6 +90,10 @@ class Trackings:
             return self._changes(tracking, "TRUE")
         return self._changes(tracking, "path = ?", os.fsencode(path))
 
+    def latest_changes(self, tracking: Tracking, most: int) -> list[FileChange]:
+        latest = "row IN (SELECT row FROM file_changes WHERE tracking = ?1 ORDER BY until_ns DESC LIMIT ?)"
+        return self._changes(tracking, latest, most)
+
     def possible_sources(self, tracking: Tracking, change: FileChange) -> list[FileChange]:
         """The changes around the same time by which a file may have been moved to this one's path."""
         span = change.until_ns - _NEAR_NS, change.until_ns + _NEAR_NS
@@ -98,12 +101,15 @@ class Trackings:
         new = change.after.hash if change.after else ""
         return self._changes(tracking, condition, *span, os.fsencode(change.path), new, change.before is None)
 
-    def size(self, tracking: Tracking) -> int:
+    def share_of_size(self, tracking: Tracking) -> int:
+        """The bytes of its contents, for each of its sessions."""
         own = " UNION ".join(
             f"SELECT {side}_hash FROM file_changes WHERE tracking = ?1" for side in ("old", "new")
         )
         query = f"SELECT total(length(data) + 400) FROM file_contents WHERE hash IN ({own})"
-        return int(self._execute(query, (tracking.started_ns,)).fetchone()[0])
+        return int(
+            self._execute(query, (tracking.started_ns,)).fetchone()[0] / len(self.sessions_of(tracking))
+        )
 
     def delete_unused(self, trackings: Iterable[Tracking]) -> None:
         """Those of them that no session has."""

@@ -1,8 +1,10 @@
 """What a session's steps did to the files, one by one or in the end."""
 
+import stat
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from math import inf
 from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
@@ -56,13 +58,20 @@ class SessionFiles:
                 own[steps[-1]].append(one)
         return [self._summed(step, found, []) for step in sorted(own) if (found := self._files(own[step]))]
 
-    def gaps(self) -> Iterator[str]:
-        """Says where changes may be missing."""
+    def put_on(self, trajectory: Trajectory) -> None:
+        """It may be a part of the session, with other numbers for its steps."""
+        steps = self.session.steps
+        changed = {steps[(one.step_id or 0) - 1].call.call_id: one.files for one in self.by_step()}
+        for step in trajectory.calls:
+            step.changes = changed.get(step.call.call_id, [])
+
+    def gaps(self, first: int = 1, end: float = inf) -> Iterator[str]:
+        """Says where changes may be missing, from one step until before another."""
         spans = sorted(
             span for author, span in self.timeline.spans.items() if author.session == self.session.id
         )
         unknown, early = [], []
-        for span in (span for span in spans if span.step.tools):
+        for span in (span for span in spans if span.step.tools and first <= span.author.step < end):
             tracking = self.tracking_at(span.opened_ns)
             is_cut = tracking.looked_ns < (
                 span.opened_ns if span.is_interrupted or span.closed_ns > 2**61 else span.closed_ns - 10**7
@@ -116,22 +125,28 @@ class SessionFiles:
         return [one for one in found if one.patch or one.file.not_kept]
 
     def _renames(self, changes: list[PlacedChange]) -> dict[tuple[Tracking, str], PlacedChange]:
-        """For each new file that was a deleted one, that deletion."""
-        kept = [one for one in changes if one.change.lack in ("", "redacted")]
-        gone: dict[object, list[PlacedChange]] = defaultdict(list)
+        """For each new file that was a deleted one, that deletion. `git apply` stumbles over renamed links."""
+        kept = [
+            one
+            for one in changes
+            if one.change.lack in ("", "redacted")
+            and (version := one.change.after or one.change.before)
+            and stat.S_ISREG(version.mode)
+        ]
+        gone: dict[str, list[PlacedChange]] = defaultdict(list)
         for one in kept:
             if (old := one.change.before) and not one.change.after:
-                gone[old.hash, old.mode >> 12].append(one)
+                gone[old.hash].append(one)
         sources, unmatched = {}, []
         for one in kept:
             if (new := one.change.after) and not one.change.before:
-                if same := gone.get((new.hash, new.mode >> 12)):
+                if same := gone.get(new.hash):
                     sources[one.tracking, one.change.path] = same.pop(0)
                 else:
                     unmatched.append((one, new))
         left = [(one, old) for same in gone.values() for one in same if (old := one.change.before)]
         for one, new in unmatched if 0 < len(left) * len(unmatched) <= _MOST_RENAMES_TRIED else ():
-            alike = ((pair, self.read(pair[1])) for pair in left if pair[1].mode >> 12 == new.mode >> 12)
+            alike = ((pair, self.read(pair[1])) for pair in left)
             if best := most_alike(self.read(new) or b"", alike):
                 left.remove(best)
                 sources[one.tracking, one.change.path] = best[0]

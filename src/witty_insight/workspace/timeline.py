@@ -153,7 +153,13 @@ class StepTimes:
         path = os.fsencode(f"{tracking.folder}/{change.path}").decode(errors="replace")
         for name in (path, *(path[: at + 1] for at, sign in enumerate(path) if sign == "/")):
             writes = self._writes.get(name, [])
-            for at in reversed(range(bisect_right(writes, change.until_ns, key=lambda one: one.at_ns))):
+            end = bisect_right(writes, change.until_ns, key=lambda one: one.at_ns)
+            # A write is reported when its system call returns, which on a busy disk is well after the change.
+            for late in (one for one in writes[end : end + 1] if one.at_ns < change.until_ns + _SECOND):
+                at_work = {span.author for span in self._tools.during(change.written_ns, change.written_ns)}
+                if authors := self._authors_of(late) & at_work:
+                    yield late, authors
+            for at in reversed(range(end)):
                 authors = self._authors_of(write := writes[at])
                 if write.at_ns < change.since_ns:
                     lasting = (self.spans[one] for one in authors if one in self.spans)

@@ -1,0 +1,218 @@
+"""Works out how to put files back as they were before a step, and does it."""
+
+import os
+import stat
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from witty_insight.model.files import LACKS, FileVersion, Lack, ReadContent, Tracking, hash_of
+from witty_insight.workspace.diffs import SessionFiles, is_among, shown, some
+from witty_insight.workspace.timeline import PlacedChange
+from witty_insight.workspace.tracker import read_file
+
+_DRAFT = ".witty-insight-restore"
+
+
+class Swap(NamedTuple):
+    tracking: Tracking
+    path: str
+    present: FileVersion | None
+    wanted: FileVersion | None
+
+    @property
+    def file(self) -> Path:
+        return Path(self.tracking.folder, self.path)
+
+    def reversed(self) -> "Swap":
+        return self._replace(present=self.wanted, wanted=self.present)
+
+
+@dataclass
+class RestorePlan:
+    read: ReadContent
+    swaps: list[Swap] = field(default_factory=list)
+    conflicts: list[str] = field(default_factory=list)
+    """If there are any, nothing may be changed. Like the remarks, each is a sentence."""
+    remarks: list[str] = field(default_factory=list)
+    contents: dict[str, bytes] = field(default_factory=dict)
+
+    def want(
+        self, tracking: Tracking, path: str, wanted: FileVersion | None, known: set[FileVersion | None]
+    ) -> None:
+        """The file may be replaced only if it is one of the `known` versions, so that nothing is lost."""
+        try:
+            present = _version_on_disk(tracking.folder, path)
+        except OSError as error:
+            return self.refuse(path, f"it cannot be read ({error.strerror})")
+        if _is_same(present, wanted):
+            return None
+        if not any(_is_same(present, one) for one in known):
+            return self.refuse(path, "it has changed since")
+        for version in filter(None, (present, wanted)):
+            if (content := self.read(version)) is None or hash_of(content) != version.hash:
+                return self.refuse(path, "the store has lost it")
+            self.contents[version.hash] = content
+        return self.swaps.append(Swap(tracking, path, present, wanted))
+
+    def refuse(self, path: str, why: str) -> None:
+        self.conflicts.append(f"{shown(path)} cannot be restored, as {why}")
+
+    def check_room(self) -> "RestorePlan":
+        """A file must not take the place of others, nor be written through a link."""
+        going = {swap.file for swap in self.swaps if not swap.wanted}
+        for swap in (swap for swap in self.swaps if swap.wanted):
+            around = (Path(swap.tracking.folder, one) for one in Path(swap.path).parents)
+            blocker = next((one for one in reversed(list(around)) if one.is_symlink() or one.is_file()), None)
+            inside = [] if blocker or swap.present else swap.file.rglob("*")
+            for other in (
+                [blocker] if blocker else (one for one in inside if one.is_symlink() or not one.is_dir())
+            ):
+                if other not in going:
+                    self.refuse(swap.path, f"{shown(str(other))} is in its way")
+                    break
+        return self
+
+    def carry_out(self) -> None:
+        """Raises OSError, once what was done has been taken back."""
+        done: list[Swap] = []
+        try:
+            for swap in sorted(self.swaps, key=lambda swap: swap.wanted is not None):
+                done.append(swap)
+                self._make(swap)
+        except BaseException:
+            for swap in reversed(done):
+                with suppress(OSError):
+                    self._make(swap.reversed())
+            raise
+
+    def _make(self, swap: Swap) -> None:
+        wanted = swap.wanted
+        put(
+            Path(swap.tracking.folder),
+            swap.path,
+            wanted.mode if wanted else None,
+            self.contents[wanted.hash] if wanted else b"",
+        )
+
+
+def plan_restore(files: SessionFiles, step: int, paths: Sequence[str]) -> RestorePlan:
+    """It takes back the session's steps from this one on, and what earlier restores did to them."""
+    plan, id, ignored = RestorePlan(files.read), files.session.id, []
+    chosen = [one for one in files.changes if is_among(one, paths)]
+    by_path: dict[tuple[str, str], list[PlacedChange]] = defaultdict(list)
+    for one in chosen:
+        if one.steps_in(id) or one.change.is_restore:
+            by_path[one.tracking.folder, one.change.path].append(one)
+    for (_, path), history in sorted(by_path.items()):
+        own = [one for one in history if not one.change.is_restore]
+        first = next((at for at, one in enumerate(own) if one.steps_in(id)[-1] >= step), len(own))
+        later, restores = own[first:], [one.change for one in history if one.change.is_restore]
+        if not (later or (own and restores)):
+            continue
+        wanted = later[0].change.before if later else own[-1].change.after
+        changes = [one.change for one in later]
+        known = {wanted, *(one.after for one in (*changes, *restores))}
+        lack: Lack = next(
+            (one.lack for one in (wanted, changes[-1].after if changes else None) if one and one.lack), ""
+        )
+        if lack == "ignored" and not any(f"/{one}".endswith(f"/{path}") for one in paths):
+            ignored.append(path)
+        elif lack:
+            plan.refuse(path, LACKS[lack])
+        elif shared := next((one for one in later if not _is_wholly_later(one, id, step)), None):
+            steps = shared.steps_in(id)
+            plan.refuse(
+                path,
+                f"its change belongs to steps {steps[0]} to {steps[-1]} together"
+                if steps[0] < step
+                else "another session may have a share in its change",
+            )
+        elif any(one.before not in known for one in changes):
+            plan.refuse(path, "somebody else changed it between two steps")
+        else:
+            plan.want(history[-1].tracking, path, wanted, {one for one in known if not (one and one.lack)})
+            if any(one.may_be_users for one in later):
+                plan.remarks.append(f"the user may have a share in the change to {shown(path)}")
+    own_paths = {path for _, path in by_path}
+    others = [path for path in files.changed_by_others(chosen, step) if path not in own_paths]
+    for names, why in ((ignored, "are ignored"), (others, "no step changed")):
+        plan.remarks += [f"files that {why} stay as they are: {some(names)}"] * bool(names)
+    (plan.remarks if paths else plan.conflicts).extend(files.gaps(step))
+    return plan.check_room()
+
+
+def plan_undo(files: SessionFiles, paths: Sequence[str]) -> RestorePlan:
+    """It takes back the last restore, however far that got."""
+    plan, restores = RestorePlan(files.read), [one for one in files.changes if one.change.is_restore]
+    last_ns = max((one.change.until_ns for one in restores), default=0)
+    for tracking, change, *_ in (
+        one for one in restores if one.change.until_ns == last_ns and is_among(one, paths)
+    ):
+        plan.want(tracking, change.path, change.before, {change.after})
+    return plan.check_room()
+
+
+def leftover_drafts(changes: list[PlacedChange]) -> Iterator[Path]:
+    """What a restore that was killed may have left."""
+    folders = {Path(one.tracking.folder, one.change.path).parent for one in changes if one.change.is_restore}
+    return (folder / _DRAFT for folder in folders if os.path.lexists(folder / _DRAFT))
+
+
+def put(root: Path, path: str, mode: int | None, content: bytes) -> None:
+    """With no mode it deletes the file, and then its folders if they are empty, as git does."""
+    file, around = root / path, [root / one for one in Path(path).parents[:-1]]
+    if any(one.is_symlink() for one in around):
+        raise NotADirectoryError(0, "a link is in its way", str(file))
+    if mode is None:
+        file.unlink(missing_ok=True)
+        with suppress(OSError):
+            for folder in around:
+                if not folder.samefile("."):
+                    folder.rmdir()
+        return
+    file.parent.mkdir(parents=True, exist_ok=True)
+    if file.is_dir() and not file.is_symlink():
+        for inner, _, _ in os.walk(file, topdown=False):
+            Path(inner).rmdir()
+    (draft := file.with_name(_DRAFT)).unlink(missing_ok=True)
+    try:
+        if stat.S_ISLNK(mode):
+            os.symlink(content, draft)  # noqa: PTH211 - a Path would tidy the target
+        else:
+            with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as opened:
+                opened.write(content)
+                os.fchmod(opened.fileno(), mode & 0o777)
+        _keep_owner(draft, file)
+        draft.replace(file)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _keep_owner(draft: Path, file: Path) -> None:
+    with suppress(OSError):  # Only root needs to, and can.
+        status = (file if os.path.lexists(file) else file.parent).lstat()
+        os.lchown(draft, status.st_uid, status.st_gid)
+
+
+def _is_wholly_later(placed: PlacedChange, session: str, step: int) -> bool:
+    return all(own == session and number >= step for own, number in placed.authors)
+
+
+def _version_on_disk(root: str, path: str) -> FileVersion | None:
+    if any(Path(root, one).is_symlink() for one in Path(path).parents[:-1]):
+        return None
+    try:
+        content, status = read_file(f"{root}/{path}")
+    except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
+        return None
+    return FileVersion(status.st_mode, hash_of(content))
+
+
+def _is_same(one: FileVersion | None, other: FileVersion | None) -> bool:
+    return one == other or bool(
+        one and other and stat.S_ISLNK(one.mode) and stat.S_ISLNK(other.mode) and one.hash == other.hash
+    )
