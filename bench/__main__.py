@@ -6,7 +6,20 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
-from bench import capture, effects, fleet, history, hosts, next_call, replay, scale, storage, upgrade, viewer
+from bench import (
+    capture,
+    effects,
+    files,
+    fleet,
+    history,
+    hosts,
+    next_call,
+    replay,
+    scale,
+    storage,
+    upgrade,
+    viewer,
+)
 from bench.pairs import row
 
 COMPARISONS = {
@@ -18,6 +31,7 @@ COMPARISONS = {
     "start": capture.start,
     "programs": capture.programs,
     "effects": effects.effects,
+    "files": files.files,
     "replay": replay.replay,
     "outside": hosts.outside,
     "freshness": hosts.freshness,
@@ -31,6 +45,7 @@ COMPARISONS = {
     "million": scale.million,
     "questions": scale.questions,
     "tags": scale.tags,
+    "groups": scale.groups,
     "upgrade": upgrade.upgrade,
     "viewer": viewer.first_screen,
     "fleet": fleet.fleet,

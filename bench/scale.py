@@ -98,7 +98,24 @@ def tags(folder, count, scaled):
         )
 
 
-def _tagged_call(number):
-    metadata = {"task": number, "side": ("base", "new")[number % 2], "score": number % 10 - 8 * (number > 0)}
+def groups(folder, count, scaled):
+    db, sessions = folder / "groups.db", 2 * scaled(5000)
+    with Ingest(db, summarise=False) as ingest:
+        ingest.add(
+            _tagged_call(number, task=number // 2, score=number % 7 // 4) for number in range(sessions)
+        )
+    words = "compare", "side=base", "side=new", "--by", "task"
+    pairs = interleave(lambda: ask(db, "list"), lambda: ask(db, *words), count)
+    compared(
+        f"`compare` of two groups of {sessions // 2:,} sessions, against `list`: wall", pairs, "wall", most=3
+    )
+
+
+def _tagged_call(number, **tags):
+    metadata = {
+        "task": number,
+        "side": ("base", "new")[number % 2],
+        "score": number % 10 - 8 * (number > 0),
+    } | tags
     agent = Agent(Wire(str(number), START_NS + number * 7200 * SECOND), body={"metadata": metadata})
     return agent.user(f"Query {number}").reply(f"Answer {number}").wire.exchanges[0]

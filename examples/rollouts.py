@@ -53,11 +53,11 @@ def rollout(url: str, context: ssl.SSLContext, which: tuple[int, int, str]) -> d
         request = urllib.request.Request(f"{url}/v1/chat/completions", json.dumps(body).encode(), JSON)
         with urllib.request.urlopen(request, context=context) as response:
             completion = json.load(response)
-        reply, tokens = completion["choices"][0]["message"], tokens + sum(completion["usage"].values())
+        reply, tokens = completion["choices"][0]["message"], tokens + completion["usage"]["prompt_tokens"]
         if "content" in reply:
             return names | {
                 "reward": int(reply["content"] == str(task + 100)),
-                "tokens": tokens,
+                "prompt_tokens": tokens,
                 "read": path,
             }
         (call,) = reply["tool_calls"]
