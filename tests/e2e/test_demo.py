@@ -39,6 +39,7 @@ def terminal():
 def test_it_keeps_out_of_the_users_store(tmp_path, environment):
     demo = succeed(DEMO, env=environment)
     assert demo.stdout == ""
+    assert re.search(r"(?s)\n\+# This week\n.*\ndelete \S+/report.md\n.*restored 1 file", demo.stderr)
     assert_demo_story(suggested_export(demo.stderr, env=environment))
     assert not list((tmp_path / "home").rglob("*.db"))
 

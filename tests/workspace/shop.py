@@ -59,7 +59,9 @@ class Shop:
     def commit(self, script=""):
         self.sh(f"{script}\ngit init -q; git add -A; git commit -q --allow-empty -m work")
 
-    def record(self, *turns, pause=THINKING_SECONDS, options=(), query=None, is_watched=True):
+    def record(
+        self, *turns, pause=THINKING_SECONDS, options=(), query=None, status=0, under=(), is_watched=True
+    ):
         """A turn is a list of commands, or else a script that the user runs before the next one."""
         replies = [
             Reply("Done.")
@@ -87,9 +89,10 @@ class Shop:
             (self.folder / "authority.pem").write_bytes(endpoint.authority_file.read_bytes())
             run = ["run", "--db", self.folder / "store.db", "--capture", self.capture, *options]
             self.url = endpoint.url
-            return succeed(
-                [*WITTY_INSIGHT, *run, "--", *AGENT, endpoint.url, *filter(None, [query])], **self.options
-            )
+            words = [*WITTY_INSIGHT, *run, "--", *under, *AGENT, endpoint.url, *filter(None, [query])]
+            done = subprocess.run(words, capture_output=True, text=True, timeout=600, **self.options)
+        assert done.returncode == status, done.stderr
+        return done
 
     def steps(self):
         """The numbers of the last session's calls."""

@@ -6,6 +6,7 @@ import signal
 import sqlite3
 import subprocess
 import sys
+import time
 from contextlib import closing
 
 from msgspec.structs import replace
@@ -71,6 +72,14 @@ def test_the_users_edits_are_never_the_agents(either):
         assert store.diff("last", step=either.steps()[0]).files[0].old_path == "basket.py"
 
 
+def test_a_session_that_died_in_a_tool_has_no_share_in_the_next(shop):
+    shop.commit(CART)
+    shop.record(["echo last words >> cart.py; kill -9 $PPID"], status=-signal.SIGKILL)
+    time.sleep(1)
+    shop.record(["echo next >> cart.py"])
+    assert list(blamed("cart.py")) == ["last words", "next"]
+
+
 def test_a_write_that_the_kernel_reports_late_stays_with_its_step(shop):
     require_ebpf()
     shop.capture = "ebpf"
@@ -78,7 +87,7 @@ def test_a_write_that_the_kernel_reports_late_stays_with_its_step(shop):
     shop.record(["sleep 0.3; : > cart.py"])
     with open_store(shop.folder / "store.db") as store, store.files("last") as files:
         ((tracking, change, authors, *_),) = files.changes
-        times = dict.fromkeys(("since_ns", "written_ns", "until_ns"), change.written_ns - 10 ** 8)
+        times = dict.fromkeys(("since_ns", "written_ns", "until_ns"), change.written_ns - 10**8)
         assert files.timeline.place(tracking, replace(change, **times)).authors == authors != set()
 
 

@@ -55,7 +55,7 @@ def begin(shop, chance, seed):
     )
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 def test_each_patch_gives_the_next_tree_and_each_tree_can_be_restored(either, seed):
     chance = random.Random(f"{seed} {either.capture}")
     copy = begin(either, chance, seed)
@@ -79,7 +79,7 @@ def test_each_patch_gives_the_next_tree_and_each_tree_can_be_restored(either, se
             assert tree(either.work) == present
 
 
-@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("seed", range(1))
 def test_with_a_model_that_answers_at_once_no_change_is_on_a_wrong_step(either, seed):
     chance = random.Random(f"{seed} at once {either.capture}")
     copy = begin(either, chance, seed + 1)

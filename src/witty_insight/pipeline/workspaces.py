@@ -80,4 +80,7 @@ class Workspaces:
     def _read_timeline(self, sessions: frozenset[Group]) -> StepTimes:
         subjects = [one for session in sessions for one in Revisions(self._database).subjects(session.id)]
         activities = Processes(self._database).activities_of(set(owners_in(subjects).values()), *ALL_TIME)
-        return StepTimes(list(map(self.session, sessions)), activities)
+        looked_ns = {
+            one.id: max(own.looked_ns for own in self.trackings.of_session(one.id)) for one in sessions
+        }
+        return StepTimes(list(map(self.session, sessions)), activities, looked_ns)

@@ -74,7 +74,7 @@ class SessionFiles:
         for span in (span for span in spans if span.step.tools and first <= span.author.step < end):
             tracking = self.tracking_at(span.opened_ns)
             is_cut = tracking.looked_ns < (
-                span.opened_ns if span.is_interrupted or span.closed_ns > 2**61 else span.closed_ns - 10**7
+                span.opened_ns if span.is_interrupted or span.is_last else span.closed_ns - 10**7
             )
             if tracking.start.refusal or is_cut or tracking.started_ns > span.closed_ns:
                 unknown.append(str(span.author.step))

@@ -57,6 +57,7 @@ class _Period(NamedTuple):
     is_interrupted: bool = False
     is_waiting: bool = False
     """All its tools only wait for sub-agents."""
+    is_last: bool = False
 
 
 class _Periods:
@@ -71,9 +72,13 @@ class _Periods:
 
 
 class StepTimes:
-    def __init__(self, sessions: list[Trajectory], activities: list[Activity]) -> None:
-        """Takes all the sessions that worked in one workspace at the time."""
-        self.spans = {span.author: span for session in sessions for span in _tool_spans(session)}
+    def __init__(
+        self, sessions: list[Trajectory], activities: list[Activity], looked_ns: dict[str, int]
+    ) -> None:
+        """Takes all the sessions that worked in one workspace at the time, and when each was last followed."""
+        self.spans = {
+            span.author: span for session in sessions for span in _tool_spans(session, looked_ns[session.id])
+        }
         self._tools = _Periods(self.spans.values())
         self._pauses = _Periods(span for session in sessions for span in _pauses(session))
         callers = [caller for session in sessions for caller in session.callers]
@@ -105,7 +110,13 @@ class StepTimes:
             self._working(change.since_ns, change.until_ns),
             self._working(change.written_ns, change.until_ns),
         )
-        pauses = self._pauses.during(change.since_ns, change.until_ns)
+        # That one session waits for its user says nothing of a change while another is at work.
+        at_work = {span.author.session for span in spans}
+        pauses = [
+            one
+            for one in self._pauses.during(change.since_ns, change.until_ns)
+            if one.author.session in at_work or not at_work
+        ]
         is_in_pause = any(
             one.opened_ns <= change.written_ns < one.closed_ns and one.opened_ns for one in pauses
         )
@@ -198,7 +209,7 @@ def _is_executable(mode: int) -> bool:
     return stat.S_ISREG(mode) and bool(mode & 0o111)
 
 
-def _tool_spans(session: Trajectory) -> Iterator[_Period]:
+def _tool_spans(session: Trajectory, looked_ns: int) -> Iterator[_Period]:
     delegated = {
         (step.call.origin_call_id, step.call.origin_tool or 0)
         for step in session.steps
@@ -208,7 +219,7 @@ def _tool_spans(session: Trajectory) -> Iterator[_Period]:
         for step, following in zip(calls, [*calls[1:], None], strict=False):
             tools = [at for at, use in enumerate(step.tools) if not use.on_server]
             goes_on = following is not None and following.trace == step.trace
-            closed_ns = started_ns(following) + _MS if following else _NEVER
+            closed_ns = started_ns(following) + _MS if following else looked_ns + _SECOND
             if not tools:
                 # An agent that offers no tools acts on the text of a reply, at once.
                 if session.tools or step.thread == "side" or not step.has_message:
@@ -219,7 +230,13 @@ def _tool_spans(session: Trajectory) -> Iterator[_Period]:
             is_waiting = bool(tools) and all((step.call.call_id, at) in delegated for at in tools)
             is_interrupted = bool(tools and following and not goes_on)
             yield _Period(
-                opened_ns, closed_ns, Author(session.id, step.number), step, is_interrupted, is_waiting
+                opened_ns,
+                closed_ns,
+                Author(session.id, step.number),
+                step,
+                is_interrupted,
+                is_waiting,
+                not following,
             )
 
 
