@@ -136,7 +136,7 @@ def _parts(step: Step, profile: Profile) -> Iterator[tuple[str, Style, str, str]
             if process := step.process_of(use):
                 title += f" ({ending_of(process)})"
             yield f"result {number}", "error" if failed else "result", title, text_of(use.result)
-    if files := step.changes:
+    if files := [one for one in step.changes if one.patch]:
         lines = f"+{sum(one.added for one in files):,} -{sum(one.removed for one in files):,} lines"
         place = files[0].path if len(files) == 1 else counted(len(files), "file")
         is_shared = any(one.step_ids[1:] or one.doubt for one in files)
