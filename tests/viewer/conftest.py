@@ -14,11 +14,13 @@ from tests.viewer.sites import leave, site_of, story
 @pytest.fixture(scope="module")
 def site(tmp_path_factory):
     wire = Wire()
-    for number in range(55):
+    for number in range(54):
         Agent(wire, headers={"user-agent": "filler/1"}).user(f"Filler {number}").reply("A")
     long = Agent(wire, headers={"x-session-id": "long"}).user("A long run")
     for number in range(120):
         long.read(f"file{number}", f"content{number}")
+    log = Agent(wire, headers={"x-session-id": "log"}).user("Read the log")
+    log.read("log", "line\n" * 200 + "needle\n" + "line\n" * 200).reply("A")
     story(wire)
     with site_of(tmp_path_factory.mktemp("site"), wire.exchanges) as opened:
         yield opened

@@ -28,6 +28,9 @@ def test_a_step_shows_its_role_and_its_doubts_as_text(page, tmp_path):
         page.goto(f"{site.url}/sessions/last")
         expect(page.locator(".badge.role")).to_have_text(MARKUP[:70])
         expect(page.locator(".doubt")).to_contain_text("<script>planted()</script>")
+        page.get_by_text("1 step placed by a guess").click()
+        page.locator("#doubts a").click()
+        expect(page.locator(".step:focus .doubt")).to_be_in_viewport()
         page.goto(f"{site.url}/usage")
         expect(page.locator("h2:has-text('By role') + table td.lead")).to_have_text(MARKUP[:70])
         leave(page)
@@ -44,6 +47,7 @@ def test_an_empty_store_offers_the_history_which_then_shows_its_project_and_sour
         expect(page.locator("#sources")).to_contain_text("The agent's transcript lacks the requests")
         expect(page.locator("#steps")).to_contain_text("Never answered.")
         expect(page.get_by_role("link", name="Request and response")).to_have_count(0)
+        expect(page.locator("#no-effects")).to_contain_text("Effects were not recorded")
         page.locator("#project a").click()
         expect(page.locator("tbody tr")).to_have_count(1)
         leave(page)
@@ -72,7 +76,7 @@ def test_a_search_leads_to_its_step_far_into_a_long_session(site, page):
     expect(page.locator(".step:focus")).to_contain_text("content110")
     expect(page.locator(".step:focus")).to_be_in_viewport()
     expect(page.locator(".step")).to_have_count(122)
-    expect(page.locator(".bars a")).to_have_count(120)
+    expect(page.locator(".bars a")).to_have_count(60)
 
 
 def test_the_replay(site, page):
@@ -98,7 +102,7 @@ def test_the_replay(site, page):
 
 def test_a_result_of_megabytes_is_loaded_on_request(site, page):
     assert len(page.goto(f"{site.url}/sessions/story").body()) < 100_000
-    page.get_by_role("link", name="Show all 3,000,007 characters").click()
+    page.get_by_text("Show all 3,000,007 characters").click()
     page.wait_for_function("() => document.querySelector('#step-7 .whole')?.textContent.endsWith('THE END')")
 
 
@@ -115,7 +119,7 @@ def test_keys_step_through_and_jump_to_findings(site, page):
 @pytest.mark.parametrize(
     ("mark", "step"),
     [
-        (".bars a:has(.cache-break)", 11),
+        (".marks.cache-break text", 11),
         (".lanes svg:nth-of-type(2) rect.tool", 7),
         (".shares a:has-text('tool result')", 7),
     ],
@@ -165,7 +169,7 @@ def test_two_chosen_sessions_are_compared_and_usage_leads_back_to_the_list(site,
         box.check()
     page.get_by_role("button", name="Compare two").click()
     expect(page.locator("#divergence")).to_contain_text(
-        re.compile("Filler 53.*Filler 54.*message", re.DOTALL)
+        re.compile("Filler 52.*Filler 53.*message", re.DOTALL)
     )
     page.get_by_role("link", name="Usage").click()
     page.get_by_role("link", name="gpt-4.1").click()
@@ -180,7 +184,7 @@ def test_an_empty_store_says_how_to_record_and_then_sessions_appear_and_grow(tmp
         agent = Agent(Wire()).user("Live query").reply(None, ("read", {"path": "a"}))
         ingest.add(agent.wire.exchanges)
         page.get_by_role("link", name="Live query").click()
-        expect(page.locator("#step-3")).to_contain_text("Not recorded.")
+        expect(page.locator("#step-3")).to_contain_text("None yet. The tool is still running")
         page.locator("#step-1 summary").click()
         page.evaluate("document.getElementById('step-1').kept = true")
         ingest.add(agent.result("Error: late").reply("Live answer").wire.exchanges)
@@ -203,6 +207,22 @@ def test_the_offline_file_needs_nothing_else(site, page, tmp_path):
     assert page.locator("#step-7 .whole pre").text_content().endswith("THE END")
     assert page.locator("a:not([href^='#'])").count() == 0
     assert [found for found in requests if not found.startswith((url, "data:"))] == []
+
+
+@pytest.mark.parametrize("has_script", [False, True])
+def test_the_offline_file_opens_a_long_text_with_no_script_or_no_storage(site, browser, tmp_path, has_script):
+    with browser.new_context(java_script_enabled=has_script) as context:
+        context.add_init_script(
+            "Object.defineProperty(window, 'localStorage', { get() { throw Error('denied') } })"
+        )
+        page = context.new_page()
+        page.goto(offline_file(site.db, "log", tmp_path))
+        for is_open in (True, False):
+            page.locator(".more summary").click()
+            expect(page.get_by_text("needle")).to_be_visible(visible=is_open)
+        if has_script:
+            page.keyboard.press("k")
+            expect(page.locator(".step:focus")).to_have_count(1)
 
 
 def test_markup_in_every_recorded_field_stays_text(tmp_path, page):
@@ -250,6 +270,23 @@ def test_each_page_is_accessible_and_fits(site, page, path, theme, width):
     page.evaluate("document.querySelectorAll('details').forEach((fold) => (fold.open = true))")
     assert page.evaluate("document.documentElement.scrollWidth") <= width
     assert_accessible(page)
+
+
+def test_the_list_fits_every_width_and_its_button_is_near_the_ticks(page, serve):
+    facts = []
+    for number in range(30):
+        agent = Agent(Wire(str(number)), headers={"x-agent-name": "an-agent-with-a-very-long-name"})
+        agent.model = "claude-sonnet-4-5-20250929"
+        facts += agent.user(f"Query {number} " * 20).read("a", "b", usage=tokens(123_456_789)).wire.exchanges
+    site = serve(facts)
+    for path in ("/usage", "/"):
+        page.goto(site.url + path)
+        for width in (360, 801, 900, 1060):
+            page.set_viewport_size({"width": width, "height": 800})
+            assert page.evaluate("document.documentElement.scrollWidth") <= width, path
+            assert page.locator(".lead").first.bounding_box()["width"] > 100
+    page.get_by_role("checkbox", name="to compare").first.check()
+    expect(page.get_by_role("button", name="Compare two")).to_be_in_viewport()
 
 
 def test_the_chosen_theme_lasts(site, page):

@@ -2,6 +2,7 @@
 
 import re
 import time
+from itertools import product
 
 import pytest
 from msgspec.structs import replace
@@ -10,6 +11,7 @@ from tests.support.browser import expect
 from tests.support.commands import answer, witty
 from tests.support.dialogue import SECOND, START_NS, Agent, Wire, tokens
 from tests.support.machine import Machine
+from tests.support.transcripts import Claude
 from tests.viewer.sites import CASES, assert_accessible
 from witty_insight.model.exchange import Replay
 from witty_insight.model.group import timestamp
@@ -27,7 +29,7 @@ def run(query, model="gpt-4.1", start_ns=START_NS, calls=1, prompt=100):
 
 
 def titles(page):
-    return page.locator("tbody .lead a")
+    return page.locator("tbody .lead > a")
 
 
 def test_a_row_of_usage_opens_the_sessions_that_it_counts(page, serve):
@@ -78,6 +80,18 @@ def test_an_empty_usage_page_fills_and_shows_savings(page, serve):
         )
 
 
+def test_usage_has_the_savings_of_the_command_and_follows_them(page, serve):
+    early = run("early", "claude-sonnet-4-5", calls=5, prompt=10_000)
+    site = serve([*early, *(run(f"Filler {n}", start_ns=START_NS + DAY)[0] for n in range(101))])
+    page.goto(f"{site.url}/usage")
+    expect(page.locator("#savings")).to_contain_text(re.compile(r"\$0\.1005.*102 whole sessions", re.DOTALL))
+    with Ingest(site.db) as ingest:
+        ingest.add(run("late", "claude-sonnet-4-5", START_NS + 2 * DAY, calls=5, prompt=20_000))
+    (saving,) = answer("savings", "--db", site.db)
+    assert saving["sessions"] == 2
+    expect(page.locator(".savings .loss")).to_have_text(f"${saving['usd']:.4f}, {saving['tokens']:,} tokens")
+
+
 def test_the_time_chart_of_a_long_session_shows_the_tools_share(page, serve):
     page.goto(f"{serve(run('long', calls=600)).url}/sessions/last")
     lane = page.get_by_role("group", name="Main lane")
@@ -86,6 +100,94 @@ def test_the_time_chart_of_a_long_session_shows_the_tools_share(page, serve):
     for kind in ("model", "tool"):
         share = lane.locator(f"rect.{kind}").evaluate_all(area) / lane.bounding_box()["width"]
         assert share == pytest.approx(0.5, abs=0.03)
+
+
+def test_the_prompt_chart_of_a_long_session_has_bars_to_see_and_each_mark_opens_its_step(page, serve):
+    agent = Agent(Wire()).user("Start")
+    for number in range(3, 603):
+        agent.fail() if number in (100, 102, 160, 400) else agent.read(
+            f"f{number}", "x", usage=tokens(number, 1)
+        )
+    page.goto(f"{serve(agent.wire.exchanges).url}/sessions/last")
+    expect(page.locator(".marks.failure title")).to_have_text(
+        ["Step 100 and 1 after it", "Step 160", "Step 400"]
+    )
+    assert page.locator(".bars .fresh").last.bounding_box()["width"] > 3
+    for mark, step in zip(
+        [*page.locator(".marks text").all(), page.locator(".bars a").last], (100, 160, 400, 602), strict=True
+    ):
+        mark.click()
+        expect(page.locator(f"#step-{step}")).to_be_focused()
+
+
+def test_a_compaction_is_not_a_tools_time_and_other_threads_are_named(page, serve):
+    wire, headers = Wire(), {"user-agent": "claude-cli/2.1", "x-claude-code-session-id": "run"}
+    prompt = "x-anthropic-billing-header: cc_version=2.1.1;\nYou are a coding agent."
+    main = Agent(wire, prompt, headers=headers).user("Count the birds of each pond")
+    tasks = [
+        f"You work in the repository of the bird survey. Count the {bird}." for bird in ("herons", "cranes")
+    ]
+    named = {
+        "prompt": "Look at every pond and count the geese.",
+        "description": "Goose census",
+        "subagent_type": "Explore",
+    }
+    main.reply(None, *(("task", {"prompt": task}) for task in tasks), ("task", named))
+    for number, task in enumerate([*tasks, named["prompt"]]):
+        own = headers | {"x-claude-code-agent-id": str(number)}
+        Agent(wire, "Work.", headers=own).user(task).reply(f"Found {number}")
+    side = headers | {"x-claude-code-request-class": "title"}
+    Agent(wire, f"{prompt}\nYou are naming a coding session.", (), side).user("Count the birds").reply(
+        "Birds"
+    )
+    main.result("Found 0", "Found 1", "Found 2").read("ponds", "Three ponds")
+    summary = "The user asked to count the birds of each pond, and three were read."
+    main.fork().user("Your task is to create a detailed summary of the conversation.").reply(summary).wait(60)
+    main.history.clear()
+    main.user(f"This session is being continued from a previous one. {summary}").reply("Done")
+    site = serve(wire.exchanges)
+    page.goto(f"{site.url}/sessions/run")
+    expect(page.locator(".divider h3")).to_have_text(
+        [
+            "Sub-agent: …survey. Count the herons.",
+            "Sub-agent: …survey. Count the cranes.",
+            "Sub-agent: Explore: Goose census",
+            "Side call, probably for a title",
+            "Side call, probably for a summary",
+        ]
+    )
+    expect(page.locator(".instruction").first).to_have_text("You are naming a coding session.")
+    expect(page.locator(".lanes title", has_text="read")).to_have_text(re.compile(r"read, 500 ms"))
+    page.goto(f"{site.url}/usage")
+    expect(page.locator("#tool-read td").last).to_have_text("–")
+
+
+def test_the_chart_of_usage_holds_every_day_of_the_total(page, serve):
+    page.goto(f"{serve([*run('old', start_ns=START_NS - 800 * DAY, prompt=7000), *run('new')]).url}/usage")
+    bars = page.get_by_role("group", name="Prompt tokens for each 14 days").locator("a")
+    assert sum(int(re.sub(r".*: | prompt.*|,", "", title)) for title in bars.all_text_contents()) == 7100
+    expect(page.get_by_label("Since")).to_have_attribute("placeholder", "any time")
+    bars.first.click()
+    expect(titles(page)).to_have_text(["old"])
+
+
+def test_the_list_goes_by_project_and_branch_and_names_the_sources(page, serve, tmp_path):
+    for name, folder, branch in (("a", "/x/Über", "main"), ("b", "/x/Über", "fix"), ("c", "/y/Über", "main")):
+        claude = Claude(tmp_path / "home", name, folder=folder).user(f"Task {name}").reply(100, "A", id=name)
+        claude.records = [one | {"gitBranch": branch} for one in claude.records]
+        claude.save()
+    page.goto(serve(run("Task d"), [tmp_path / "home"]).url)
+    expect(page.locator("tr", has_text="Task d").locator(".about")).to_have_text("wire")
+    page.get_by_label("Project", exact=True).first.fill("üBER")
+    page.keyboard.press("Enter")
+    expect(titles(page)).to_have_count(3)
+    page.locator("#projects").get_by_text("x/Über").click()
+    expect(titles(page)).to_have_count(2)
+    page.locator("#branches").get_by_text("fix").click()
+    expect(page.locator("tbody .lead")).to_have_text([re.compile(r"Task b\s*Über\s*on fix\s*transcript")])
+    page.get_by_role("searchbox").fill("task")
+    page.keyboard.press("Enter")
+    expect(page.locator(".hits h2 a")).to_have_text(["Task b"])
 
 
 def test_the_list_sorts_and_shows_the_model(page, serve):
@@ -109,15 +211,15 @@ def test_a_sorted_list_has_pages(site, page):
 
 def test_ticks_last_across_pages_and_the_older_run_is_a(site, page):
     page.goto(site.url)
-    page.locator("tr", has_text="Filler 54").get_by_role("checkbox").check()
+    page.locator("tr", has_text="Filler 53").get_by_role("checkbox").check()
     page.get_by_role("link", name="Older").click()
     page.locator("tr", has_text="Filler 0").get_by_role("checkbox").check()
     page.get_by_role("button", name="Compare two").click()
-    expect(page.locator("#sides h2")).to_have_text(["A: Filler 0", "B: Filler 54"])
-    expect(page.locator("#divergence mark")).to_have_text(["0", "54"])
+    expect(page.locator("#sides h2")).to_have_text(["A: Filler 0", "B: Filler 53"])
+    expect(page.locator("#divergence mark")).to_have_text(["0", "53"])
     expect(page.locator("#choices option")).to_have_count(57)
     page.get_by_role("link", name="Swap").click()
-    expect(page.locator("#sides h2").first).to_have_text("A: Filler 54")
+    expect(page.locator("#sides h2").first).to_have_text("A: Filler 53")
 
 
 def test_a_comparison_shows_how_the_runs_differ(page, serve):
@@ -129,21 +231,60 @@ def test_a_comparison_shows_how_the_runs_differ(page, serve):
     expect(page.locator("#step-4")).to_be_focused()
 
 
-def test_a_replay_leads_to_its_comparison_with_the_original(page, serve):
-    site = serve(original := run("first", calls=2))
-    (session,) = answer("list", "--db", site.db)
+def test_a_replay_leads_to_its_comparison_with_the_original_once_that_is_stored(page, serve, tmp_path):
+    with Ingest(tmp_path / "other.db") as ingest:
+        ingest.add(original := run("first", calls=2))
+    (session,) = answer("list", "--db", tmp_path / "other.db")
     mark = Replay(of=session["id"], started_ns=START_NS + DAY)
     again = [
         replace(one, started_ns=one.started_ns + DAY, ended_ns=one.ended_ns + DAY, replay=mark)
         for one in original
     ]
-    with Ingest(site.db) as ingest:
-        ingest.add(again)
-    page.goto(f"{site.url}/sessions/last")
+    page.goto((site := serve(again)).url)
+    page.locator("tr:has(.badge:text-is('replay')) .lead > a").click()
     expect(page.locator("#step-3 .badge")).to_have_text("replayed")
+    expect(page.locator("#original")).to_contain_text("That session is not in this store.")
+    expect(page.get_by_role("link", name="Compare with the original")).to_have_count(0)
+    with Ingest(site.db) as ingest:
+        ingest.add(original)
+    page.reload()
     page.get_by_role("link", name="Compare with the original").click()
     expect(page.locator("#sides section").last).to_contain_text("a replay of A")
     expect(page.locator("main")).to_contain_text("They took the same steps.")
+
+
+def test_two_traces_of_one_session_are_compared_as_the_command_does(page, serve):
+    site = serve(Agent(Wire()).user("Herons?").reply("Two").user("Cranes?").reply("Two").wire.exchanges)
+    a, b = (one["id"] for one in answer("list", "traces", "--db", site.db))
+    page.goto(f"{site.url}/compare?id={a}&id={b}")
+    expect(page.locator("#sides h2")).to_have_text(["A: Herons?", "B: Cranes?"])
+    differences = [", ".join(one["differences"]) for one in answer("compare", a, b, "--db", site.db)["steps"]]
+    expect(page.locator(".aligned td:last-child")).to_have_text(differences)
+    page.locator("#divergence a").last.click()
+    expect(page.locator(".step:focus")).to_contain_text("Cranes?")
+
+
+def test_pass_rates_have_the_intervals_of_the_command(page, serve):
+    facts = []
+    for side, task, attempt in product(("base", "new"), range(8), range(2)):
+        tags = f"Side={side}", f"{'Task' if attempt else 'task'}=t{task}"
+        reward = f"reward={int(task < 7 and (side == 'base' or task + attempt < 2))}"
+        facts += (replace(one, tags=(*tags, reward)) for one in run(f"{side} {task} {attempt}"))
+    site = serve(facts)
+    page.set_viewport_size({"width": 360, "height": 800})
+    page.goto(f"{site.url}/compare?id=side%3Dbase&id=side%3Dnew&by=task")
+    found = answer("compare", "side=base", "side=new", "--by", "task", "--db", site.db)["statistics"][
+        "reward"
+    ]
+    a, b, change = (
+        f"{found[name]['low']:{sign}.3f} to {found[name]['high']:{sign}.3f}"
+        for name, sign in (("a", ""), ("b", ""), ("change", "+"))
+    )
+    expect(page.locator(".score td.number")).to_have_text(
+        f"0.875 {a},0.188 {b},-0.688 {change},0.875,0.250,-0.625,0.875,0.125,-0.750".split(",")
+    )
+    expect(page.locator(".score p")).to_have_text(found["verdict"])
+    assert page.evaluate("document.documentElement.scrollWidth") <= 360
 
 
 def test_two_groups_are_compared(page, serve):
@@ -202,7 +343,12 @@ def test_subagents_are_named_and_tools_defined_and_the_weightiest_finding_is_fir
 def test_tags_are_edited_shown_and_filtered_by(page, serve):
     site = serve([*run("other"), *run("tagged", start_ns=START_NS + DAY)])
     page.goto(f"{site.url}/sessions/last")
-    for tag in ("name=<b>A title</b>", "side=新 & old", "gone=1"):
+    page.get_by_label("A tag, as key=value").fill("a<b=1")
+    page.keyboard.press("Enter")
+    expect(page.locator("#tags [role=alert]")).to_contain_text("'a<b=1' is not KEY=VALUE")
+    expect(page.get_by_label("A tag, as key=value")).to_have_value("a<b=1")
+    assert "400" in page.troubles.pop()
+    for tag in ("Name=<b>A title</b>", "side=新 & old", "gone=1"):
         with page.expect_navigation():
             page.get_by_label("A tag, as key=value").fill(tag)
             page.keyboard.press("Enter")
@@ -213,3 +359,6 @@ def test_tags_are_edited_shown_and_filtered_by(page, serve):
     page.get_by_role("link", name="score=1").click()
     expect(titles(page)).to_have_text("<b>A title</b>")
     expect(page.locator("tbody .badge")).to_have_text(["score=1", "side=新 & old"])
+    for text in ("a TITLE", answer("list", "--db", site.db)[-1]["id"][:9]):
+        page.goto(f"{site.url}/?q={text}")
+        expect(page.locator(".hits h2 a")).to_have_text(["<b>A title</b>"])

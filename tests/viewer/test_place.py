@@ -6,9 +6,11 @@ from contextlib import contextmanager
 import pytest
 
 from tests.support.browser import expect, firefox
-from tests.support.dialogue import Agent, Wire
+from tests.support.dialogue import START_NS, Agent, Wire
+from tests.support.machine import Machine
 from tests.support.product import eventually
 from tests.viewer.sites import TASK, leave, offline_file, site_of, top_of
+from witty_insight.model.exchange import Exit
 from witty_insight.pipeline.ingest import Ingest
 
 
@@ -77,15 +79,17 @@ def test_an_update_closes_nothing_keeps_the_focus_and_moves_nothing(either_brows
         page.goto(f"{site.url}/sessions/run")
         wait_for("document.getElementById('session').dataset.mark")
         page.evaluate("(window.more = document.querySelector('.more')).click()")
-        wait_for("more.ariaExpanded === 'true'")
+        wait_for("more.open")
         page.evaluate("void [definitions.open = true, document.querySelector('#step-1 details').open = true]")
-        page.evaluate("void [document.querySelector('#tag input').value = 'half=typ', more.focus()]")
+        page.evaluate(
+            "void [document.querySelector('#tag input').value = 'half=typ', more.firstChild.focus()]"
+        )
         page.evaluate(
             "void [more.closest('.step').scrollIntoView(), getSelection().selectAllChildren(more.previousSibling)]"
         )
         state = """[
-            Math.round(more.closest('.step').getBoundingClientRect().top), document.activeElement === more,
-            more.isConnected, more.ariaExpanded, definitions.open, document.querySelector('#step-1 details').open,
+            Math.round(more.closest('.step').getBoundingClientRect().top), document.activeElement === more.firstChild,
+            more.isConnected, more.open, definitions.open, document.querySelector('#step-1 details').open,
             document.querySelector('#tag input').value, getSelection().toString().includes('needle')
         ]"""
         before, number = page.evaluate(state), page.evaluate("more.closest('.step').id")
@@ -214,3 +218,133 @@ def test_hits_in_the_list_are_grouped_by_run_and_open_their_match(page, serve):
     assert sorted(run.locator("li").count() for run in page.locator(".hits").all()) == [1, 2]
     with finding_the_needle(page):
         page.locator(".hits", has_text="Start").locator("li a").click()
+
+
+def test_the_effects_of_a_running_command_stay_open_as_they_grow(page, serve):
+    machine = Machine()
+    machine.shell(a="make all")
+    make = machine.run("make", "all")
+    site = serve(machine.facts())
+    page.goto(f"{site.url}/sessions/last")
+    page.locator(".effects summary").click()
+    with Ingest(site.db) as ingest:
+        for batch in range(2):
+            known = len(machine.noted)
+            for number in range(20):
+                machine.end(
+                    machine.run(f"cc{batch}-{number}", f"a-file-with-a-long-name-{number}.c", under=make)
+                )
+            ingest.add(machine.noted[known:])
+            expect(page.locator(".effects .whole:visible")).to_contain_text(f"cc{batch}-10")
+        expect(page.locator(".answered")).to_contain_text("None yet")
+        end = Exit(pid=1, started_ns=START_NS, at_ns=machine.wire.now_ns + 10**10, signal=9)
+        ingest.add([*machine.wire.exchanges, end])
+        expect(page.locator(".answered")).to_contain_text("Not recorded.")
+
+
+def run_with_errors():
+    agent = Agent(Wire()).user("Start")
+    for number in range(3, 125):
+        log = "line\n" * 100 + f"middle{number}\n" + "line\n" * 100
+        agent.read(f"file{number}", f"Error: no {number}" if number in (7, 45, 50, 55, 60, 90) else log)
+    return agent
+
+
+def test_a_reload_keeps_open_the_findings_and_the_folds_of_later_pages(page, serve):
+    page.goto(f"{serve(run_with_errors().wire.exchanges).url}/sessions/last")
+    expect(page.locator("#step-100")).to_be_attached()
+    for fold in ("#step-41 .more", "#step-100 .more", "#more-findings"):
+        page.locator(f"{fold} summary").click()
+    for place in ("#more-findings a", "#step-40"):
+        page.locator(place).evaluate("(place) => scrollBy(0, place.getBoundingClientRect().top - 20)")
+        page.reload()
+        for step in (41, 100):
+            expect(page.locator(f"#step-{step} .whole:visible")).to_contain_text(f"middle{step}")
+        expect(page.locator("#more-findings a")).to_be_visible()
+        assert top_of(page.locator(place)) == pytest.approx(20, abs=2)
+
+
+def test_no_finding_is_skipped_while_a_session_loads(page, serve):
+    site = serve(run_with_errors().wire.exchanges)
+    page.route("**/parts*", lambda route: None)
+    page.goto(f"{site.url}/sessions/last")
+    for keys, step in (("n", 7), ("n", 45), ("nnnn", 90), ("p", 60)):
+        page.keyboard.type(keys)
+        expect(page.locator(f"#step-{step}")).to_be_focused()
+
+
+def test_scrolling_up_ends_following(site, page):
+    page.set_viewport_size({"width": 360, "height": 800})
+    page.goto(f"{site.url}/sessions/long")
+    loaded(page)
+    page.get_by_label("Follow new steps").check()
+    expect(page.locator("#step-122")).to_be_in_viewport()
+    expect(page.get_by_label("Follow new steps")).to_be_checked()
+    page.mouse.wheel(0, -300)
+    expect(page.get_by_label("Follow new steps")).not_to_be_checked()
+
+
+def test_a_server_that_hangs_is_reported_until_it_answers(site, page):
+    held = []
+    page.clock.install()
+    page.route("**/parts*", lambda route: held.append(route))
+    page.goto(f"{site.url}/sessions/story")
+    eventually(lambda: page.evaluate("true") and held)
+    page.clock.fast_forward(11_000)
+    expect(page.locator("#status")).to_have_text("The server has not answered for 10 seconds.")
+    held[0].continue_()
+    expect(page.locator("#status")).to_be_hidden()
+
+
+CURRENT_MATCH = """() => [...CSS.highlights.get('current') ?? []].filter((range) => {
+    const { top, height } = range.getBoundingClientRect();
+    return height && top > 0 && top < innerHeight;
+}).map((range) => [`${range}`, range.startContainer.parentElement.closest('.step, #definitions').id])[0]"""
+
+
+def find(page, text, count):
+    page.get_by_role("searchbox").fill(text)
+    page.keyboard.press("Enter")
+    expect(page.locator("#turns output")).to_have_text(count)
+    return page.evaluate(CURRENT_MATCH)
+
+
+@pytest.mark.parametrize("is_offline", [False, True])
+def test_find_covers_all_that_the_page_shows(page, serve, tmp_path, is_offline):
+    agent = Agent(Wire(), tools=("run", "never_called")).user("Q")
+    many = ["a filler of some length"] * 40
+    agent.reply(
+        None, ("run", {"argv": ["echo", 'say "hi"', "C:\\tea"], "many": [*many, 'a "b" c\\d', *many]})
+    )
+    agent.result("ok").fail(500, "The kettle broke")
+    choices = [{"index": at, "message": {"content": text}} for at, text in enumerate(("First", "Runner-up"))]
+    agent.wire.send(agent.request(), {"choices": choices})
+    site = serve(agent.wire.exchanges)
+    page.goto(offline_file(site.db, "last", tmp_path) if is_offline else f"{site.url}/sessions/last")
+    for text in ('say "hi"', "C:\\tea", r"a \"b\" c\\d"):
+        assert find(page, text, "1 of 1 match") == [text, "step-3"]
+    assert find(page, 'A "B" c\\d', "1 of 1 match") == [r"a \"b\" c\\d", "step-3"]
+    assert find(page, "kettle broke", re.compile("1 of")) == ["kettle broke", "step-4"]
+    assert find(page, "runner-up", "1 of 1 match") == ["Runner-up", "step-5"]
+    assert find(page, '"name": "never_called"', "1 of 1 match")[1] == "definitions"
+
+
+def test_find_goes_through_every_match_and_takes_in_new_steps(page, serve):
+    agent = Agent(Wire()).user("Start")
+    for number in range(210):
+        agent.read(f"file{number}", "line\n" * 100 + f"heron {number} heron\n" + "line\n" * 100)
+    site = serve(agent.reply("Done").wire.exchanges)
+    page.goto(f"{site.url}/sessions/last")
+    assert find(page, "heron", "1 of 420 matches") == ["heron", "step-3"]
+    expect(page.locator("#matches a")).to_have_count(210)
+    for key, number, step in (("Shift+Enter", 420, 212), ("Enter", 1, 3), ("Enter", 2, 3), ("Enter", 3, 4)):
+        page.keyboard.press(key)
+        expect(page.locator("#turns output")).to_have_text(f"{number} of 420 matches")
+        assert page.evaluate(CURRENT_MATCH) == ["heron", f"step-{step}"]
+    with Ingest(site.db) as ingest:
+        ingest.add(agent.user("And a heron").reply("A").wire.exchanges[-1:])
+    expect(page.locator("#turns output")).to_have_text("3 of 421 matches")
+    page.set_viewport_size({"width": 360, "height": 800})
+    page.get_by_role("button", name="Next match").click()
+    expect(page.locator("#turns output")).to_have_text("4 of 421 matches")
+    expect(page.locator("#turns")).to_be_in_viewport()

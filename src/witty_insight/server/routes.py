@@ -58,6 +58,17 @@ def all_operations() -> list[Operation]:
             "/sessions/{id}/steps/{step:int}/{part:int}", session.text, "A long text, whole", "text/plain"
         ),
         Operation("/sessions/{id}/texts/{text}", session.styled_text, "A long text, as its page shows it"),
+        Operation(
+            "/sessions/{id}/matches",
+            session.matches,
+            "How often each long text has a text, and where first",
+            anything,
+            [
+                Parameter(
+                    "q", "The text.", {"type": "string", "pattern": r"[^\s\x1c-\x1f\x85]"}, required=True
+                )
+            ],
+        ),
         Operation("/sessions/{id:path}", session.page, "One session"),
     ]
 

@@ -13,7 +13,16 @@ from witty_insight.insights.examination import Examination
 from witty_insight.insights.search import texts
 from witty_insight.model.trajectory import OutOfOrder
 from witty_insight.query import Queries
-from witty_insight.server.responses import HEADERS, has_cookie, html_reply, json_reply, number_in, text_reply
+from witty_insight.query.ids import NotFound
+from witty_insight.server.responses import (
+    HEADERS,
+    has_cookie,
+    html_reply,
+    json_reply,
+    number_in,
+    text_in,
+    text_reply,
+)
 from witty_insight.trajectory.assembly import Followed
 from witty_insight.viewer.session import SessionPage, first_screen
 
@@ -39,6 +48,7 @@ class SessionPages:
     def page(self, request: Request, store: Queries) -> Response:
         group = store.session_of(request.path_params["id"])
         visit = {"has_cookie": has_cookie(request), "query": request.query_params.get("q", "")}
+        visit["has_original"] = _holds(store, group.replay_of)
         if group.calls > WHOLE_UP_TO_CALLS and request.query_params.get("all") != "true":
             start = store.trajectory("session", group.id, _FIRST_SCREEN_CALLS)
             return html_reply(first_screen(group, start, store.findings(group.id), **visit))
@@ -56,9 +66,8 @@ class SessionPages:
             page.redraw(now=not known)
             if known == page.mark:
                 return Response(status_code=204, headers=HEADERS)
-            parts = {"summary": page.summary()} | (
-                {} if known.endswith(f".{page.drawn_revision}") else page.overview
-            )
+            parts = {"summary": page.summary(has_original=_holds(store, page.trajectory.replay_of))}
+            parts |= {} if known.endswith(f".{page.drawn_revision}") else page.overview
             texts = {name: str(html) for name, html in parts.items()}
             return json_reply({"mark": page.mark, "parts": texts, "pages": page.page_marks})
 
@@ -85,6 +94,10 @@ class SessionPages:
             raise HTTPException(404, "text not found")
         return html_reply(html)
 
+    def matches(self, request: Request, store: Queries) -> Response:
+        with self._last_seen(request, store) as page:
+            return json_reply(page.long_matches(text_in(request, "q")))
+
     def _last_seen(self, request: Request, store: Queries) -> AbstractContextManager[SessionPage]:
         """The page whose parts the browser has, however the session has grown since."""
         id = request.path_params["id"]
@@ -101,6 +114,12 @@ class SessionPages:
             held, slot.held = slot.held, None
             slot.held = held if held and not is_updated else _updated(id, store, held)
             yield slot.held[1]
+
+
+def _holds(store: Queries, id: str | None) -> bool:
+    with suppress(NotFound):
+        return bool(id and store.peek(id))
+    return False
 
 
 def _updated(

@@ -1,6 +1,8 @@
 """The viewer's pages of usage and savings."""
 
+from collections import defaultdict
 from datetime import date, datetime, time, timedelta
+from math import ceil
 from typing import NamedTuple
 
 from starlette.requests import Request
@@ -9,7 +11,7 @@ from starlette.responses import Response
 from witty_insight.insights.usage import UsageRow, added, usage_row
 from witty_insight.model.counts import UNKNOWN_PROJECT, Counts, Dimension
 from witty_insight.model.filters import Filters
-from witty_insight.query import Queries
+from witty_insight.query import MOST_SAVINGS_SESSIONS, Queries
 from witty_insight.query.periods import Rows
 from witty_insight.render.figures import dollars
 from witty_insight.server.list_page import Values, filtered_page
@@ -18,9 +20,7 @@ from witty_insight.viewer import charts
 
 _DIMENSIONS: tuple[Dimension, ...] = ("model", "agent", "project", "role", "host", "tool", "day")
 _FEWEST_DAYS = 14
-_DAYS_DRAWN = 366
 _DATES_ON_THE_AXIS = 4
-_SAVINGS_SESSIONS = 100
 
 
 class _UsageTable(NamedTuple):
@@ -36,15 +36,14 @@ def usage(request: Request, store: Queries) -> Response:
 
 def savings(request: Request, store: Queries) -> Response:
     """It reads whole sessions, so /usage fetches it apart."""
-    filters = filters_in(request)
-    sessions = len(store.groups("session", filters, limit=_SAVINGS_SESSIONS + 1))
-    found = store.savings(None, filters, _SAVINGS_SESSIONS)
-    return page_reply(request, "savings.html", savings=found, sessions=sessions, most=_SAVINGS_SESSIONS)
+    filters, most = filters_in(request), MOST_SAVINGS_SESSIONS
+    sessions, found = len(store.groups("session", filters, limit=most + 1)), store.savings(None, filters)
+    return page_reply(request, "savings.html", savings=found, sessions=sessions, most=most)
 
 
 def _usage(request: Request, store: Queries, filters: Filters) -> Values:
-    def sessions_of(by: str, key: str) -> str:
-        narrower = _within_day(key, filters) if by == "day" else {by: f'"{key}"'}
+    def sessions_of(by: str, key: str, last_day: str = "") -> str:
+        narrower = _within_days(key, last_day or key, filters) if by == "day" else {by: f'"{key}"'}
         return address("/", request, **narrower, rows="", counted="true")
 
     dimensions = [by for by in _DIMENSIONS if by != "host" or store.is_fleet]
@@ -53,10 +52,11 @@ def _usage(request: Request, store: Queries, filters: Filters) -> Values:
         return {}
     if [key for key, _ in rows["project"]] == [UNKNOWN_PROJECT]:
         del rows["project"]
-    days = _every_day(rows["day"], filters)
+    stretches, days_a_bar = _stretches(rows["day"], filters)
     tokens, costs = [], []
-    for day, sums in days.items():
-        link, prompt, cached = sessions_of("day", day), sums.prompt_tokens or 0, sums.cached_tokens or 0
+    for first, last, sums in stretches:
+        day, link = first if first == last else f"{first} to {last}", sessions_of("day", first, last)
+        prompt, cached = sums.prompt_tokens or 0, sums.cached_tokens or 0
         tokens.append(
             charts.Column(link, f"{day}: {prompt:,} prompt tokens, {cached:,} cached", prompt, cached)
         )
@@ -66,13 +66,17 @@ def _usage(request: Request, store: Queries, filters: Filters) -> Values:
         )
     rows["day"].reverse()
     most = None if request.query_params.get("rows") == "all" else ROWS
-    every = -(-len(days) // _DATES_ON_THE_AXIS)
+    every, days = ceil(len(stretches) / _DATES_ON_THE_AXIS), (stretches[0][0], stretches[-1][1])
+    shown = slice(0, 7) if len(stretches) * days_a_bar > 366 else slice(5, 10)
     return {
         "tables": {by: _table(some, most) for by, some in rows.items() if some},
         "tokens": charts.bars(tokens),
         "costs": charts.bars(costs),
-        "days": list(days),
-        "dates": {at: day[5:] for at, day in enumerate(days) if (len(days) - 1 - at) % every == 0},
+        "days": days,
+        "each": "day" if days_a_bar == 1 else f"{days_a_bar:,} days",
+        "dates": {
+            at: one[0][shown] for at, one in enumerate(stretches) if (len(stretches) - 1 - at) % every == 0
+        },
         "sessions_of": sessions_of,
         "all_rows": address("/usage", request, rows="all"),
         "savings_page": address("/savings", request, rows=""),
@@ -86,20 +90,27 @@ def _table(rows: Rows, most: int | None) -> _UsageTable:
     return _UsageTable([usage_row(*row) for row in rows[:most]], others, usage_row("", added(sums)))
 
 
-def _within_day(key: str, filters: Filters) -> dict[str, str]:
-    """The bounds that the day adds to the period."""
-    day = date.fromisoformat(key)
-    following = day + timedelta(days=1)
-    start, end = (datetime.combine(one, time()).astimezone() for one in (day, following))
-    since = {} if filters.since and filters.since > start else {"since": key}
+def _within_days(first: str, last: str, filters: Filters) -> dict[str, str]:
+    """The bounds that these days add to the period."""
+    following = date.fromisoformat(last) + timedelta(days=1)
+    start, end = (
+        datetime.combine(one, time()).astimezone() for one in (date.fromisoformat(first), following)
+    )
+    since = {} if filters.since and filters.since > start else {"since": first}
     return since | ({} if filters.until and filters.until < end else {"until": str(following)})
 
 
-def _every_day(rows: Rows, filters: Filters) -> dict[str, Counts]:
-    """With the idle days of the period too, so that the chart's width is time."""
-    first, last = date.fromisoformat(rows[0][0]), date.fromisoformat(rows[-1][0])
-    length = min(max((last - first).days + 1, _FEWEST_DAYS), _DAYS_DRAWN)
-    if filters.since:
-        length = min(length, (last - filters.since.astimezone().date()).days + 1)
-    days, sums = (str(last - timedelta(days=back)) for back in reversed(range(length))), dict(rows)
-    return {day: sums.get(day, Counts()) for day in days}
+def _stretches(rows: Rows, filters: Filters) -> tuple[list[tuple[str, str, Counts]], int]:
+    """The first day, last day and sums of each bar, and its length in days. Idle days count, so width is time."""
+    first, last = (date.fromisoformat(row[0]).toordinal() for row in (rows[0], rows[-1]))
+    earliest = filters.since.astimezone().toordinal() if filters.since else 1
+    first = min(first, max(last + 1 - _FEWEST_DAYS, earliest))
+    length = ceil((last + 1 - first) / charts.MOST_BARS)
+    length = length if length == 1 else 7 * ceil(length / 7)
+    sums = defaultdict[int, list[Counts]](lambda: [Counts()])
+    for day, counts in rows:
+        sums[(last - date.fromisoformat(day).toordinal()) // length].append(counts)
+    return [
+        (str(date.fromordinal(max(first, end + 1 - length))), str(date.fromordinal(end)), added(sums[back]))
+        for back, end in reversed(list(enumerate(range(last, first - 1, -length))))
+    ], length

@@ -1,37 +1,27 @@
 """Where the marks of each chart go, as percentages. The templates draw them."""
 
+from bisect import bisect_left
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from datetime import datetime
+from math import ceil
 from typing import NamedTuple
 
+from witty_insight.model.printable import shortened
 from witty_insight.model.step import Step
 from witty_insight.model.trajectory import Trajectory
 from witty_insight.render.effects import line_of
 from witty_insight.render.figures import duration
+from witty_insight.viewer.openings import Openings
 
-_WIDEST_BAR = 20.0
+# More bars than this are too thin to see or to click.
+MOST_BARS = 64
+_WIDEST_BAR, _MARK_WIDTH = 20.0, 5.0
+_LONGEST_NAME = 60
 # A span is drawn wide enough to click, unless that would add more than this to its lane and so falsify it.
 _THINNEST_SPAN, _MOST_WIDENING = 0.3, 5
 # Waiting for the user would leave no room for the work, so a pause is drawn no longer than this share of it.
 _LONGEST_PAUSE = 0.04
-
-
-class Bar(NamedTuple):
-    href: str
-    title: str
-    x: float
-    width: float
-    height: float
-    cached: float
-    mark: str
-    """compaction, cache-break, failure or nothing."""
-    thread: str
-
-
-class Bars(NamedTuple):
-    bars: list[Bar]
-    largest: float
 
 
 class Column(NamedTuple):
@@ -39,8 +29,33 @@ class Column(NamedTuple):
     title: str
     amount: float
     cached: float = 0
-    mark: str = ""
     thread: str = "main"
+
+
+class Bar(NamedTuple):
+    column: Column
+    x: float
+    width: float
+    height: float
+    cached: float
+
+
+class Mark(NamedTuple):
+    href: str
+    title: str
+    x: float
+
+
+class Bars(NamedTuple):
+    bars: list[Bar]
+    largest: float
+
+
+class PromptChart(NamedTuple):
+    chart: Bars
+    calls_a_bar: int
+    marks: dict[str, list[Mark]]
+    """For each kind that the session has."""
 
 
 class ChartBar(NamedTuple):
@@ -74,46 +89,74 @@ def bars(columns: list[Column]) -> Bars:
 
     placed = [
         Bar(
-            c.href,
-            c.title,
+            one,
             round(at * width, 3),
             round(width, 3),
-            height(c.amount),
-            height(min(c.cached, c.amount)),
-            c.mark,
-            c.thread,
+            height(one.amount),
+            height(min(one.cached, one.amount)),
         )
-        for at, c in enumerate(columns)
+        for at, one in enumerate(columns)
     ]
     return Bars(placed, largest)
 
 
-def prompt_bars(trajectory: Trajectory, cache_breaks: Collection[int], link: Callable[[int], str]) -> Bars:
-    columns = []
-    for step in trajectory.calls:
-        tokens, cached, id = step.usage.prompt_tokens, step.usage.cached_tokens or 0, step.number
-        marks = {
-            "failure": step.call.error,
-            "compaction": step.call.compacted,
-            "cache-break": id in cache_breaks,
-        }
-        mark = next((name for name, applies in marks.items() if applies), "")
+def prompt_chart(
+    trajectory: Trajectory, cache_breaks: Collection[int], link: Callable[[int], str]
+) -> PromptChart:
+    """Where calls must share a bar, it shows the largest prompt of the main thread among them."""
+    calls, columns = trajectory.calls, []
+    each = ceil(len(calls) / MOST_BARS) or 1
+    for start in range(0, len(calls), each):
+        step = max(
+            calls[start : start + each], key=lambda one: (one.thread == "main", one.usage.prompt_tokens or 0)
+        )
+        tokens, cached = step.usage.prompt_tokens, step.usage.cached_tokens or 0
         counts = "no token count" if tokens is None else f"{tokens:,} prompt tokens, {cached:,} cached"
-        title = ", ".join(filter(None, [f"Step {id} ({step.thread}): {counts}", mark.replace("-", " ")]))
-        columns.append(Column(link(id), title, tokens or 0, cached, mark, step.thread))
-    return bars(columns)
+        title = f"Step {step.number} ({step.thread}): {counts}"
+        columns.append(Column(link(step.number), title, tokens or 0, cached, step.thread))
+    chart = bars(columns)
+    kinds: dict[str, Callable[[Step], object]] = {
+        "compaction": lambda step: step.call.compacted,
+        "cache-break": lambda step: step.number in cache_breaks,
+        "failure": lambda step: step.call.error,
+        "cancelled": lambda step: step.call.cancelled,
+    }
+    placed = [((at + 0.5) * chart.bars[0].width / each, step) for at, step in enumerate(calls)]
+    marks = {
+        kind: _marks([(x, one.number) for x, one in placed if has(one)], link) for kind, has in kinds.items()
+    }
+    return PromptChart(chart, each, {kind: some for kind, some in marks.items() if some})
 
 
-def timeline(trajectory: Trajectory) -> Timeline:
+def _marks(places: list[tuple[float, int]], link: Callable[[int], str]) -> list[Mark]:
+    """Marks that would cover each other become one, which leads to the first of their steps."""
+    heaps: list[tuple[float, list[int]]] = []
+    for x, number in places:
+        if not heaps or x - heaps[-1][0] >= _MARK_WIDTH:
+            heaps.append((x, []))
+        heaps[-1][1].append(number)
+    return [
+        Mark(link(first), f"Step {first}" + f" and {len(more):,} after it" * bool(more), round(x, 3))
+        for x, (first, *more) in heaps
+    ]
+
+
+def timeline(trajectory: Trajectory, openings: Openings) -> Timeline:
     """Sub-agents that never ran at the same time share a lane."""
     lanes: dict[str, list[ChartRow]] = {"main": [], "subagent": [], "side": []}
-    names = {"main": "Main", "subagent": "Sub-agent", "side": "Side calls"}
+    names = {"main": "Main", "subagent": "Sub-agents", "side": "Side calls"}
     ends: dict[int, float] = {}
-    for calls in filter(None, trajectory.conversations().values()):
-        spans, thread = _spans(calls), calls[0].thread
-        lane = next((lane for lane in lanes[thread] if ends[id(lane)] <= spans[0].start), None)
-        if lane is None:
-            lanes[thread].append(lane := ChartRow(names[thread]))
+    side_starts = sorted(_start_ms(step) for step in trajectory.calls if step.thread == "side")
+    for conversation, calls in trajectory.conversations().items():
+        if not calls:
+            continue
+        thread = calls[0].thread
+        name = "" if thread == "main" else shortened(openings.of(conversation).name, _LONGEST_NAME)
+        spans = _spans(calls, name, side_starts)
+        if lane := next((lane for lane in lanes[thread] if ends[id(lane)] <= spans[0].start), None):
+            lane.name = names[thread]
+        else:
+            lanes[thread].append(lane := ChartRow((thread == "subagent" and name) or names[thread]))
         lane.spans += spans
         ends[id(lane)] = max(span.start + span.length for span in spans)
     used = [lane for of_thread in lanes.values() for lane in of_thread]
@@ -137,16 +180,27 @@ def timeline(trajectory: Trajectory) -> Timeline:
     return Timeline(used, [round(100 * pause / whole, 3) for pause in pauses], model_ms, tool_ms)
 
 
-def _spans(calls: list[Step]) -> list[ChartBar]:
+def _start_ms(step: Step) -> float:
+    return step.time.timestamp() * 1000
+
+
+def _spans(calls: list[Step], name: str, side_starts: list[float]) -> list[ChartBar]:
     spans = []
     for step, following in zip(calls, [*calls[1:], None], strict=True):
-        id, start, took = step.number, step.time.timestamp() * 1000, step.call.duration_ms or 0
-        kind = "failure" if step.call.error else "model"
-        spans.append(ChartBar(id, f"Step {id}: {step.model}, {duration(took)}", kind, start, took))
+        id, start, took = step.number, _start_ms(step), step.call.duration_ms or 0
+        kind, label = "failure" if step.call.error else "model", f"Step {id}" + f" ({name})" * bool(name)
+        spans.append(ChartBar(id, f"{label}: {step.model}, {duration(took)}", kind, start, took))
         tools = ", ".join(dict.fromkeys(use.name or "a tool" for use in step.uses))
-        if tools and following and following.trace == step.trace:
-            ran = step.pause_ms(following)
-            spans.append(ChartBar(id, f"Step {id}: {tools}, {duration(ran)}", "tool", start + took, ran))
+        if not (tools and following and following.trace == step.trace):
+            continue
+        ran = step.pause_ms(following)
+        if following.call.compacted:
+            # The tools had ended when the summary was asked for. Without that call, nothing says when.
+            at = bisect_left(side_starts, start + took)
+            if at == len(side_starts) or side_starts[at] > _start_ms(following):
+                continue
+            ran = side_starts[at] - start - took
+        spans.append(ChartBar(id, f"{label}: {tools}, {duration(ran)}", "tool", start + took, ran))
     return spans
 
 

@@ -1,7 +1,9 @@
-"""Finds the edit in a tool's arguments."""
+"""Finds the edit in a tool's arguments, and what a long one changes."""
 
 import re
 from difflib import SequenceMatcher
+from itertools import groupby
+from os.path import commonprefix
 from typing import NamedTuple
 
 from witty_insight.model.json_text import Json
@@ -11,6 +13,8 @@ _OLD = re.compile("|".join(_NEW_FOR_OLD))
 _PATCH = re.compile(r"\*\*\* Begin Patch\n|diff --git |--- .*\n\+\+\+ ")
 # Matching takes time with the square of the length.
 _MOST_LINES_MATCHED = 1000
+_LINES_AROUND = 2
+_LONGEST_LINE = 200
 
 
 class Edit(NamedTuple):
@@ -31,6 +35,27 @@ def edit_in(arguments: Json) -> Edit | None:
 
 def is_patch(text: str) -> bool:
     return bool(_PATCH.match(text))
+
+
+def changes_in(diff: str) -> str:
+    """The changed lines and those next to them. A long line is cut to where it starts to differ from the old one."""
+    shown: list[str] = []
+    for is_same, run in groupby(diff.split("\n"), lambda line: line[:1] in ("", " ")):
+        some = list(run)
+        if is_same and len(some) > 2 * _LINES_AROUND + 1:
+            some[_LINES_AROUND:-_LINES_AROUND] = [f"⋯ {len(some) - 2 * _LINES_AROUND:,} unchanged lines"]
+        old, new = ([line[1:] for line in some if line[:1] == sign] for sign in "-+")
+        equal = {text: len(commonprefix(pair)) for pair in zip(old, new, strict=False) for text in pair}  # noqa: RUF071
+        shown += (_clipped(line, equal.get(line[1:], 0)) for line in some)
+    return "\n".join(shown)
+
+
+def _clipped(line: str, at: int) -> str:
+    if len(line) <= _LONGEST_LINE:
+        return line
+    start = max(1, at - _LONGEST_LINE // 4)
+    end = start + _LONGEST_LINE
+    return line[0] + "…" * (start > 1) + line[start:end] + "…" * (end < len(line))
 
 
 def _diff(old: list[str], new: list[str]) -> str:

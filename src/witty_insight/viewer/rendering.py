@@ -38,6 +38,10 @@ def _span(group: Group) -> str:
     return duration(span) if (span := length_ms(group)) else "–"
 
 
+def folder_name(path: str, with_parent: bool = False) -> str:
+    return "/".join(path.rstrip("/").split("/")[-1 - with_parent :]) or path
+
+
 _templates = jinja2.Environment(
     loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
     autoescape=True,
@@ -68,6 +72,7 @@ _templates.filters.update(
     contrasted=contrasted,
     language=language,
     label_of=label_of,
+    folder_name=folder_name,
     title_of=title_of,
     sources=sources_line,
 )

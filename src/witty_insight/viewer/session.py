@@ -19,9 +19,10 @@ from witty_insight.model.json_text import dumps
 from witty_insight.model.step import Step
 from witty_insight.model.trajectory import Change, Trajectory
 from witty_insight.viewer import charts
-from witty_insight.viewer.blocks import Images
+from witty_insight.viewer.blocks import Images, LongText
 from witty_insight.viewer.rendering import STATIC, render
 from witty_insight.viewer.steps import StepViews
+from witty_insight.viewer.text import matches_in
 
 PAGE_STEPS = 40
 _PREVIEW_STEPS = 12
@@ -33,7 +34,7 @@ _OVERVIEW = ("findings", "charts", "results", "outline")
 _OFFLINE_SCRIPTS = ("theme", "status", "folds", "matches", "place", "keys")
 _IMPORT_OR_EXPORT = re.compile(r"^import .*\n|^export ", re.MULTILINE)
 # What cannot be taken back comes first, then what cost the most, and then what stops an agent.
-_GRAVE = ("agent_crash", "credential_access", "write_outside_workspace")
+_GRAVE = ("agent_crash", "credential_access", "write_outside_workspace", "protected_path")
 _ROUTINE = ("llm_error", "tool_error")
 
 
@@ -57,6 +58,9 @@ class SessionPage:
         """A page's mark changes when anything on it does."""
         self.overview: dict[str, Markup] = {}
         self._drawn_steps = self.drawn_revision = 0
+        self._awaited: list[Step] = []
+        self._long_texts: dict[int, dict[str, LongText]] = {}
+        """Of the pages that were rendered since they last changed."""
         self._note(group, revision, Change(self.trajectory.steps, [], [], []), [])
 
     @property
@@ -78,11 +82,11 @@ class SessionPage:
         breaks = {one.step_id for one in findings if one.kind == "cache_break"}
         effects = (one for step in steps for some in step.effects_in("").values() for one in some)
         values = {
-            "bars": charts.prompt_bars(self.trajectory, breaks, self._views.link),
+            "prompts": charts.prompt_chart(self.trajectory, breaks, self._views.link),
             "findings": _weightiest_first(findings),
             "savings": savings(lambda: [self.trajectory], self._examination.prices),
             "net": net_result(sorted(effects, key=lambda one: one.time)),
-            "timeline": charts.timeline(self.trajectory),
+            "timeline": charts.timeline(self.trajectory, self._views.openings),
             "tokens": self._examination.prompts.breakdown(),
             "traces": self._traces,
             "figures": self._examination.figures,
@@ -91,19 +95,27 @@ class SessionPage:
         self.overview = {name: self._part(name, **values) for name in _OVERVIEW}
         self._drawn_steps, self.drawn_revision = len(steps), self.revision
 
-    def summary(self) -> Markup:
-        return self._part("summary")
+    def summary(self, **more: object) -> Markup:
+        return self._part("summary", **more)
 
     def whole(self, **more: object) -> str:
         self.redraw(now=True)
         pages = [self.steps(number) for number in range(len(self.page_marks))]
         return self._part(
-            "session", summary=self.summary(), overview=self.overview, pages=pages, mark=self.mark, **more
+            "session",
+            summary=self.summary(**more),
+            overview=self.overview,
+            pages=pages,
+            mark=self.mark,
+            **more,
         )
 
     def steps(self, page: int) -> Markup:
         views = self._views.between(page * PAGE_STEPS, (page + 1) * PAGE_STEPS, self._findings_on(page))
-        return self._part("steps", views=views, number=page, mark="".join(self.page_marks[page : page + 1]))
+        html = self._part("steps", views=views, number=page, mark="".join(self.page_marks[page : page + 1]))
+        if views:
+            self._long_texts[page] = {id: one for view in views for id, one in view.blocks.long_texts.items()}
+        return html
 
     def page_with(self, name: str) -> int:
         """Takes an anchor or `step-N`, and gives the last page for any other name."""
@@ -114,9 +126,18 @@ class SessionPage:
     def whole_text(self, id: str) -> Markup | None:
         if (step := self._views.by_anchor.get(id.partition(".")[0])) is None:
             return None
-        (view,) = self._views.between(step.number - 1, step.number, [])
-        self._part("steps", views=[view])
-        return view.blocks.wholes[id]() if id in view.blocks.wholes else None
+        found = self._long_texts_on((step.number - 1) // PAGE_STEPS).get(id)
+        return found.html() if found else None
+
+    def long_matches(self, sought: str) -> dict[str, tuple[int, str]]:
+        """A browser searches what it shows. This searches the texts of which it has only the start and the end."""
+        texts = (one for page in range(len(self.page_marks)) for one in self._long_texts_on(page).items())
+        return {id: found for id, one in texts if (found := matches_in(one.text, sought))[0]}
+
+    def _long_texts_on(self, page: int) -> dict[str, LongText]:
+        if page not in self._long_texts:
+            self.steps(page)
+        return self._long_texts[page]
 
     def _part(self, name: str, **values: object) -> Markup:
         common = {"group": self._group, "trajectory": self.trajectory, "link": self._views.link}
@@ -139,14 +160,19 @@ class SessionPage:
             line.query = step if step.source == "user" and line.query.source != "user" else line.query
             line.calls, line.tokens = line.calls + step.is_call, line.tokens + (step.usage.prompt_tokens or 0)
         shifted = range(change.added[0].number, len(steps) + 1) if change.added else ()
+        were_awaited, self._awaited = self._awaited, self._views.awaited()
+        awaited = {one.number for one in self._awaited}
         numbers = chain(
             shifted,
             (one.number for one in change.answered + change.noted + change.affected),
             (one.step_id for one in findings),
+            awaited ^ {one.number for one in were_awaited},
         )
         for page in sorted({(number - 1) // PAGE_STEPS for number in numbers}):
-            shown = steps[page * PAGE_STEPS : (page + 1) * PAGE_STEPS], self._findings_on(page)
+            own = steps[page * PAGE_STEPS : (page + 1) * PAGE_STEPS]
+            shown = own, self._findings_on(page), [one.number in awaited for one in own]
             self.page_marks[page : page + 1] = [mark_of(shown)]
+            self._long_texts.pop(page, None)
 
 
 def mark_of(value: object) -> str:
@@ -170,7 +196,10 @@ def first_screen(group: Group, start: Trajectory, findings: list[Finding], **mor
     found = render("findings.html", **common, link="#step-{}".format, findings=_weightiest_first(findings))
     shown = min(_PREVIEW_STEPS, len(start.steps))
     waiting = [(max(at, shown) + 1, min(at + PAGE_STEPS, last)) for at in range(0, last, PAGE_STEPS)]
-    parts = {"summary": Markup(render("summary.html", **common)), "overview": {"findings": Markup(found)}}
+    parts = {
+        "summary": Markup(render("summary.html", **common, **more)),
+        "overview": {"findings": Markup(found)},
+    }
     return render(
         "session.html",
         **common,

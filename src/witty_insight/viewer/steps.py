@@ -6,19 +6,13 @@ from typing import NamedTuple
 from witty_insight.insights.findings.results import has_failed, profile_of
 from witty_insight.model.anchors import anchors_of
 from witty_insight.model.finding import Finding
-from witty_insight.model.step import Step, text_of
+from witty_insight.model.step import Step
 from witty_insight.model.trajectory import Trajectory
 from witty_insight.render.transcript import Depths
 from witty_insight.viewer.blocks import Blocks, Images
+from witty_insight.viewer.openings import Opening, Openings
 
 _DEEPEST = 4
-
-
-class Opening(NamedTuple):
-    """What the first step of a conversation says about it."""
-
-    name: str
-    origin: Step | None
 
 
 class StepView(NamedTuple):
@@ -32,6 +26,8 @@ class StepView(NamedTuple):
     trace_number: int
     """The number of its trace if it is that trace's first step, and otherwise 0."""
     opening: Opening | None
+    is_awaited: bool
+    """Results of its tools may yet come."""
 
 
 class StepViews:
@@ -39,9 +35,8 @@ class StepViews:
         self._trajectory, self._images = trajectory, images
         self._profile, self._depths = profile_of(trajectory), Depths(trajectory)
         self._first: dict[str, Step] = {}
-        self._first_calls: dict[str, Step] = {}
-        self._tasks: dict[str, Step] = {}
-        self._calls: dict[str, Step] = {}
+        self._last_calls: dict[str, Step] = {}
+        self.openings = Openings(self._profile)
         self._trace_numbers: dict[str, int] = {}
         self._anchors: dict[int, str] = {}
         self.by_anchor: dict[str, Step] = {}
@@ -54,19 +49,25 @@ class StepViews:
             self._first.setdefault(step.conversation, step)
             self._first.setdefault(step.trace, step)
             self._trace_numbers.setdefault(step.trace, len(self._trace_numbers) + 1)
+            self.openings.add(step)
             if step.is_call:
-                self._calls[step.call.call_id] = step
-                self._first_calls.setdefault(step.conversation, step)
-            elif step.source == "user":
-                self._tasks.setdefault(step.conversation, step)
+                self._last_calls[step.conversation] = step
+
+    def awaited(self) -> list[Step]:
+        """A result is recorded with the call that follows it, so the tools of these steps may still be running."""
+        last = () if self._trajectory.has_ended else self._last_calls.values()
+        return [step for step in last if any(use.result is None for use in step.tools)]
 
     def link(self, number: int) -> str:
         return f"#{self._anchors[id(self._trajectory.steps[number - 1])]}"
 
     def between(self, start: int, end: int, findings: Sequence[Finding]) -> list[StepView]:
-        return [self._view(step, findings) for step in self._trajectory.steps[start:end]]
+        awaited = {step.number for step in self.awaited()}
+        return [
+            self._view(step, findings, step.number in awaited) for step in self._trajectory.steps[start:end]
+        ]
 
-    def _view(self, step: Step, findings: Sequence[Finding]) -> StepView:
+    def _view(self, step: Step, findings: Sequence[Finding], is_awaited: bool) -> StepView:
         anchor = self._anchors[id(step)]
         return StepView(
             step=step,
@@ -76,11 +77,6 @@ class StepViews:
             failed=[has_failed(step, use, self._profile) for use in step.uses],
             findings=[one for one in findings if one.step_id == step.number],
             trace_number=self._trace_numbers[step.trace] if self._first[step.trace] is step else 0,
-            opening=self._opening(step) if self._first[step.conversation] is step else None,
+            opening=self.openings.of(step.conversation) if self._first[step.conversation] is step else None,
+            is_awaited=is_awaited,
         )
-
-    def _opening(self, first: Step) -> Opening:
-        """A sub-agent with no role is known by its task, and a side call by its instruction."""
-        call = self._first_calls.get(first.conversation, first).call
-        naming = first if first.thread == "side" else self._tasks.get(first.conversation, first)
-        return Opening(call.role or text_of(naming.message), self._calls.get(call.origin_call_id))

@@ -56,6 +56,14 @@ def diff(text: str) -> Markup:
     return _block("verbatim diff", text, Markup().join(_span(_CHANGES.get(line[0]), line) for line in lines))
 
 
+def matches_in(text: str, sought: str) -> tuple[int, str]:
+    """How often a page would show it in the text, and the words around the first. matches.js has the same rule."""
+    words = (re.escape(word).replace("\\\\", r"\\{1,2}").replace('"', r'\\?"') for word in sought.split())
+    pattern, shown = re.compile(r"\s+".join(words), re.IGNORECASE), printable(text, keep_lines=True)
+    first = pattern.search(shown)
+    return (len(pattern.findall(shown)), shown[max(0, first.start() - 12) :][:80]) if first else (0, "")
+
+
 def contrasted(text: str, other: str) -> Markup:
     """On one line, with the part marked in which it differs from the other."""
     start = len(commonprefix([text, other]))  # noqa: RUF071 - these are texts, not paths

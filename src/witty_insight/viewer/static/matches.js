@@ -1,78 +1,121 @@
-// Finds a text in the session, and opens the place where it is.
-import { openAround, setOpen, wholeOf } from "./folds.js";
-import { get, report } from "./status.js";
+// Finds a text in what the page shows, and goes from match to match.
+// The server searches the long texts of which the page has only the start and the end.
+import { hasWhole, loadWhole, openAround } from "./folds.js";
+import { get, loading, report } from "./status.js";
 
-const MOST_MATCHES = 200;
-// The start and the end of a long text repeat its whole.
-const SEARCHED = ".step :is(pre:not(.long > pre), .label code, dt)";
+const SEARCHED = ":is(.long, pre, p, dt, h3, header > b, .badge, summary > code):not(.long *, p *)";
+const HIGHLIGHTED_AROUND = 100;
 const finder = document.getElementById("find");
+const turns = document.getElementById("turns");
 let sought = finder.q.value.trim();
+// Each block of text that has a match, with their count. Then the match that the reader is at.
+let found = [];
+let current = null;
 
-const patternOf = (text) => new RegExp(text.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&").replace(/\s+/g, "\\s+"), "gi");
+// JSON's escapes are passed over. `matches_in` in text.py has the same rule.
+function pattern() {
+  const literal = sought.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&").replaceAll("\\\\", "\\\\{1,2}").replaceAll('"', '\\\\?"');
+  return new RegExp(literal.replace(/\s+/g, "\\s+"), "giu");
+}
 
-function* rangesIn(block) {
-  const texts = document.createTreeWalker(block, NodeFilter.SHOW_TEXT);
+const moreOf = (block) => (block.matches(".long") ? block.querySelector(".more") : null);
+const textOf = (block) => moreOf(block)?.previousElementSibling ?? block;
+
+function rangesIn(block, from, to) {
+  const texts = document.createTreeWalker(textOf(block), NodeFilter.SHOW_TEXT);
   let node = texts.nextNode();
   let passed = 0;
   const at = (offset) => {
     for (; offset > passed + node.length; node = texts.nextNode()) passed += node.length;
     return [node, offset - passed];
   };
-  for (const { index, 0: match } of [...block.textContent.matchAll(patternOf(sought))].slice(0, MOST_MATCHES)) {
+  return [...textOf(block).textContent.matchAll(pattern())].slice(from, to).map(({ index, 0: match }) => {
     const range = new Range();
     range.setStart(...at(index));
     range.setEnd(...at(index + match.length));
-    yield range;
-  }
+    return range;
+  });
+}
+
+function showCount() {
+  const sum = (some) => some.reduce((total, { count }) => total + count, 0);
+  const [all, at] = [sum(found), found.findIndex(({ block }) => block === current?.block)];
+  const place = at < 0 ? "" : `${(sum(found.slice(0, at)) + current.number + 1).toLocaleString("en")} of `;
+  turns.firstChild.value = `${place}${all.toLocaleString("en")} ${all === 1 ? "match" : "matches"}`;
+}
+
+async function showMatch(block, number) {
+  current = { block, number };
+  const more = moreOf(block);
+  if (more) await loadWhole(more);
+  openAround(more ?? block);
+  const from = Math.max(0, number - HIGHLIGHTED_AROUND);
+  const ranges = rangesIn(block, from, number + HIGHLIGHTED_AROUND);
+  const beside = [...(block.closest(".entry")?.querySelectorAll(SEARCHED) ?? [])].filter((other) => other !== block);
+  const range = ranges[number - from];
+  CSS.highlights?.set("match", new Highlight(...ranges, ...beside.flatMap((other) => rangesIn(other, 0, HIGHLIGHTED_AROUND))));
+  CSS.highlights?.set("current", new Highlight(...(range ? [range] : [])));
+  const { top } = (range ?? block).getBoundingClientRect();
+  if (top < 0 || top > innerHeight - 100) scrollBy(0, top - innerHeight / 3);
+  showCount();
+}
+
+function turn(direction) {
+  const at = found.findIndex(({ block }) => block === current?.block);
+  const number = current?.number + direction;
+  if (at >= 0 && number >= 0 && number < found[at].count) return showMatch(current.block, number);
+  const next = found.at(at < 0 ? Math.min(direction, 0) : (at + direction) % found.length);
+  return next && showMatch(next.block, direction > 0 ? 0 : next.count - 1);
 }
 
 export async function revealMatches(entry) {
   if (!sought) return;
-  await Promise.all([...entry.querySelectorAll(".more")].map(wholeOf));
-  const ranges = [];
-  for (const block of entry.querySelectorAll(SEARCHED)) {
-    if (ranges.length === ranges.push(...rangesIn(block))) continue;
-    openAround(block);
-    if (block.matches(".whole > *")) await setOpen(block.parentElement.nextElementSibling, true);
-  }
-  CSS.highlights?.set("match", new Highlight(...ranges));
-  const top = ranges[0]?.getBoundingClientRect().top ?? 0;
-  if (top < 0 || top > innerHeight - 60) scrollBy(0, top - innerHeight / 3);
+  await Promise.all([...entry.querySelectorAll(".more")].map((more) => loadWhole(more)));
+  const first = [...entry.querySelectorAll(SEARCHED)].find((block) => pattern().test(textOf(block).textContent));
+  if (first) await showMatch(first, 0);
 }
 
-function hitsInPage() {
-  return [...document.querySelectorAll(".entry")].flatMap((entry) => {
-    const text = [...entry.querySelectorAll(SEARCHED)].map((block) => block.textContent).join("\n");
-    const at = text.search(patternOf(sought));
-    const snippet = text.slice(Math.max(0, at - 60), at + 60).replace(/\s+/g, " ");
-    return at < 0 ? [] : [{ anchor: entry.id, step_id: entry.querySelector(".anchor").textContent, snippet }];
-  });
-}
-
-async function listMatches() {
-  const { id, offline } = document.getElementById("session").dataset;
-  const asked = new URLSearchParams({ session: id, q: sought, limit: MOST_MATCHES + 1 });
-  let hits = [];
+export async function listMatches() {
+  const [asked, { id, offline }] = [sought, document.getElementById("session").dataset];
+  let elsewhere = {};
   try {
-    if (sought) hits = offline === undefined ? await (await get(`/api/search?${asked}`)).json() : hitsInPage();
+    if (sought && offline === undefined) elsewhere = JSON.parse(await get(`/sessions/${id}/matches?${new URLSearchParams({ q: sought })}`));
     report("search", "");
   } catch (error) {
-    return report("search", `The search failed: ${error.message}.`);
+    report("search", `Long texts could not be searched: ${error.message}.`);
   }
-  const count = hits.length > MOST_MATCHES ? `The first ${MOST_MATCHES} steps` : `${hits.length} step(s)`;
-  const links = hits.slice(0, MOST_MATCHES).map(({ anchor, step_id, snippet }) => {
-    const from = Math.max(0, snippet.search(patternOf(sought)) - 12);
-    const textContent = `${step_id}: ${from ? "…" : ""}${snippet.slice(from)}`;
-    return Object.assign(document.createElement("a"), { href: `#${anchor}`, textContent });
+  if (asked !== sought) return;
+  const blocks = sought ? ["#steps", "#definitions"].flatMap((part) => [...document.querySelectorAll(`${part} ${SEARCHED}`)]) : [];
+  const wanted = pattern();
+  const matchesIn = ({ textContent: text }) => [text.match(wanted)?.length, text.substr(Math.max(0, text.search(wanted) - 12), 80)];
+  found = blocks.flatMap((block) => {
+    const [count, snippet] = moreOf(block) && !hasWhole(moreOf(block)) ? (elsewhere[block.id] ?? []) : matchesIn(textOf(block));
+    return count ? [{ block, count, snippet }] : [];
   });
-  document.getElementById("matches").replaceChildren(sought && `${count} with this text`, ...links);
-  return links[0];
+  const links = new DocumentFragment();
+  for (const [entry, [{ snippet }]] of Map.groupBy(found, ({ block }) => block.closest(".entry, #definitions > details"))) {
+    const textContent = `${entry.querySelector(".anchor, summary").textContent}: ${snippet.replace(/\s+/g, " ")}`;
+    links.append(Object.assign(document.createElement("a"), { href: `#${entry.id}`, textContent }));
+  }
+  const list = document.getElementById("matches");
+  if (list.textContent !== links.textContent) list.replaceChildren(links);
+  turns.hidden = !sought;
+  showCount();
 }
 
-finder.addEventListener("submit", async (event) => {
-  event.preventDefault();
-  sought = finder.q.value.trim();
-  CSS.highlights?.clear();
-  (await listMatches())?.click();
-});
-if (sought) listMatches();
+async function seek(direction) {
+  if (sought !== finder.q.value.trim()) {
+    [sought, found, current] = [finder.q.value.trim(), [], null];
+    CSS.highlights?.clear();
+    turns.hidden = !sought;
+    turns.firstChild.value = "Searching…";
+  }
+  await loading.all;
+  if (!found.length) await listMatches();
+  await turn(direction);
+}
+
+finder.addEventListener("submit", (event) => event.preventDefault());
+finder.q.addEventListener("keydown", (event) => event.key === "Enter" && !event.isComposing && seek(event.shiftKey ? -1 : 1));
+finder.q.addEventListener("input", () => finder.q.value || seek(1));
+turns.addEventListener("click", ({ target }) => target.matches("button") && seek(Number(target.value)));

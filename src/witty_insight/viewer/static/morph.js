@@ -1,5 +1,5 @@
 // Changes elements in place to match fresh HTML, so that the reader's focus, selection and open folds stay.
-const READERS = new Set(["open", "aria-expanded", "aria-pressed"]);
+const READERS = new Set(["open", "aria-pressed"]);
 
 export function parsed(html) {
   return Object.assign(document.createElement("template"), { innerHTML: html }).content;

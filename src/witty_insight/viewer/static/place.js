@@ -1,15 +1,15 @@
 // Goes to the step in the address, and keeps the reader's place through updates, a reload and Back.
-import { OPENED, openAround, setOpen } from "./folds.js";
+import { OPENED, loadWhole, openAround, setOpen } from "./folds.js";
 import { revealMatches } from "./matches.js";
-import { report } from "./status.js";
+import { loading, report } from "./status.js";
 
 const PLACES = "#summary, #findings, #charts, #results, #steps > *";
 const STEP = /^(at|step)-/;
 // Until the page is where it should be, where it is says nothing.
 let arrivals = 0;
 let saving;
-
-export const loading = { step: async () => {} };
+// The ids of what was open before a reload, and is not in the page again yet.
+let toReopen = [];
 
 export function isVisible(element) {
   const { top, bottom } = element.getBoundingClientRect();
@@ -29,6 +29,15 @@ export function keepingPlace(change) {
   if (Math.abs(shift) >= 1) scrollBy(0, shift);
 }
 
+// Follows each change to the page: opens again what has come back, and renews the long texts that are open.
+export async function reopen() {
+  const controls = toReopen.map((id) => document.getElementById(id)).filter(Boolean);
+  const texts = [...controls.filter((one) => one.matches(".more")), ...document.querySelectorAll(".more[open]")];
+  await Promise.all(texts.map((more) => loadWhole(more, keepingPlace)));
+  toReopen = toReopen.filter((id) => !controls.some((control) => control.id === id));
+  if (controls.length) keepingPlace(() => controls.forEach((control) => setOpen(control, true)));
+}
+
 export function choose(entry) {
   if (location.hash !== `#${entry.id}`) location.replace(`#${entry.id}`);
   entry.scrollIntoView();
@@ -36,19 +45,20 @@ export function choose(entry) {
 }
 
 async function goTo(id, saved) {
-  if (STEP.test(id)) await loading.step(id);
+  toReopen = saved?.opened ?? toReopen;
+  if (id) await loading.place(id, STEP.test(id));
+  await reopen();
   const element = document.getElementById(id);
   report("place", element || !STEP.test(id) ? "" : "The step of this link is not in the session.");
   if (!element) return;
   if (saved) {
-    const opened = saved.opened.map((name) => document.getElementById(name)).filter(Boolean);
-    await Promise.all(opened.map((control) => setOpen(control, true)));
     scrollBy(0, element.getBoundingClientRect().top - saved.top);
   } else if (STEP.test(id)) {
     choose(element.closest(".entry"));
     await revealMatches(element.closest(".entry"));
   } else {
     openAround(element);
+    if (element.matches("#definitions > *")) await revealMatches(element);
   }
 }
 
@@ -67,7 +77,7 @@ function save() {
   clearTimeout(saving);
   const element = !arrivals && placeOnScreen();
   if (!element) return;
-  const opened = [...document.querySelectorAll(OPENED)].map((control) => control.id);
+  const opened = [...toReopen, ...[...document.querySelectorAll(OPENED)].map((control) => control.id)];
   history.replaceState({ id: element.id, top: element.getBoundingClientRect().top, opened }, "");
 }
 
@@ -83,7 +93,7 @@ addEventListener("hashchange", arrive);
 // A browser gives the focus to whatever the address names, which is the frame around a step.
 document.addEventListener("focusin", ({ target }) => target.matches(".entry") && target.querySelector(".step").focus({ preventScroll: true }));
 document.addEventListener("click", (event) => {
-  const target = event.target.closest("a:not(.more)")?.getAttribute("href");
+  const target = event.target.closest("a")?.getAttribute("href");
   if (!target) return;
   save();
   if (target !== location.hash) return;

@@ -6,9 +6,9 @@ export async function poll(refresh, milliseconds) {
     let pause = 0;
     try {
       if (isFirst || !document.hidden) pause = (await refresh()) ?? 0;
-      report("polling", "");
+      report(refresh, "");
     } catch (error) {
-      report("polling", `Not up to date: ${error.message}.`);
+      report(refresh, `Not up to date: ${error.message}.`);
     }
     await new Promise((resolve) => setTimeout(resolve, Math.max(milliseconds, pause)));
   }
