@@ -264,12 +264,14 @@ def test_two_traces_of_one_session_are_compared_as_the_command_does(page, serve)
     expect(page.locator(".step:focus")).to_contain_text("Cranes?")
 
 
-def test_pass_rates_have_the_intervals_of_the_command(page, serve):
+def test_two_groups_have_pass_rates_with_intervals_and_grouped_failures(page, serve):
     facts = []
     for side, task, attempt in product(("base", "new"), range(8), range(2)):
         tags = f"Side={side}", f"{'Task' if attempt else 'task'}=t{task}"
         reward = f"reward={int(task < 7 and (side == 'base' or task + attempt < 2))}"
-        facts += (replace(one, tags=(*tags, reward)) for one in run(f"{side} {task} {attempt}"))
+        agent = Agent(Wire(f"{side} {task} {attempt}")).user(f"Run {side} {task} {attempt}")
+        agent.read("a", "ok" if reward == "reward=1" else f"Error: no line {task}").reply("Done")
+        facts += (replace(one, tags=(*tags, reward)) for one in agent.wire.exchanges)
     site = serve(facts)
     page.set_viewport_size({"width": 360, "height": 800})
     page.goto(f"{site.url}/compare?id=side%3Dbase&id=side%3Dnew&by=task")
@@ -284,7 +286,11 @@ def test_pass_rates_have_the_intervals_of_the_command(page, serve):
         f"0.875 {a},0.188 {b},-0.688 {change},0.875,0.250,-0.625,0.875,0.125,-0.750".split(",")
     )
     expect(page.locator(".score p")).to_have_text(found["verdict"])
+    expect(page.locator("#failures tbody a")).to_have_text(["2 (12.5%)", "13 (81.2%)"])
+    expect(page.locator("#failures small")).to_have_text(["reward 0 with, 1 without"] * 2)
     assert page.evaluate("document.documentElement.scrollWidth") <= 360
+    page.locator("#failures a").last.click()
+    expect(page.locator(".step:focus")).to_contain_text("Error: no line")
 
 
 def test_two_groups_are_compared(page, serve):
@@ -312,11 +318,14 @@ def test_effects_are_under_their_tool_call_and_summed_up_and_on_the_time_chart(p
     make = machine.run("make", "all")
     machine.do("created", "/work/out.o", by=make)
     machine.do("connected", by=make, address="192.0.2.7", port=443)
+    machine.do("read", "/home/me/.ssh/id_rsa", by=make)
     machine.end(make, status=2, after_ms=200)
     machine.ask()
     page.goto(f"{serve(machine.facts()).url}/sessions/last")
     use = page.locator("#step-3 .tool-use")
-    expect(use.locator(".effects > p")).to_have_text(["connected to 192.0.2.7:443", "created /work/out.o"])
+    expect(use.locator(".effects > p")).to_contain_text(
+        ["id_rsa", "connected to 192.0.2.7:443", "created /work/out.o"]
+    )
     expect(use.locator(".answered .label")).to_contain_text("exit 2")
     expect(page.locator("#files li")).to_have_text("created /work/out.o")
     expect(page.get_by_role("group", name="Commands lane").locator("title")).to_contain_text(
@@ -324,6 +333,11 @@ def test_effects_are_under_their_tool_call_and_summed_up_and_on_the_time_chart(p
     )
     assert_accessible(page)
     page.locator("#hosts a").click()
+    expect(page.locator("#step-3")).to_be_focused()
+    page.get_by_role("link", name="Files", exact=True).click()
+    expect(page.locator(".notice:visible")).to_contain_text("were not kept")
+    expect(page.locator("#failed li")).to_contain_text("make all (exit 2")
+    page.locator("#credentials").get_by_role("link", name="id_rsa").click()
     expect(page.locator("#step-3")).to_be_focused()
 
 

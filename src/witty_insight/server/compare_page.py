@@ -1,10 +1,14 @@
 """The viewer's comparison of two runs, or of two groups of them."""
 
+from collections import defaultdict
+
 from starlette.requests import Request
 from starlette.responses import Response
 
-from witty_insight.model.tags import written
-from witty_insight.query import NoneTagged, Queries
+from witty_insight.comparing.finding_groups import FindingGroup, finding_groups
+from witty_insight.model.filters import Filters
+from witty_insight.model.tags import parse_filter, written
+from witty_insight.query import NoneTagged, Queries, Unchecked
 from witty_insight.query.ids import Ambiguous, NotFound
 from witty_insight.server.responses import page_reply
 
@@ -28,9 +32,27 @@ def compare(request: Request, store: Queries) -> Response:
             )
         elif len(sides) == 2 and (by or any(map(store.names_group, sides))):
             page["groups"] = store.compare_groups(sides[0], sides[1], by or None, {})
+            page |= _failures(store, sides)
         elif len(sides) == 2:
             page["runs"] = runs = [store.listed(side) for side in sides]
             page["comparison"] = store.compare(runs[0].id, runs[1].id)
     except (NoneTagged, NotFound, Ambiguous) as error:
         return page_reply(request, "compare.html", 404, **page, sides=sides, problem=str(error))
     return page_reply(request, "compare.html", 200, **page, sides=sides)
+
+
+def _failures(store: Queries, sides: list[str]) -> dict[str, object]:
+    """For each thing that went wrong, its group in A and in B. The largest share comes first."""
+    rows: dict[tuple[str, str, str], dict[int, FindingGroup]] = defaultdict(dict)
+    for at, side in enumerate(sides):
+        is_group = store.names_group(side)
+        filters = (
+            Filters(tags=(parse_filter(side),)) if is_group else Filters(session=store.session_of(side).id)
+        )
+        try:
+            found = store.findings(None if is_group else side, filters)
+        except Unchecked as error:
+            return {"unchecked": str(error)}
+        for one in finding_groups(found, store.groups("session", filters)):
+            rows[one.kind, one.tool, one.cause][at] = one
+    return {"failures": sorted(rows.items(), key=lambda row: -max(one.share for one in row[1].values()))}

@@ -15,7 +15,15 @@ from witty_insight.errors import WittyError
 from witty_insight.paths import Place
 from witty_insight.query import open_store
 from witty_insight.recording.left_aside import store_what_waits
-from witty_insight.server import api_routes, call_page, compare_page, downloads, list_page, usage_page
+from witty_insight.server import (
+    api_routes,
+    call_page,
+    compare_page,
+    downloads,
+    files_page,
+    list_page,
+    usage_page,
+)
 from witty_insight.server.access import Gate
 from witty_insight.server.login import challenge, log_in, log_out
 from witty_insight.server.openapi import Handler, Operation, Parameter, describe
@@ -69,6 +77,7 @@ def all_operations() -> list[Operation]:
                 )
             ],
         ),
+        Operation("/sessions/{id}/files", files_page.files, "What a session did to the files"),
         Operation("/sessions/{id:path}", session.page, "One session"),
     ]
 

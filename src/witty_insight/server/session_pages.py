@@ -53,6 +53,7 @@ class SessionPages:
             start = store.trajectory("session", group.id, _FIRST_SCREEN_CALLS)
             return html_reply(first_screen(group, start, store.findings(group.id), **visit))
         with self._page(group.id, store, is_updated=True) as page:
+            page.redraw(store.add_changes, now=True)
             return html_reply(page.whole(**visit))
 
     def parts(self, request: Request, store: Queries) -> Response:
@@ -63,7 +64,7 @@ class SessionPages:
         if known == f"{revision}.{revision}":
             return Response(status_code=204, headers=HEADERS)
         with self._page(group.session_id or group.id, store, is_updated=True) as page:
-            page.redraw(now=not known)
+            page.redraw(store.add_changes, now=not known)
             if known == page.mark:
                 return Response(status_code=204, headers=HEADERS)
             parts = {"summary": page.summary(has_original=_holds(store, page.trajectory.replay_of))}

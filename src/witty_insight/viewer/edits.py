@@ -11,6 +11,8 @@ from witty_insight.model.json_text import Json
 _NEW_FOR_OLD = {"old": "new", "Old": "New", "search": "replace", "find": "replace"}
 _OLD = re.compile("|".join(_NEW_FOR_OLD))
 _PATCH = re.compile(r"\*\*\* Begin Patch\n|diff --git |--- .*\n\+\+\+ ")
+_HEADER = re.compile(r"^diff --git .*?(?=^@@ |\Z)", re.MULTILINE | re.DOTALL)
+_MODE = re.compile(r"^(?:old|new) mode .*\n", re.MULTILINE)
 # Matching takes time with the square of the length.
 _MOST_LINES_MATCHED = 1000
 _LINES_AROUND = 2
@@ -35,6 +37,12 @@ def edit_in(arguments: Json) -> Edit | None:
 
 def is_patch(text: str) -> bool:
     return bool(_PATCH.match(text))
+
+
+def hunks_of(patch: str) -> str:
+    """A patch of git's without its headers and binary data. One with a redacted secret comes as a comment."""
+    patch = re.sub("(?m)^# ", "", patch) if patch.startswith("#") else patch
+    return _HEADER.sub(lambda header: "".join(_MODE.findall(header[0])), patch)
 
 
 def changes_in(diff: str) -> str:

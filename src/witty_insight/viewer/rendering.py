@@ -14,7 +14,8 @@ from witty_insight.model.step import text_of
 from witty_insight.render.effects import ending_of, highlights, line_of
 from witty_insight.render.figures import dollars, duration, in_unit_of, label_of
 from witty_insight.render.transcript import sources_line
-from witty_insight.viewer.text import contrasted, language, verbatim
+from witty_insight.viewer.edits import hunks_of
+from witty_insight.viewer.text import contrasted, diff, language, verbatim
 
 STATIC = Path(__file__).with_name("static")
 
@@ -69,6 +70,8 @@ _templates.filters.update(
     highlights=highlights,
     ending=ending_of,
     verbatim=verbatim,
+    diff=diff,
+    hunks=hunks_of,
     contrasted=contrasted,
     language=language,
     label_of=label_of,

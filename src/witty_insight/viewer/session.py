@@ -5,6 +5,7 @@ import hashlib
 import re
 import time
 from bisect import bisect_right
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from itertools import chain
 
@@ -72,12 +73,18 @@ class SessionPage:
         self._views.add(change.added)
         self._note(group, revision, change, findings)
 
-    def redraw(self, *, now: bool = False) -> None:
-        """Draws all that is about the whole session, if it is time to."""
+    def redraw(self, add_changes: Callable[[Trajectory], None] | None = None, *, now: bool = False) -> None:
+        """Draws all that is about the whole session, if it is time to. The steps then get their diffs too."""
         steps, findings = self.trajectory.steps, self._findings
         is_due = len(steps) - self._drawn_steps >= int(self._drawn_steps * _REDRAWN_AT_GROWTH)
         is_still = time.monotonic() > self._changed_at + _REDRAWN_AFTER_SECONDS or self.trajectory.has_ended
-        if self.overview and (self.drawn_revision == self.revision or not (now or is_due or is_still)):
+        is_drawn = self.overview and (self.drawn_revision == self.revision or not (now or is_due or is_still))
+        # A change to a file can be stored with no new revision.
+        if add_changes and (now or not is_drawn):
+            before = [step.changes for step in steps]
+            add_changes(self.trajectory)
+            self._mark(one.number for one, old in zip(steps, before, strict=True) if one.changes != old)
+        if is_drawn:
             return
         breaks = {one.step_id for one in findings if one.kind == "cache_break"}
         effects = (one for step in steps for some in step.effects_in("").values() for one in some)
@@ -99,7 +106,6 @@ class SessionPage:
         return self._part("summary", **more)
 
     def whole(self, **more: object) -> str:
-        self.redraw(now=True)
         pages = [self.steps(number) for number in range(len(self.page_marks))]
         return self._part(
             "session",
@@ -161,13 +167,16 @@ class SessionPage:
             line.calls, line.tokens = line.calls + step.is_call, line.tokens + (step.usage.prompt_tokens or 0)
         shifted = range(change.added[0].number, len(steps) + 1) if change.added else ()
         were_awaited, self._awaited = self._awaited, self._views.awaited()
-        awaited = {one.number for one in self._awaited}
         numbers = chain(
             shifted,
             (one.number for one in change.answered + change.noted + change.affected),
             (one.step_id for one in findings),
-            awaited ^ {one.number for one in were_awaited},
+            {one.number for one in self._awaited} ^ {one.number for one in were_awaited},
         )
+        self._mark(numbers)
+
+    def _mark(self, numbers: Iterable[int]) -> None:
+        steps, awaited = self.trajectory.steps, {one.number for one in self._awaited}
         for page in sorted({(number - 1) // PAGE_STEPS for number in numbers}):
             own = steps[page * PAGE_STEPS : (page + 1) * PAGE_STEPS]
             shown = own, self._findings_on(page), [one.number in awaited for one in own]
@@ -221,4 +230,6 @@ def offline_page(group: Group, examination: Examination, images: Images) -> str:
         "default-src 'none'; style-src 'sha256-{}'; script-src 'sha256-{}'; img-src data:; base-uri 'none'"
     )
     inline = {"style": Markup(style), "script": Markup(script), "policy": policy.format(*hashes)}
-    return SessionPage(group, examination, images=images).whole(inline=inline)
+    page = SessionPage(group, examination, images=images)
+    page.redraw()  # The file is for sharing, so it has no diffs.
+    return page.whole(inline=inline)
