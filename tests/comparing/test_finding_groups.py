@@ -27,6 +27,12 @@ TRACEBACK = 'Traceback (most recent call last):\n  File "/a/b.py", line 7, in f\
         ("E   AssertionError: 3 != 4\n=== 1 failed in 0.2s ===", "AssertionError: N != N"),
         ("json.decoder.JSONDecodeError: Extra data", "json.decoder.JSONDecodeError: Extra data"),
         ("<tool_use_error>The text was not found.</tool_use_error>", "The text was not found."),
+        (
+            "ls: cannot access 'nope': No such file or directory",
+            "ls: cannot access 'PATH': No such file or directory",
+        ),
+        ("Output: make: *** Stop.\nError: (none)\nExit Code: 2", "make: *** Stop."),
+        ("Script error:\nThe patch does not fit", "The patch does not fit"),
         ("Exit code 2", "Exit code N"),
         ("", ""),
     ],

@@ -25,7 +25,7 @@ from witty_insight.store.database import Database
 from witty_insight.store.facts import Facts
 from witty_insight.store.steps import Steps
 
-PINNED = {1: "209d6bbb0759a57d"}
+PINNED = {1: "18aebe8941353511"}
 PROSE = {"doubts", "notes", "description"}
 
 

@@ -147,6 +147,7 @@ def test_a_port_in_use_is_one_line(folder):
         ("usage?by=role", ("usage", "--by", "role")),
         ("usage?by=tool", ("usage", "--by", "tool")),
         ("findings", ("findings",)),
+        ("findings/groups", ("findings", "--by", "kind")),
         ("search?q=other&since=2026-05-01", ("search", "other", "--since", "2026-05-01")),
         ("sessions?errors=true", ("list", "--errors")),
         ("sessions/last/tokens", ("usage", "last")),
