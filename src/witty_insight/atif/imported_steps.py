@@ -32,6 +32,7 @@ _DETAILED_COUNTS = {
     "input_audio_tokens": (),
     "cached_audio_tokens": (),
     "output_audio_tokens": (),
+    "output_image_tokens": (),
 }
 _NESTED_COUNTS = ("cache_creation", "completion_tokens_details", "output_tokens_details")
 

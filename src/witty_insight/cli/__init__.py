@@ -28,6 +28,7 @@ COMMANDS = {
     "restore": "restore",
     "usage": "usage",
     "savings": "savings",
+    "quota": "quota",
     "search": "search",
     "compare": "compare",
     "export": "export",

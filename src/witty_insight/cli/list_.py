@@ -15,6 +15,7 @@ from witty_insight.cli.output import (
     number,
     print_json,
     print_table,
+    say_plan,
 )
 from witty_insight.model.call import Kind
 from witty_insight.model.filters import Filters
@@ -67,6 +68,7 @@ def command(
             print_table(rows, ("ID", "STARTED", "HOST", "AGENT", "PROJECT", "THREAD", "TAGS", "QUERY"))
             if any(row[name].endswith("+") for row in rows for name in ("IN", "OUT", "COST")):
                 say(PLUS_MEANS)
+            say_plan(any(group.plan_calls for group in groups))
         if not groups:
             say_none(store, f"no {kinds} match")
         elif len(latest) > len(groups) and not limit:

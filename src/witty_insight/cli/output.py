@@ -13,7 +13,8 @@ from wcwidth import wcswidth
 
 from witty_insight.atif.text import to_bytes
 from witty_insight.model.printable import printable
-from witty_insight.render.figures import dollars
+from witty_insight.render.figures import UNDER_A_PLAN, dollars
+from witty_insight.render.terminal import say
 
 PLUS_MEANS = "a + marks a total that lacks some calls, whose tokens or cost are not known"
 _NARROWEST_LAST = 24
@@ -72,6 +73,11 @@ def number(value: float | None, uncounted_calls: int = 0) -> str:
 def cost(amount: float | None, unpriced_calls: int = 0) -> str:
     """A plus says that some calls have no known price."""
     return "-" if amount is None else dollars(amount) + "+" * bool(unpriced_calls)
+
+
+def say_plan(has_plan_calls: bool) -> None:
+    if has_plan_calls:
+        say(f"{UNDER_A_PLAN}; `witty-insight quota` shows what they used of it")
 
 
 def local_time(timestamp: str) -> str:

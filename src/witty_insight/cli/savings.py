@@ -4,7 +4,7 @@ import click
 
 from witty_insight.cli.common import db_option, store_place
 from witty_insight.cli.filters import filter_options, say_none
-from witty_insight.cli.output import cost, json_option, print_json
+from witty_insight.cli.output import cost, json_option, print_json, say_plan
 from witty_insight.insights.savings import KINDS, Saving, ToolSaving
 from witty_insight.model.filters import Filters
 from witty_insight.model.printable import printable, shortened
@@ -50,6 +50,7 @@ def command(id: str | None, filters: Filters, limit: int, as_json: bool, db: str
         costs = [group.cost_usd or 0 for group in groups[:limit]]
         paid = cost(sum(costs), sum(group.unpriced_calls for group in groups[:limit]))
         click.secho(f"Together, with no overlap: about {dollars(total)} of {paid}", bold=True)
+        say_plan(any(group.plan_calls for group in groups[:limit]))
     if any(saving.unpriced_calls for saving in found):
         say(
             "some calls have no known price, so their savings are only in tokens; `witty-insight usage` names them"
@@ -59,6 +60,7 @@ def command(id: str | None, filters: Filters, limit: int, as_json: bool, db: str
 def _print(saving: Saving) -> None:
     click.echo(
         f"{click.style(saving.kind, fg='yellow')}  {_worth(saving)} in {counted(saving.sessions, 'session')}"
+        f" of {printable(saving.agent)}, such as {saving.example_session}"
     )
     lines = [("to do", saving.change), *[("example", saving.example)] * bool(saving.example)]
     for title, parts in (("server", saving.servers), ("tool", saving.tools)):

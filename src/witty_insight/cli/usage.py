@@ -5,7 +5,7 @@ from msgspec.structs import astuple, replace
 
 from witty_insight.cli.common import db_option, store_place
 from witty_insight.cli.filters import filter_options, say_none, say_unchecked
-from witty_insight.cli.output import cost, json_option, number, print_csv, print_json, print_table
+from witty_insight.cli.output import cost, json_option, number, print_csv, print_json, print_table, say_plan
 from witty_insight.cli.values import Parsed
 from witty_insight.insights.tokens import Breakdown, Share
 from witty_insight.insights.usage import UsageRow, added, usage_row
@@ -60,6 +60,7 @@ def command(
         is_priced = by == "tool" or not any(found.unpriced_calls for _, found in counts)
         models = [] if is_priced else counts if by == "model" else store.counts("model", filters)
         say_unchecked(store, filters)
+        has_plan_calls = store.has_plan_calls(filters)
         if not counts:
             say_none(store, "no calls match")
     rows = [usage_row(key, found, estimated=by == "tool") for key, found in counts]
@@ -69,6 +70,7 @@ def command(
         print_csv((str(by), *UsageRow.__struct_fields__[1:]), [astuple(row) for row in rows])
     elif rows:
         _print_usage(str(by), rows, added([found for _, found in counts]))
+        say_plan(has_plan_calls)
         _offer_entries(models)
 
 

@@ -8,6 +8,7 @@ from witty_insight.dialects import common
 from witty_insight.dialects.common import Dialect
 from witty_insight.dialects.events import Events, read_events
 from witty_insight.dialects.lost_text import around_gaps
+from witty_insight.dialects.rate_limits import readings_of
 from witty_insight.dialects.recognition import dialect_of, is_model_traffic, may_be_call, path_of
 from witty_insight.dialects.token_ids import read_token_ids
 from witty_insight.dialects.written_calls import with_written_calls
@@ -60,6 +61,8 @@ def _read_call(id: str, exchange: Exchange, request: SplitBody, response_body: b
         if not whole and not exchange.losses and not parsed.piece:
             problem = "Its request is missing, cut off or not JSON, so some of its input is unknown."
             reply = replace(reply, problems=(problem, *reply.problems))
+    if quota := readings_of(exchange, events.items, response_body):
+        reply = replace(reply, quota=quota)
     return Call(
         id=id,
         exchange=exchange,

@@ -65,7 +65,7 @@ def read_request(path: str, fields: Json) -> Request:
         system=common.system_field(read_blocks("system", fields.get("system")).parts),
         tools=tuple(
             common.function_tool(
-                tool.get("name") or tool.get("type"), tool.get("description"), tool.get("input_schema")
+                tool.get("name") or tool.get("type"), tool.get("description"), tool.get("input_schema"), tool
             )
             for tool in as_dicts(fields.get("tools"))
         ),
@@ -259,13 +259,16 @@ def read_reply(events: Events, fields: Json) -> Reply:
         refused=stop_reason == "refusal",
         usage=read_usage(usage),
         billing=read_billing(usage),
+        cache_miss=as_str(as_dict(as_dict(stop.get("diagnostics")).get("cache_miss_reason")).get("type")),
         error=error,
         finished=finished or bool(stop_reason),
     )
 
 
 def _stop_in(message: Json) -> Json:
-    return {name: message[name] for name in ("stop_reason", "stop_details") if message.get(name)}
+    return {
+        name: message[name] for name in ("stop_reason", "stop_details", "diagnostics") if message.get(name)
+    }
 
 
 def _passes(usage: Json, kind: str) -> list[Json]:

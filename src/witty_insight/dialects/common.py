@@ -178,15 +178,16 @@ def joined_base64(fragments: list[str]) -> str:
         return "".join(fragments)
 
 
-def function_tool(name: Any, description: Any, parameters: Any) -> Json:
-    """A tool definition in OpenAI's function shape."""
+def function_tool(name: Any, description: Any, parameters: Any, as_sent: Json | None = None) -> Json:
+    """A tool definition in OpenAI's function shape. A deferred one is in the prompt only once it is searched for."""
     function: Json = {"name": as_str(name)}
     if isinstance(description, str):
         function["description"] = description
     function["parameters"] = (
         parameters if isinstance(parameters, dict) else {"type": "object", "properties": {}}
     )
-    return {"type": "function", "function": function}
+    is_deferred = as_sent and as_sent.get("defer_loading") is True
+    return {"type": "function", "function": function} | ({"defer_loading": True} if is_deferred else {})
 
 
 def merge_usage(known: Json, update: Any) -> None:

@@ -272,14 +272,15 @@ def read_usage(usage: Json) -> Usage:
         completion_tokens=answer if thoughts_are_in else total(answer, thoughts),
         cached_tokens=as_count(usage.get("cachedContentTokenCount")),
         reasoning_tokens=thoughts,
-        input_audio_tokens=_audio(usage, "promptTokensDetails", "toolUsePromptTokensDetails"),
-        cached_audio_tokens=_audio(usage, "cacheTokensDetails"),
-        output_audio_tokens=_audio(usage, "candidatesTokensDetails"),
+        input_audio_tokens=_tokens_of("AUDIO", usage, "promptTokensDetails", "toolUsePromptTokensDetails"),
+        cached_audio_tokens=_tokens_of("AUDIO", usage, "cacheTokensDetails"),
+        output_audio_tokens=_tokens_of("AUDIO", usage, "candidatesTokensDetails"),
+        output_image_tokens=_tokens_of("IMAGE", usage, "candidatesTokensDetails"),
     )
 
 
-def _audio(usage: Json, *names: str) -> int | None:
+def _tokens_of(modality: str, usage: Json, *names: str) -> int | None:
     details = [detail for name in names for detail in as_dicts(usage.get(name))]
     return total(
-        *(as_count(detail.get("tokenCount")) for detail in details if detail.get("modality") == "AUDIO")
+        *(as_count(detail.get("tokenCount")) for detail in details if detail.get("modality") == modality)
     )

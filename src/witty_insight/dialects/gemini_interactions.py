@@ -148,4 +148,5 @@ def _read_usage(usage: Json) -> Usage:
         input_audio_tokens=audio("input", "tool_use"),
         cached_audio_tokens=audio("cached"),
         output_audio_tokens=audio("output"),
+        output_image_tokens=_sum(usage.get("output_tokens_by_modality"), "tokens", modality="image"),
     )

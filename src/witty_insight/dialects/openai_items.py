@@ -58,7 +58,7 @@ def read_tools(tools: Any) -> Iterator[Json]:
         else:
             spec = as_dict(tool.get("function")) or tool
             name = spec.get("name") or spec.get("server_label") or tool.get("type")
-            yield common.function_tool(name, spec.get("description"), spec.get("parameters"))
+            yield common.function_tool(name, spec.get("description"), spec.get("parameters"), tool)
 
 
 def effort_of(settings: Json) -> str:

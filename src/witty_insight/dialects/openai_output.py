@@ -170,6 +170,7 @@ def read_output(events: Events) -> Reply:
         refused=output.refused or reason == "content_filter" or any(c.get("refusal") for c in chunks),
         usage=read_usage(output.usage),
         billing=_with_searches(read_billing(output.usage, response.get("service_tier")), items),
+        cache_miss=as_str(as_dict(response.get("prompt_cache_diagnostics")).get("reason")),
         error=None if output.error is None else common.error_message(output.error),
         history_lapsed=common.has_lapsed(as_dict(output.error)),
         finished=finished,

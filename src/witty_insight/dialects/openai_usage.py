@@ -70,6 +70,7 @@ def read_usage(usage: Json) -> Usage:
         input_audio_tokens=audio or None,
         cached_audio_tokens=_part(of_prompt, "cached_tokens_details", "audio_tokens"),
         output_audio_tokens=as_count(of_completion.get("audio_tokens")) or None,
+        output_image_tokens=as_count(of_completion.get("image_tokens")) or None,
     )
 
 

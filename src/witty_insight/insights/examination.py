@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from witty_insight.insights.findings import cache, calls, effects, tools
 from witty_insight.insights.findings.results import has_failed, profile_of
+from witty_insight.insights.quota import plan_call
 from witty_insight.insights.run_endings import RunTally
 from witty_insight.insights.tokens import PromptPart, Prompts
 from witty_insight.insights.usage import Tallies
@@ -21,6 +22,7 @@ from witty_insight.model.counts import Counts, Indexed, Listed
 from witty_insight.model.finding import Finding, in_order
 from witty_insight.model.finding_kinds import EFFECT_KINDS, ERROR_KINDS
 from witty_insight.model.group import Group
+from witty_insight.model.plans import PlanCall
 from witty_insight.model.step import COST_DIGITS, Step, ToolUse
 from witty_insight.model.trajectory import Change, OutOfOrder, Trajectory
 from witty_insight.pricing.prices import Prices
@@ -36,6 +38,7 @@ class Figures:
     cost_usd: float | None = None
     unpriced_calls: int = 0
     uncounted_calls: int = 0
+    plan_calls: int = 0
     findings: int = 0
     errors: int = 0
     has_notes: bool = False
@@ -68,6 +71,7 @@ class Examination:
         self._names: dict[int, str] = {}
         """A name for each step that, unlike its number, never changes."""
         self._run = RunTally()
+        self._plan_calls: list[PlanCall] = []
         self._oversized: dict[str, dict[PromptPart, None]] = defaultdict(dict)
         self._rules: dict[str, _Rule] = {}
         self._due: dict[str, _Rule] = {}
@@ -115,6 +119,7 @@ class Examination:
             cost_usd=figures.cost_usd and round(figures.cost_usd, COST_DIGITS),
             unpriced_calls=figures.unpriced_calls,
             uncounted_calls=figures.uncounted_calls,
+            plan_calls=figures.plan_calls,
             findings=figures.findings,
             unchecked_findings=self._unchecked() if group.kind == "session" else (),
             replay_of=self.trajectory.replay_of or None,
@@ -133,7 +138,8 @@ class Examination:
         findings = {key: self._found.get(key, []) for key in self._changed_keys}
         listed = list(map(self.listed, filter(None, map(group_of, ids))))
         figures = self._run.figures(self.trajectory, is_complete=bool(listed and listed[0].group.complete))
-        indexed = Indexed(listed, self._tallies.changes(), findings, figures)
+        indexed = Indexed(listed, self._tallies.changes(), findings, figures, self._plan_calls)
+        self._plan_calls = []
         self._changed_keys, self._changed_groups, self._tallies.changed = set(), set(), {}
         return indexed
 
@@ -160,6 +166,7 @@ class Examination:
             if step.is_call:
                 figures.unpriced_calls += step.is_unpriced
                 figures.uncounted_calls += step.is_uncounted
+                figures.plan_calls += bool(step.call.quota)
                 figures.models.add(step.model)
             if step.metrics.cost_usd is not None:
                 figures.cost_usd = (figures.cost_usd or 0.0) + step.metrics.cost_usd
@@ -188,6 +195,8 @@ class Examination:
             self._note("storm", failed[0], partial(calls.storm, failed))
         if run := conversation.breaks.add(step):
             self._note("cache", run.step, run.findings)
+        if call.quota:
+            self._plan_calls.append(plan_call(step, self.trajectory.id, conversation.breaks.latest))
         for part in sent.oversized if sent else ():
             (parts := self._oversized[self._names[id(part.step)]])[part] = None
             self._note("oversized", part.step, partial(tools.oversized, parts))

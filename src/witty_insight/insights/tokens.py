@@ -3,6 +3,7 @@
 The wire gives only each call's total. Each is shared among the things that were in that prompt, by their size.
 """
 
+import re
 from collections import defaultdict, deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -25,6 +26,7 @@ BYTES_A_TOKEN = 4
 IMAGE_TOKENS = 1000
 OVERSIZED_TOKENS = 10_000
 
+_SERVER = re.compile(r"(?:mcp__)?(.+?)__|mcp_([^_]+)_")
 _SETUP = ("system_prompt", "tool_definitions")
 _BY_SOURCE: dict[str, Category] = {"agent": "model_output", "user": "user_text", "system": "context"}
 _HOLDS_HISTORY = ("response_id", "tool_call_id", "signature", "history", "echo", "prefix")
@@ -186,7 +188,7 @@ class Prompts:
         prompt.read_open_step()
         if call.tools is not None:
             self._definitions |= {name: self._trajectory.tools.get(name) for name in call.tools}
-            offered = "".join(dumps(self._definitions[name]) for name in call.tools)
+            offered = "".join(text_of_tool(self._definitions[name]) for name in call.tools)
             prompt.add(_part(step, "tool_definitions", offered, ", ".join(call.tools)))
         # A fork, or a call for a summary, has the history of the call that it comes from.
         origin = self._of_call.get(call.origin_call_id)
@@ -239,6 +241,17 @@ class Prompts:
 def _part(step: Step, category: Category, body: Body, label: str, use: ToolUse | None = None) -> PromptPart:
     size = len(text_of(body).encode()) / BYTES_A_TOKEN + len(images_of(body)) * IMAGE_TOKENS
     return PromptPart(step, category, size, shortened(label, 80), use)
+
+
+def server_of_tool(name: str) -> str:
+    """The MCP server, or nothing for the agent's own tools."""
+    found = _SERVER.match(name)
+    return found[1] or found[2] if found else ""
+
+
+def text_of_tool(definition: Json | None) -> str:
+    """A deferred tool is not in the prompt."""
+    return "" if definition and definition.get("defer_loading") else dumps(definition)
 
 
 def parts_of(step: Step) -> Iterator[PromptPart]:

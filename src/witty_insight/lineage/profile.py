@@ -141,6 +141,7 @@ class Profile(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     varying: tuple[str, ...]
     folder: tuple[str, ...]
     branch: tuple[str, ...]
+    advice: dict[str, str]
 
     def __post_init__(self) -> None:
         _check_patterns([self.context_tags, self.query_tags, *self.injected, *self.summaries, *self.actions])

@@ -7,6 +7,7 @@ from msgspec import Struct
 from witty_insight.model.exchange import Exchange
 from witty_insight.model.json_text import Json
 from witty_insight.model.message import History, Message
+from witty_insight.model.plans import QuotaReading
 
 Thread = Literal["main", "subagent", "side"]
 Kind = Literal["session", "trace", "conversation"]
@@ -30,6 +31,7 @@ class Usage(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """The part of the prompt that is sound."""
     cached_audio_tokens: int | None = None
     output_audio_tokens: int | None = None
+    output_image_tokens: int | None = None
 
 
 class TokenIds(Struct, frozen=True, omit_defaults=True):
@@ -103,6 +105,9 @@ class Reply(Struct, frozen=True, kw_only=True, omit_defaults=True):
     usage: Usage = Usage()
     billing: Billing = Billing()
     token_ids: TokenIds | None = None
+    cache_miss: str = ""
+    """Why the cache missed, in the provider's own word."""
+    quota: tuple[QuotaReading, ...] = ()
     error: str | None = None
     history_lapsed: bool = False
     """True if the error only says that the provider has forgotten the history, and wants it sent whole."""

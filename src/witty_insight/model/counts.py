@@ -1,9 +1,11 @@
 """What the index keeps of a session: sums that add up over sessions, and the figures that lists show."""
 
+from collections.abc import Sequence
 from typing import Literal, NamedTuple, get_args
 
 from witty_insight.model.finding import Finding
 from witty_insight.model.group import Group
+from witty_insight.model.plans import PlanCall
 from witty_insight.model.run_figures import RunFigures
 from witty_insight.model.tags import parse_key
 
@@ -86,3 +88,4 @@ class Indexed(NamedTuple):
     findings: dict[str, list[Finding]]
     """Findings under one key are replaced together."""
     figures: RunFigures | None = None
+    plan_calls: Sequence[PlanCall] = ()

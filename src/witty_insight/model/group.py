@@ -40,6 +40,8 @@ class Group(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """Those whose cost is unknown, or known only in part."""
     uncounted_calls: int = 0
     """Those that did not fail, and whose tokens the totals lack."""
+    plan_calls: int = 0
+    """Those under a subscription. Their cost is what the API would have charged."""
     findings: int | None = None
     unchecked_findings: tuple[str, ...] = ()
     """The kinds of finding that its recording cannot show, as it has no effects or no processes."""

@@ -12,6 +12,7 @@ from witty_insight.model.effect import Effect
 from witty_insight.model.files import FileDiff
 from witty_insight.model.json_text import Json, dumps
 from witty_insight.model.message import Citation, Text
+from witty_insight.model.plans import QuotaReading
 
 COST_DIGITS = 10
 
@@ -76,6 +77,7 @@ class CallDetails(Struct, frozen=True, kw_only=True, omit_defaults=True):
     pid: int | None = None
     host: str = ""
     port: int | None = None
+    path: str = ""
     role: str = ""
     linked_by: str = ""
     doubts: list[str] = []
@@ -83,6 +85,8 @@ class CallDetails(Struct, frozen=True, kw_only=True, omit_defaults=True):
     origin_tool: int | None = None
     compacted: bool = False
     prompt_change: PromptChange | None = None
+    cache_miss: str = ""
+    quota: tuple[QuotaReading, ...] = ()
     finish_reason: str = ""
     finish_detail: str = ""
     refused: bool = False
@@ -103,6 +107,11 @@ class CallDetails(Struct, frozen=True, kw_only=True, omit_defaults=True):
     llm_call_count: int = 1
     in_later_totals: bool = False
     """An imported file gave only totals, and a later step holds them."""
+
+    @property
+    def url(self) -> str:
+        """Without its scheme and port."""
+        return self.host + self.path
 
 
 class NamedCall(Struct, frozen=True, kw_only=True, omit_defaults=True):

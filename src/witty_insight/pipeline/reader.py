@@ -20,6 +20,7 @@ from witty_insight.model.finding import Finding
 from witty_insight.model.group import Group
 from witty_insight.model.message import images_in
 from witty_insight.model.placement import parse_id
+from witty_insight.model.plans import PlanCall
 from witty_insight.model.recording import Recording
 from witty_insight.model.run_figures import RunFigures
 from witty_insight.model.trajectory import Change, Trajectory
@@ -219,6 +220,12 @@ class LocalReader:
 
     def figures(self, filters: Filters) -> list[RunFigures | str]:
         return self._index.figures(filters)
+
+    def plan_calls(self, seconds: int) -> list[PlanCall]:
+        return self._index.plan_calls(seconds)
+
+    def has_plan_calls(self, filters: Filters) -> bool:
+        return self._index.has_plan_calls(filters)
 
     def listed(self, group: Group) -> Group:
         return self._index.group(group.id) or group

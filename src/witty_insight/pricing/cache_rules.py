@@ -1,43 +1,76 @@
-"""How the providers' prompt caches work. docs/decisions.md gives the sources."""
+"""How a model's prompt cache works: by the table, and where that is silent by what the calls show."""
 
-import re
-from typing import NamedTuple
+from datetime import date
+from typing import Annotated
+
+from msgspec import Meta, Struct
+from msgspec.structs import replace
 
 from witty_insight.model.step import Step
 
-_MINUTE_MS = 60_000
+HOUR_MINUTES = 60
+_LARGEST_KNOWN_MINIMUM = 4096
+_Count = Annotated[int, Meta(gt=0)]
 
 
-class CacheRules(NamedTuple):
-    smallest: int
+class CacheRules(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """An entry of cache_rules.toml or of the user's price file."""
+
+    model: str | tuple[str, ...]
+    url: str | tuple[str, ...] = "*"
+    smallest: _Count | None = None
     """No shorter prefix is cached."""
-    unit: int = 1
+    unit: _Count = 1
     """A hit is a multiple of this many tokens."""
+    minutes: _Count = 5
     needs_marks: bool = False
     """The request must say what to cache, and pays extra for what is written."""
-    lifetime_ms: int = 5 * _MINUTE_MS
+    ignores_marks: bool = False
+    """This endpoint does not use the model's cache."""
+    source: str = ""
+    checked: date | None = None
+
+    @property
+    def shortest(self) -> int:
+        return self.smallest or _LARGEST_KNOWN_MINIMUM
 
     def hit(self, prefix: float) -> int:
-        return round(prefix) // self.unit * self.unit if prefix >= self.smallest else 0
+        return round(prefix) // self.unit * self.unit if prefix >= self.shortest else 0
 
 
-# The first pattern that is found in a model's name counts.
-_BY_MODEL = {
-    r"claude.*(?:opus-4[-.][5-9]\b|haiku-4)": CacheRules(4096, needs_marks=True),
-    r"claude.*(?:sonnet-4[-.]6\b|haiku)": CacheRules(2048, needs_marks=True),
-    r"claude": CacheRules(1024, needs_marks=True),
-    r"gpt-(?:4o|4\.|[5-9])|\bo[134]\b": CacheRules(1024, 128),
-    r"gemini-2\.5": CacheRules(2048),
-    r"gemini-[3-9]": CacheRules(4096),
-    r"deepseek-(?:chat|reasoner|v[4-9])": CacheRules(64, 64, lifetime_ms=60 * _MINUTE_MS),
-}
+class SeenCache:
+    """What the calls to one model have shown of its cache."""
+
+    def __init__(self) -> None:
+        self._smallest: int | None = None
+        self._minutes = 0
+
+    def add(self, step: Step, previous: Step | None) -> None:
+        read = step.usage.cached_tokens or 0
+        if size := read or step.usage.cache_write_tokens:
+            self._smallest = min(size, self._smallest or size)
+        # A shorter hit may be a prefix that another session kept alive.
+        if previous and read > (previous.usage.cached_tokens or 0):
+            self._minutes = max(self._minutes, int(minutes_between(previous, step)) + 1)
+
+    def completed(self, rules: CacheRules | None) -> CacheRules | None:
+        """None if neither the table nor the calls tell of a cache."""
+        if rules is None and self._smallest:
+            rules = CacheRules(model="*")
+            rules = replace(rules, minutes=max(rules.minutes, self._minutes))
+        if rules and self._smallest and not rules.smallest:
+            return replace(rules, smallest=min(self._smallest, rules.shortest))
+        return rules
 
 
-def cache_rules(step: Step) -> CacheRules | None:
-    """None for a model whose cache is not known here."""
-    rules = next(
-        (rules for pattern, rules in _BY_MODEL.items() if re.search(pattern, step.model.lower())), None
-    )
-    return (
-        rules._replace(lifetime_ms=60 * _MINUTE_MS) if rules and step.usage.cache_write_1h_tokens else rules
-    )
+def minutes_between(previous: Step, step: Step) -> float:
+    """From start to start, since a provider stores a prompt before it answers."""
+    return (step.time - previous.time).total_seconds() / 60
+
+
+def paid_minutes(step: Step, before: int | None) -> int | None:
+    """The longer lifetime that the conversation's last write paid for. A call that writes nothing keeps it."""
+    usage = step.usage
+    if usage.cache_write_12h_tokens or usage.cache_write_1h_tokens:
+        return HOUR_MINUTES * (12 if usage.cache_write_12h_tokens else 1)
+    return None if usage.cache_write_tokens else before

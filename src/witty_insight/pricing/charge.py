@@ -53,6 +53,7 @@ def counts_of(usage: Usage, billing: Billing) -> dict[str, int] | None:
         # Some servers estimate these parts, and overshoot; the completion count is what they bill.
         "output_reasoning_tokens": min(max(usage.reasoning_tokens or 0, 0), completion),
         "output_audio_tokens": min(usage.output_audio_tokens or 0, completion),
+        "output_image_tokens": min(usage.output_image_tokens or 0, completion),
         "web_searches": billing.web_searches,
         "storage_searches": billing.file_searches,
     }
@@ -75,6 +76,7 @@ def charge(rates: Rates, counts: dict[str, int], usage: Usage, billing: Billing)
         tokens += whole * half_day / counts["input_tokens"]
     lacks = {
         f"the rates of the tier {tier_of(billing)}": not rates.fit_tier,
+        "the rate of images": usage.output_image_tokens and price.output_image_mtok is None,
         "the fee for web searches": billing.web_searches and price.web_searches_kcount is None,
         "the fee for file searches": billing.file_searches and price.storage_searches_kcount is None,
     }

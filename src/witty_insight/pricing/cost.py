@@ -16,7 +16,7 @@ def cost_of(step: Step, prices: Prices, **changes: int | None) -> float | None:
         return None
     terms = replace(step.metrics.billing, web_searches=0, file_searches=0)
     names = _names(step.metrics, step.model)
-    charge = prices.charge(names, step.call.host, replace(step.usage, **changes), terms, step.time)
+    charge = prices.charge(names, step.call.url, replace(step.usage, **changes), terms, step.time)
     return charge.usd if charge else None
 
 
@@ -24,21 +24,21 @@ def add_costs(steps: Iterable[Step], prices: Prices) -> None:
     for step in steps:
         has_counts = step.metrics.usage.prompt_tokens is not None or step.metrics.billing.billed_tokens
         if has_counts and not step.call.replayed:
-            step.metrics = priced(step.metrics, step.model, step.call.host, step.time, prices)
+            step.metrics = priced(step.metrics, step.model, step.call.url, step.time, prices)
 
 
-def priced(metrics: Metrics, model: str, host: str, time: datetime, prices: Prices) -> Metrics:
+def priced(metrics: Metrics, model: str, url: str, time: datetime, prices: Prices) -> Metrics:
     """A cost that the wire or an imported file states is kept."""
     billing, names = metrics.billing, _names(metrics, model)
     own = metrics.cost_usd is None and prices.charge(
-        names, host, billing.billed_tokens or metrics.usage, billing, time
+        names, url, billing.billed_tokens or metrics.usage, billing, time
     )
     if not own:
         return metrics
     usd, lacks = own.usd, list(own.lacks)
     for advisor in billing.advisor_passes:
         if charge := prices.charge(
-            (advisor.model,), host, advisor.usage, Billing(region=billing.region), time
+            (advisor.model,), url, advisor.usage, Billing(region=billing.region), time
         ):
             usd += charge.usd
         else:

@@ -32,8 +32,8 @@ def edition() -> str:
     return hashlib.sha256(b"".join(path.read_bytes() for path in files)).hexdigest()[:16]
 
 
-def listed_rates(model: str, host: str, billing: Billing, at: datetime) -> Rates | None:
-    found = _find_listed(model, host)
+def listed_rates(model: str, url: str, billing: Billing, at: datetime) -> Rates | None:
+    found = _find_listed(model, url)
     if found is None:
         return None
     provider, listed = found
@@ -53,23 +53,35 @@ def _start(variant: "PriceVariant") -> datetime:
 
 
 @lru_cache(maxsize=4096)
-def _find_listed(model: str, host: str) -> "tuple[Provider, ModelInfo] | None":
+def _find_listed(model: str, url: str) -> "tuple[Provider, ModelInfo] | None":
     # Gateways put the vendor first: anthropic/claude-haiku-4-5.
     name = model.rpartition("/")[2]
-    if _may_be_local(host) and not _HOSTED_ONLY.match(name):
+    if _may_be_local(url.partition("/")[0]) and not _HOSTED_ONLY.match(name):
         return None
     # Its bundled data, which nothing updates.
     from genai_prices.data import providers
 
-    provider = next((each for each in providers if re.match(each.api_pattern, f"https://{host}/")), None)
+    provider = _provider(None, f"https://{url}/")
     tagged_by_ollama = ":" in name
     if provider is None and not tagged_by_ollama:
-        model = name
-        provider = next(
-            (each for each in providers if each.model_match and each.model_match.is_match(model)), None
-        )
+        model, provider = name, _provider(name, None)
     listed = provider and provider.find_model(model.removeprefix("models/"), all_providers=providers)
     return (provider, listed) if provider and listed else None
+
+
+def _provider(model: str | None, url: str | None) -> "Provider | None":
+    from genai_prices.data import providers
+    from genai_prices.data_snapshot import DataSnapshot
+
+    try:
+        return DataSnapshot(providers, from_auto_update=False).find_provider(model, None, url)
+    except LookupError:
+        return None
+
+
+def context_window(model: str, url: str) -> int | None:
+    found = _find_listed(model.lower(), url)
+    return found[1].context_window if found else None
 
 
 def _may_be_local(host: str) -> bool:

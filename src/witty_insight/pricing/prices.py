@@ -19,13 +19,14 @@ from witty_insight.errors import WittyError
 from witty_insight.model.call import Billing, Usage
 from witty_insight.paths import settings_folder
 from witty_insight.pricing import price_list
+from witty_insight.pricing.cache_rules import CacheRules
 from witty_insight.pricing.charge import Charge, Rates, charge, counts_of, tier_of
 
 if TYPE_CHECKING:
     from genai_prices.types import ModelPrice
 
 # Part of the stamp: raise it when a change to the rules changes a cost.
-_RULES_VERSION = 2
+_RULES_VERSION = 3
 
 # Dollars for a million tokens. The upper bound keeps out inf.
 _Rate = Annotated[float, Meta(ge=0, le=1e6)]
@@ -44,6 +45,7 @@ class _WrittenRates(Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
     """For the whole output of a call that reasons."""
     audio_input: _Rate | None = None
     audio_output: _Rate | None = None
+    image_output: _Rate | None = None
 
 
 class _Tier(_WrittenRates, frozen=True, kw_only=True):
@@ -66,32 +68,41 @@ class _PriceEntry(_WrittenRates, frozen=True, kw_only=True):
 
 class _PriceFile(Struct, forbid_unknown_fields=True):
     price: tuple[_PriceEntry, ...] = ()
+    cache: tuple[CacheRules, ...] = ()
 
 
 class Prices:
     """The user's rates, then ours for DashScope, then those that come with genai-prices."""
 
     def __init__(self) -> None:
-        self._users_file, self._users_entries = _read_users_file()
+        self._users_file, self._users = _read_users_file()
         self._our_file = Path(__file__).with_name("dashscope_prices.toml").read_bytes()
+        self._our_cache_file = Path(__file__).with_name("cache_rules.toml").read_bytes()
+        self.cache_rules = lru_cache(maxsize=256)(self._find_cache_rules)
         self._entry = lru_cache(maxsize=4096)(self._find_entry)
         self._rates = lru_cache(maxsize=256)(self._find_rates)
 
     @cached_property
     def stamp(self) -> str:
         """Changes whenever any price could."""
-        sources = (_RULES_VERSION, price_list.edition(), self._our_file, self._users_file)
+        sources = (
+            _RULES_VERSION,
+            price_list.edition(),
+            self._our_file,
+            self._our_cache_file,
+            self._users_file,
+        )
         return hashlib.sha256(repr(sources).encode()).hexdigest()[:16]
 
     def charge(
-        self, names: tuple[str, ...], host: str, usage: Usage, billing: Billing, at: datetime
+        self, names: tuple[str, ...], url: str, usage: Usage, billing: Billing, at: datetime
     ) -> Charge | None:
-        """Takes the model's names, the most exact first. None if the price or the counts are unknown."""
+        """Takes the model's names, the most exact first, and a URL with no scheme. None if the cost is unknown."""
         counts = counts_of(usage, billing)
         if counts is None:
             return None
         # No price changes within a quarter of an hour.
-        entry, rates = self._rates(names, host, billing, at.timestamp() // 900 * 900)
+        entry, rates = self._rates(names, url, billing, at.timestamp() // 900 * 900)
         if entry:
             price = _price(entry, usage)
             rates = (
@@ -102,19 +113,28 @@ class Prices:
         return charge(rates, counts, usage, billing) if rates else None
 
     def _find_rates(
-        self, names: tuple[str, ...], host: str, billing: Billing, seconds: float
+        self, names: tuple[str, ...], url: str, billing: Billing, seconds: float
     ) -> tuple[_PriceEntry | None, Rates | None]:
+        host, slash, path = url.partition("/")
         names, host = tuple(name.lower() for name in names), host.lower().rstrip(".")
         if entry := self._entry(names, host, tier_of(billing)):
             return entry, None
         at = datetime.fromtimestamp(seconds, UTC)
         return None, next(
-            filter(None, (price_list.listed_rates(one, host, billing, at) for one in names)), None
+            filter(None, (price_list.listed_rates(one, host + slash + path, billing, at) for one in names)),
+            None,
         )
 
     @cached_property
     def _entries(self) -> tuple[_PriceEntry, ...]:
-        return self._users_entries + _parse(self._our_file)
+        return self._users.price + _parse(self._our_file).price
+
+    def _find_cache_rules(self, model: str, url: str) -> CacheRules | None:
+        entries = self._users.cache + _parse(self._our_cache_file).cache
+        return next(
+            (one for one in entries if _matches(model.lower(), one.model) and _matches(url.lower(), one.url)),
+            None,
+        )
 
     def _find_entry(self, names: tuple[str, ...], host: str, tier: str) -> _PriceEntry | None:
         for entry in self._entries:
@@ -139,14 +159,14 @@ def entry_to_fill(model: str) -> str:
     return f'[[price]]\nmodel = "{pattern}"{rates}'
 
 
-def _read_users_file() -> tuple[bytes, tuple[_PriceEntry, ...]]:
+def _read_users_file() -> tuple[bytes, _PriceFile]:
     named, path = os.environ.get("WITTY_INSIGHT_PRICES"), users_file()
     try:
         content = path.read_bytes()
         return content, _parse(content)
     except OSError as error:
         if not named and isinstance(error, FileNotFoundError | NotADirectoryError):
-            return b"", ()
+            return b"", _PriceFile()
         raise WittyError(
             f"cannot read the prices in {path}: {error.strerror}; set WITTY_INSIGHT_PRICES to a readable file"
         ) from error
@@ -156,8 +176,9 @@ def _read_users_file() -> tuple[bytes, tuple[_PriceEntry, ...]]:
         ) from error
 
 
-def _parse(content: bytes) -> tuple[_PriceEntry, ...]:
-    return msgspec.convert(tomllib.loads(content.decode("utf-8-sig")), _PriceFile).price
+@lru_cache(maxsize=4)
+def _parse(content: bytes) -> _PriceFile:
+    return msgspec.convert(tomllib.loads(content.decode("utf-8-sig")), _PriceFile)
 
 
 def _matches(name: str, patterns: str | tuple[str, ...]) -> bool:
@@ -185,6 +206,7 @@ def _price(entry: _PriceEntry, usage: Usage) -> "ModelPrice | None":
         "output_mtok": first(rates.thinking_output if usage.reasoning_tokens else None, rates.output),
         "input_audio_mtok": first(rates.audio_input),
         "output_audio_mtok": rates.audio_output,
+        "output_image_mtok": rates.image_output,
         "web_searches_kcount": entry.web_search,
         "storage_searches_kcount": entry.file_search,
     }

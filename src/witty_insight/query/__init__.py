@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import cache
 from itertools import chain, islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
@@ -14,12 +15,13 @@ from witty_insight.comparing.runs import Comparison, compare
 from witty_insight.errors import WittyError, fault, is_debugging
 from witty_insight.insights import search
 from witty_insight.insights.examination import Examination
+from witty_insight.insights.quota import LONGEST_WINDOW_SECONDS, QuotaWindow, quota_windows
 from witty_insight.insights.run_endings import figures_of
 from witty_insight.insights.savings import Saving, savings
 from witty_insight.insights.tokens import Breakdown
 from witty_insight.insights.usage import UsageRow, usage_row
 from witty_insight.model.call import Call, Kind
-from witty_insight.model.counts import ByTag, Dimension, Totals
+from witty_insight.model.counts import UNKNOWN_PROJECT, ByTag, Dimension, Totals
 from witty_insight.model.effect import Effect
 from witty_insight.model.exchange import Exchange
 from witty_insight.model.files import BlamedLine, Diff
@@ -454,6 +456,26 @@ class Queries:
         latest = () if id else self.groups("session", filters, limit=limit, newest_first=True)
         with self._choosing(None, id or tuple(group.id for group in latest)) as groups:
             return savings(lambda: (self._reader.follow(group).trajectory for group in groups), self.prices)
+
+    def quota(self) -> list[QuotaWindow]:
+        if not isinstance(reader := self._reader, LocalReader):
+            raise WittyError(
+                "a plan belongs to one user, and a fleet does not tell them apart; ask on the host"
+            )
+        with reader.reading(indexed=True):
+            project_of = cache(
+                lambda id: reader.listed(find(reader, id, "session")).project or UNKNOWN_PROJECT
+            )
+            return quota_windows(reader.plan_calls(LONGEST_WINDOW_SECONDS), project_of)
+
+    def has_plan_calls(self, filters: Filters) -> bool:
+        """Whether some of the sessions' dollars were not paid, as a subscription covered them."""
+        if not isinstance(self._reader, LocalReader):
+            return any(
+                one.plan_calls for one in self.groups("session", filters, limit=1000, newest_first=True)
+            )
+        with self._reader.reading(indexed=True):
+            return self._reader.has_plan_calls(self._resolved(filters))
 
     def totals(self) -> Totals:
         with self._reader.reading(indexed=True):

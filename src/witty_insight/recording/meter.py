@@ -14,7 +14,7 @@ from witty_insight.pricing.cost import priced
 from witty_insight.pricing.prices import Prices
 from witty_insight.store.facts import CACHE_BYTES
 from witty_insight.store.split import Splitter
-from witty_insight.trajectory.steps import metrics_of, server_of
+from witty_insight.trajectory.steps import metrics_of, plain_path, server_of
 
 _BYTES_PER_TOKEN = 4
 
@@ -77,6 +77,8 @@ class Meter:
             metrics = replace(metrics, usage=guess)
         model = call.reply.model or call.request.model or "unknown"
         began = datetime.fromtimestamp(call.exchange.started_ns / 1e9, UTC)
-        usd = priced(metrics, model, server_of(call.exchange)[0], began, prices).cost_usd
+        usd = priced(
+            metrics, model, server_of(call.exchange)[0] + plain_path(call.exchange), began, prices
+        ).cost_usd
         self.unpriced_model = self.unpriced_model or (model if usd is None else "")
         return usd or 0

@@ -22,3 +22,6 @@ def in_unit_of(name: str, value: float) -> str:
     if name.endswith("_usd"):
         return dollars(value)
     return duration(value) if name.endswith("_ms") else f"{value:,.3f}".rstrip("0").rstrip(".")
+
+
+UNDER_A_PLAN = "some calls were under a plan, so their dollars are what the API would have cost"

@@ -42,6 +42,8 @@ def heading(trajectory: Trajectory) -> str:
         facts.append(f"{uncounted:,} without token counts")
     if cost is not None and unpriced:
         facts.append(f"{unpriced:,} not priced")
+    if cost is not None and any(step.call.quota for step in steps):
+        facts.append("at API prices, though under a plan")
     if trajectory.recorded_through == "proxy":
         facts.append("recorded through the proxy")
     if trajectory.replay_of:

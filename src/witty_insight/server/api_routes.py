@@ -7,6 +7,7 @@ from starlette.responses import Response
 from witty_insight.comparing.finding_groups import FindingGroup, finding_groups
 from witty_insight.comparing.gate import GroupComparison
 from witty_insight.comparing.runs import Comparison
+from witty_insight.insights.quota import QuotaWindow
 from witty_insight.insights.savings import Saving
 from witty_insight.insights.search import Hit
 from witty_insight.insights.tokens import Breakdown
@@ -109,6 +110,10 @@ def _savings(request: Request, store: Queries) -> Response:
     return json_reply(store.savings(None, filters_in(request)))
 
 
+def _quota(request: Request, store: Queries) -> Response:
+    return json_reply(store.quota())
+
+
 def _findings(request: Request, store: Queries) -> Response:
     return json_reply(store.findings(None, filters_in(request)))
 
@@ -179,6 +184,7 @@ OPERATIONS = [
     Operation("/api/usage", _usage, "Tokens, cost and time", list[UsageRow], [_BY, *FILTERS]),
     Operation("/api/findings", _findings, "Errors and waste", list[Finding], FILTERS),
     Operation("/api/findings/groups", _finding_groups, "Findings by kind", list[FindingGroup], FILTERS),
+    Operation("/api/quota", _quota, "How much of each plan is used, and by what", list[QuotaWindow]),
     Operation("/api/savings", _savings, "What to change, and what it is worth", list[Saving], FILTERS),
     Operation("/api/compare/groups", _compare_groups, "Two groups of sessions", GroupComparison, _SIDES),
     Operation(

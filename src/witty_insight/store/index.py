@@ -24,6 +24,7 @@ from witty_insight.model.filters import Filters, whole_name
 from witty_insight.model.finding import Finding
 from witty_insight.model.group import Group, timestamp_of
 from witty_insight.model.json_text import dumps
+from witty_insight.model.plans import PlanCall
 from witty_insight.model.run_figures import RunFigures
 from witty_insight.model.tags import TagFilter, number_in
 from witty_insight.store.blobs import checked
@@ -40,6 +41,7 @@ _TABLES = {
         session TEXT, bucket INTEGER, agent TEXT, project TEXT, model TEXT, tool TEXT, role TEXT, {_COUNTS}
     )""",
     "index_findings": "(session TEXT, key TEXT, step INTEGER, kind TEXT, at TEXT, finding BLOB)",
+    "index_plan_calls": "(session TEXT, id TEXT, time REAL, plan TEXT, call BLOB, PRIMARY KEY (session, id))",
     "index_tags": """(
         session TEXT, key TEXT, value TEXT, folded TEXT, number REAL, PRIMARY KEY (key, session)
     ) WITHOUT ROWID""",
@@ -50,6 +52,7 @@ _INDEXES = (
     "CREATE UNIQUE INDEX index_usage_by_session ON index_usage (session, bucket, model, tool, role)",
     "CREATE INDEX index_findings_by_session ON index_findings (session, key)",
     "CREATE INDEX index_findings_by_time ON index_findings (at)",
+    "CREATE INDEX index_plan_calls_by_time ON index_plan_calls (plan, time)",
     "CREATE INDEX index_tags_by_session ON index_tags (session)",
 )
 _PRICINGS_KEPT = 3
@@ -75,6 +78,7 @@ _MOST_WORDS = 16
 
 _read_group = checked(msgspec.msgpack.Decoder(Group).decode)
 _read_figures = checked(msgspec.msgpack.Decoder(RunFigures | None).decode)
+_read_plan_call = checked(msgspec.msgpack.Decoder(PlanCall).decode)
 _read_finding = checked(msgspec.msgpack.Decoder(Finding).decode)
 
 
@@ -141,6 +145,8 @@ class Index:
             self._insert(
                 "index_usage", session, t.bucket, whole.agent, project, t.model, t.tool, t.role, *t.counts
             )
+        for call in indexed.plan_calls:
+            self._insert("index_plan_calls", session, call.id, call.time, call.readings[0].plan, encode(call))
         for key, found in indexed.findings.items():
             self._execute("DELETE FROM index_findings WHERE session = ? AND key = ?", (session, key))
             for one in found:
@@ -173,6 +179,19 @@ class Index:
             f"SELECT id, figures FROM index_groups WHERE kind = 'session' AND {where} ORDER BY started, id"
         )
         return [_read_figures(figures) or id for id, figures in self._execute(query, values)]
+
+    def plan_calls(self, seconds: int) -> list[PlanCall]:
+        """Those of each plan within so many seconds of its last, oldest first."""
+        query = (
+            "SELECT call FROM (SELECT plan AS name, max(time) AS last FROM index_plan_calls GROUP BY 1)"
+            " JOIN index_plan_calls ON plan = name AND time >= last - ? ORDER BY time, id"
+        )
+        return [_read_plan_call(call) for (call,) in self._execute(query, (seconds,))]
+
+    def has_plan_calls(self, filters: Filters) -> bool:
+        where, values = _group_conditions(filters)
+        query = f"SELECT 1 FROM index_groups WHERE id IN (SELECT session FROM index_plan_calls) AND {where}"
+        return self._execute(query, values).fetchone() is not None
 
     def usage(self, by: Dimension | ByTag, filters: Filters) -> list[tuple[str, Counts]]:
         """Days and sessions oldest first; the rest by cost, then tokens."""

@@ -5,6 +5,7 @@ from functools import lru_cache
 
 from msgspec.structs import replace
 
+from witty_insight.dialects import path_of
 from witty_insight.dialects.sampling import sampling_of
 from witty_insight.lineage.user_text import summary_content
 from witty_insight.model.call import Billing, Call, Reply, TokenIds, Usage
@@ -26,6 +27,7 @@ from witty_insight.model.trajectory import CallSteps
 from witty_insight.trajectory.content import Renderer
 from witty_insight.trajectory.entry import Entry, NewInput
 
+_ID_IN_PATH = re.compile(r"(?<=/)(?=[\w-]*\d)(?![a-z\d]{1,12}(?:-[a-z\d]{1,12})+(?:/|$))[\w-]{16,}(?=/|$)")
 _HOST = re.compile(r"\w+://(\[[^]/]*]|[^:/?]+)(?::(\d{1,5}))?")
 CUT_SHORT = "The response ended before it was complete."
 UNKNOWN_PART = "It holds the {}, which this release does not know; it is kept as it came, in `extra.unknown`."
@@ -188,6 +190,11 @@ def server_of(exchange: Exchange) -> tuple[str, int | None]:
     return host[1].lower() if host else "", int(host[2]) if host and host[2] else usual_port
 
 
+def plain_path(exchange: Exchange) -> str:
+    """Exports are shared, so what may be an account's id or a gateway's key is left out."""
+    return _ID_IN_PATH.sub("-", path_of(exchange.url))
+
+
 def _details(entry: Entry) -> CallDetails:
     exchange, reply, place = entry.call.exchange, entry.call.reply, entry.place
     host, port = server_of(exchange)
@@ -201,6 +208,7 @@ def _details(entry: Entry) -> CallDetails:
         pid=exchange.process.pid if exchange.process else None,
         host=host,
         port=port,
+        path=plain_path(exchange),
         role=entry.role,
         linked_by=place.evidence,
         doubts=list(place.doubts),
@@ -208,6 +216,8 @@ def _details(entry: Entry) -> CallDetails:
         origin_tool=place.origin_tool,
         compacted=place.compacted,
         prompt_change=entry.prompt_change,
+        cache_miss=reply.cache_miss,
+        quota=reply.quota,
         finish_reason=reply.finish_reason,
         finish_detail=reply.finish_detail,
         refused=reply.refused,

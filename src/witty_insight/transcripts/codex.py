@@ -5,6 +5,7 @@ from pathlib import PurePath
 
 from witty_insight.dialects import common
 from witty_insight.dialects.openai_items import read_item
+from witty_insight.dialects.rate_limits import codex_readings
 from witty_insight.lineage.profile import Profile
 from witty_insight.lineage.user_text import summary_content
 from witty_insight.model.call import Thread, Usage
@@ -233,6 +234,11 @@ class _Rollout:
                 self._add_query("".join(as_str(part.get("text")) for part in typed))
             case "token_count":
                 self._add_count(as_dict(event.get("info")))
+                # A turn may open with an event that repeats the limits of the turn before.
+                if self._call and (
+                    quota := tuple(codex_readings(as_dict(event.get("rate_limits")), self._now))
+                ):
+                    self._call.quota = tuple({one.window: one for one in self._call.quota + quota}.values())
             case "turn_aborted":
                 if self._call and self._call.usage == Usage() and not self._call.tool_calls:
                     self._call.is_stopped = True

@@ -167,7 +167,9 @@ class _Join:
             )
             if step.kind:
                 step.kind, step.message = without_reply(details)
-        step.call = replace(details, role=details.role or ours.call.role)
+        step.call = replace(
+            details, role=details.role or ours.call.role, quota=details.quota or ours.call.quota
+        )
         if (
             ours.source == "agent"
             and not ours.call.cancelled

@@ -12,6 +12,7 @@ from witty_insight.lineage.user_text import read_speech
 from witty_insight.model.call import Billing, Thread, Usage
 from witty_insight.model.json_text import Json
 from witty_insight.model.message import Content, Message, Part, ToolCall, ToolResult
+from witty_insight.model.plans import QuotaReading
 from witty_insight.model.step import CallError
 
 RemarkKind = Literal["query", "command", "context", "summary"]
@@ -59,6 +60,7 @@ class LoggedCall(Event):
     parts: list[Part] = field(default_factory=list)
     usage: Usage = Usage()  # noqa: RUF009 - it is immutable
     billing: Billing = Billing()  # noqa: RUF009
+    quota: tuple[QuotaReading, ...] = ()
     finish_reason: str = ""
     reasoning_effort: str = ""
     started_ns: int = 0

@@ -187,6 +187,7 @@ class _Walk:
             role=self._thread.role,
             linked_by="transcript",
             compacted=not call.is_side and any(one.kind == "summary" for one in self._inputs),
+            quota=call.quota,
             finish_reason=call.finish_reason,
             refused=call.finish_reason == "refusal",
             response_id=call.response_id,

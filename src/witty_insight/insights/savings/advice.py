@@ -1,7 +1,8 @@
-"""The change that each saving asks for, in the terms of the API that was called."""
+"""The change that each saving asks for, in the terms of the agent's settings or of the API that was called."""
 
-from witty_insight.insights.savings.layout import CUT_TO_TOKENS, Prompt, SavingKind
+from witty_insight.insights.savings.layout import CUT_TO_TOKENS, OF_THE_CACHE, Prompt, SavingKind
 from witty_insight.insights.tokens import BYTES_A_TOKEN
+from witty_insight.lineage.profile import Profile
 from witty_insight.model.json_text import dumps
 
 _MARK = '"cache_control": {"type": "ephemeral"}'
@@ -11,6 +12,7 @@ _CHANGING = {
     "history": "Leave earlier messages as they were sent, and put what changes in the last one",
 }
 _FIXED: dict[SavingKind, str] = {
+    "longer_cache": 'Keep the cache through the pauses: add "ttl": "1h" to each of the cache marks.',
     "unused_tools": "Take the tools that are never called out of `tools`, or disconnect their MCP server.",
     "repeated_result": "When a result is already in the context, have the tool say only that it is unchanged.",
     "oversized_result": (
@@ -19,8 +21,17 @@ _FIXED: dict[SavingKind, str] = {
 }
 
 
-def advice(kind: SavingKind, prompts: list[Prompt]) -> tuple[str, str]:
+def advice(kind: SavingKind, prompts: list[Prompt], profile: Profile) -> tuple[str, str]:
     """The change, and an example of what it mends, if that needs one."""
+    change, example = _for_own_code(kind, prompts)
+    return profile.advice.get(kind, change), example
+
+
+def _for_own_code(kind: SavingKind, prompts: list[Prompt]) -> tuple[str, str]:
+    if kind in OF_THE_CACHE and (rules := prompts[0].rules) and rules.ignores_marks:
+        own = "Use the provider's own Messages API, since this endpoint caches nothing. "
+        rest, example = _for_own_code(kind, [prompts[0]._replace(rules=None), *prompts[1:]])
+        return own + rest, example
     if kind == "enable_cache":
         if "bedrock" in prompts[0].step.call.host:
             point = '{"cachePoint": {"type": "default"}}'

@@ -3,17 +3,22 @@
 The wire gives only a prompt's total. What a call adds to the one before is shared among the new parts by size.
 """
 
-from collections.abc import Iterator, Set
+from collections.abc import Callable, Iterator, Set
 from typing import Literal, NamedTuple
 
-from witty_insight.insights.tokens import BYTES_A_TOKEN, OVERSIZED_TOKENS, PromptPart, parts_of
-from witty_insight.model.json_text import dumps
+from msgspec.structs import replace
+
+from witty_insight.insights.tokens import BYTES_A_TOKEN, OVERSIZED_TOKENS, PromptPart, parts_of, text_of_tool
 from witty_insight.model.message import digest
 from witty_insight.model.step import Step, images_of, text_of
 from witty_insight.model.trajectory import Trajectory
+from witty_insight.pricing.cache_rules import CacheRules, paid_minutes
 
-SavingKind = Literal["enable_cache", "stable_prefix", "unused_tools", "repeated_result", "oversized_result"]
+SavingKind = Literal[
+    "enable_cache", "stable_prefix", "longer_cache", "unused_tools", "repeated_result", "oversized_result"
+]
 
+OF_THE_CACHE = ("enable_cache", "stable_prefix", "longer_cache")
 CUT_TO_TOKENS = 2000
 _NOTE_TOKENS = 15
 """The note that takes the place of a repeated result."""
@@ -37,21 +42,27 @@ class Prompt(NamedTuple):
     """The call before it, if this one holds all of that one's prompt, or would but for a changed text."""
     is_disturbed: bool
     cuts: tuple[Cut, ...]
+    rules: CacheRules | None
+    """With the lifetime that the calls before it paid for."""
 
 
-def conversations(trajectory: Trajectory, called: Set[str]) -> Iterator[list[Prompt]]:
+RulesOf = Callable[[Step], CacheRules | None]
+
+
+def conversations(trajectory: Trajectory, called: Set[str], rules_of: RulesOf) -> Iterator[list[Prompt]]:
     """The prompts that were paid for. `called` names the tools that are needed."""
     layouts: dict[str, _Layout] = {}
     for step in trajectory.steps:
         if step.conversation not in layouts:
-            layouts[step.conversation] = _Layout(trajectory, called)
+            layouts[step.conversation] = _Layout(trajectory, called, rules_of)
         layouts[step.conversation].add(step)
     return (layout.prompts for layout in layouts.values())
 
 
 class _Layout:
-    def __init__(self, trajectory: Trajectory, called: Set[str]) -> None:
-        self._definitions, self._called = trajectory.tools, called
+    def __init__(self, trajectory: Trajectory, called: Set[str], rules_of: RulesOf) -> None:
+        self._definitions, self._called, self._rules_of = trajectory.tools, called, rules_of
+        self._paid_minutes: int | None = None
         self.prompts: list[Prompt] = []
         self._last: Step | None = None
         self._tools: dict[str, float] = {}
@@ -64,7 +75,7 @@ class _Layout:
         if step.call.tools is not None:
             offered = (name for name in step.call.tools if name in self._definitions)
             self._tools = {
-                name: len(dumps(self._definitions[name]).encode()) / BYTES_A_TOKEN for name in offered
+                name: len(text_of_tool(self._definitions[name]).encode()) / BYTES_A_TOKEN for name in offered
             }
         if step.is_call and (tokens := step.usage.prompt_tokens):
             self._send(step, tokens)
@@ -90,14 +101,17 @@ class _Layout:
             self._cuts += tuple(self._in_result(part, end, scale))
         if not step.call.replayed:
             cuts = (*self._in_tools(self._setup_scale), *self._cuts)
-            self.prompts.append(Prompt(step, last if holds_all else None, change is not None, cuts))
+            if (rules := self._rules_of(step)) and self._paid_minutes:
+                rules = replace(rules, minutes=self._paid_minutes)
+            self.prompts.append(Prompt(step, last if holds_all else None, change is not None, cuts, rules))
+        self._paid_minutes = paid_minutes(step, self._paid_minutes)
         self._last, self._unsent = step, []
 
     def _in_tools(self, scale: float) -> Iterator[Cut]:
         end = 0.0
         for name, size in self._tools.items():
             end += size * scale
-            if name not in self._called:
+            if size and name not in self._called:
                 yield Cut("unused_tools", name, end, size * scale)
 
     def _in_result(self, part: PromptPart, end: float, scale: float) -> Iterator[Cut]:
