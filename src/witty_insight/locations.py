@@ -65,6 +65,15 @@ def own_transcripts() -> list[Path]:
     return _files_in(places_in(Path.home(), os.environ))
 
 
+def unreadable_folders() -> list[OSError]:
+    """A search for transcripts passes over these in silence."""
+    errors: list[OSError] = []
+    for folder in {folder for folder, pattern in places_in(Path.home(), os.environ) if "/" in pattern}:
+        for _ in os.walk(folder, onerror=errors.append):
+            pass
+    return [error for error in errors if not isinstance(error, FileNotFoundError | NotADirectoryError)]
+
+
 def transcripts_at_home(folder: Path) -> list[Path]:
     """Empty unless the folder is a home, or one of the agents' folders in a home."""
     folder = Path(os.path.abspath(folder))  # noqa: PTH100 - it also takes out each `..`

@@ -135,7 +135,7 @@ def test_calls_whose_transaction_was_rolled_back_are_linked_again(path, monkeypa
     with Ingest(path) as ingest:
         record(earlier, ingest)
         with monkeypatch.context() as patch, pytest.raises(StoreError):
-            patch.setattr(Derived, "advance", fail)
+            patch.setattr(Database, "set_state", fail)
             record([last], ingest)
         ingest.derive()
     assert checked_sessions(path, [*earlier, last]) == 1

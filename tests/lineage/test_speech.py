@@ -281,3 +281,12 @@ def test_a_task_that_is_said_again_after_an_action_is_no_new_query():
     )
     agent.invent("Action: count\nAction Input: tins\nObservation: 3").user("Count").reply("Final Answer: 3")
     assert len(documents(agent.wire.exchanges, kind="trace")) == 1
+
+
+def test_the_first_words_of_a_reply_are_no_call_that_was_missed():
+    wire = Wire()
+    Agent(wire, headers={"user-agent": "claude-cli/2.0.65"}).user("Is this a new topic?").invent("{").reply(
+        "}"
+    )
+    (session,) = documents(wire.exchanges)
+    assert session["extra"]["complete"] and [step["message"] for step in session["steps"][2:]] == ["{", "}"]

@@ -27,6 +27,7 @@ from tests.support.transcripts import (
     Claude,
     Codex,
     Opencode,
+    Pi,
     first_turn,
     outline,
 )
@@ -299,7 +300,8 @@ def test_an_empty_store_says_how_many_transcripts_there_are(home):
     for kind in (Claude, Codex):
         first_turn(kind(home)).save()
     assert (
-        "left 2 transcripts; import that history with `witty-insight import --agents`" in witty("list").stderr
+        "left 2 transcripts; import any that you have not pruned with `witty-insight import --agents`"
+        in witty("list").stderr
     )
 
 
@@ -318,7 +320,9 @@ def test_the_commands_work_on_a_transcript_or_say_why_not(home, tmp_path):
         ["compare", "last", "last"],
     ):
         witty(*words)
-    assert "12 tins" in witty("export", "session", "last", "--format", "chat").stdout
+    assert (
+        "12 tins" in witty("export", "session", "last", "--format", "chat", "--include", "transcript").stdout
+    )
     witty("export", "session", "last", "-o", tmp_path / "out.json")
     assert [path.read_bytes() for path in tmp_path.glob("images/*")] == [png()]
     witty("validate", tmp_path / "out.json")
@@ -332,3 +336,60 @@ def test_the_commands_work_on_a_transcript_or_say_why_not(home, tmp_path):
         assert [one["calls"] for one in answer("list", *options)] == [3]
         witty("rebuild", *options)
         assert sum(row["calls"] for row in answer("usage", *options)) == 3
+
+
+@pytest.mark.parametrize("kind", LINE_WRITERS)
+def test_a_broken_first_line_costs_only_itself(home, kind):
+    writer = first_turn(kind(home)).save()
+    writer.path.write_text(writer.text[:20] + writer.text[writer.text.index("\n") :], encoding="utf-8")
+    witty("import", "--agents")
+    assert [(one["prompt_tokens"], one["complete"]) for one in answer("list")] == [(300, False)]
+
+
+def test_a_file_with_no_sound_line_and_a_closed_folder_are_named(home, monkeypatch):
+    writer, closed = first_turn(Pi(home)).save(), first_turn(Claude(home)).save().path.parent
+    writer.path.write_text("{broken\n")
+
+    def scandir(path, usual=os.scandir):
+        """Root may read any folder."""
+        if Path(path) == closed:
+            raise PermissionError(13, "Permission denied", path)
+        return usual(path)
+
+    monkeypatch.setattr(os, "scandir", scandir)
+    said = witty("import", "--agents", status=1).stderr
+    assert (
+        f"cannot read {closed}: Permission denied" in said and f"cannot read {writer.path}: no line" in said
+    )
+
+
+@pytest.mark.parametrize("kind", [Claude, Codex])
+def test_a_pruned_session_does_not_come_back_in_a_fork(home, kind):
+    writer = first_turn(kind(home)).save()
+    witty("import", "--agents")
+    witty("prune", "--session", "last")
+    writer.now_ns += 60 * SECOND
+    writer.fork("b").user("More.").reply(300, "Yes.").save()
+    witty("import", "--agents")
+    assert outlines() == [[("More.", None), ("Yes.", 300)]]
+
+
+@pytest.mark.parametrize("kind", WRITERS)
+def test_a_password_that_was_hidden_once_stays_hidden_when_it_is_read_again(
+    home, tmp_path, monkeypatch, kind
+):
+    def writer(home):
+        return kind(home).user("Log in with tinkettle63q.").reply(100, "Done.")
+
+    writer(home).save()
+    with monkeypatch.context() as patch:
+        patch.setenv("MY_PASSWORD", "tinkettle63q")
+        witty("import", "--agents")
+    writer(tmp_path).user("Is tinkettle63q safe?").reply(200, "No.").save()
+    witty("import", tmp_path)
+    assert [text for text, _ in outlines()[0]] == [
+        "Log in with [REDACTED].",
+        "Done.",
+        "Is [REDACTED] safe?",
+        "No.",
+    ]

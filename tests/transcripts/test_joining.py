@@ -9,8 +9,10 @@ import pytest
 from tests.support.commands import all_documents, answer, document, witty
 from tests.support.dialogue import SECOND, START_NS, Agent, Wire
 from tests.support.product import results, steps
-from tests.support.transcripts import Claude, Gemini, outline
+from tests.support.transcripts import Claude, Gemini, Pi, outline
+from witty_insight.cli.run_history import take_transcripts
 from witty_insight.pipeline.ingest import Ingest
+from witty_insight.redact import Redactor
 
 
 class Both:
@@ -164,3 +166,41 @@ def test_a_recording_that_was_pruned_does_not_come_back_as_a_transcript(home, ki
     both.writer.save()
     witty("import", "--agents")
     assert answer("list") == []
+
+
+def test_a_recorder_hides_its_secrets_in_what_an_import_stored_meanwhile(home):
+    both = Both(Claude, home).user("Log in with tinkettle63q.").reply(100, "Done.")
+    both.writer.save()
+    witty("import", "--agents")
+    assert answer("search", "tinkettle63q")
+    with Ingest(
+        Path(os.environ["WITTY_INSIGHT_DB"]), redactor=Redactor({"MY_PASSWORD": "tinkettle63q"})
+    ) as ingest:
+        ingest.add(both.wire.exchanges)
+        assert take_transcripts(ingest, [os.environ], 0, bool, by_any_recorder=False) == []
+    assert outline(document("session", "last")) == [("Log in with [REDACTED].", None), ("Done.", 100)]
+    assert not answer("search", "tinkettle63q")
+
+
+def test_two_calls_that_pi_writes_down_as_one_summary_count_as_two(home):
+    both = story(Both(Pi, home))
+    for tokens in (50, 70):
+        summariser = Agent(both.wire, system="You summarise conversations.")
+        summariser.user(f"Summarise this, part {tokens}: Count. Looking. 12. Price. Looking again.")
+        summariser.reply(f"Summary {tokens}.", usage={"prompt_tokens": tokens, "completion_tokens": 5})
+    both.writer.now_ns = both.wire.exchanges[-1].ended_ns
+    summed = {"summary": "Summary 50. Summary 70.", "usage": {"input": 120, "output": 10}}
+    both.writer.add({"type": "compaction", "id": "c1", "timestamp": both.writer.tick()} | summed).save()
+    record(both.wire.exchanges)
+    witty("import", "--agents")
+    assert [(row["calls"], row["prompt_tokens"]) for row in answer("usage", "--by", "day")] == [(5, 720)]
+
+
+def test_the_branch_of_a_later_recording_is_not_that_of_the_start(home):
+    both = Both(Gemini, home)
+    both.agent = Agent(both.wire, system="Working directory: /home/user/tea\nCurrent branch: later")
+    story(both).writer.save()
+    record(both.wire.exchanges[2:])
+    assert answer("list")[0]["branch"] == "later"
+    witty("import", "--agents")
+    assert not answer("list")[0].get("branch")

@@ -269,3 +269,73 @@ def test_values_of_the_wrong_type_stop_nothing(home, seed):
         writer.records[1:] = [damaged(one, chance) for one in writer.records[1:]]
         writers.append(writer)
     assert len(imported(*writers)) >= 38
+
+
+def test_an_early_codex_writes_the_counts_before_the_reply(home):
+    writer = Codex(home).user("Count.")
+    for tokens, text, tools in ((100, "Looking.", [("t1", "ls")]), (200, "12.", [])):
+        start = len(writer.line("turn_context", model="gpt-5.5").records)
+        writer.reply(tokens, text, *tools)
+        writer.records[start:] = writer.records[-2:] + writer.records[start:-2]
+        writer.result("t1", "12") if tools else None
+    assert list(map(outline, imported(writer))) == [[("Count.", None), ("Looking.", 100), ("12.", 200)]]
+
+
+def test_a_codex_fork_that_only_names_its_parent_is_in_its_session_and_a_review_is_no_call(home):
+    fork = Codex(home, "b", (parent := first_turn(Codex(home))).now_ns)
+    fork.records[0]["payload"]["forked_from_id"] = parent.session
+    fork.user("And now?").reply(300, "Still 12.")
+    fork.line("response_item", type="message", role="user", content="<user_action>A review.</user_action>")
+    fork.line("response_item", type="message", role="assistant", content="No faults.")
+    assert list(map(outline, imported(parent, fork))) == [
+        [*FIRST_TURN, ("And now?", None), ("Still 12.", 300)]
+    ]
+
+
+def test_qwens_turn_after_a_background_agent_is_one_main_call(home):
+    writer = Qwen(home).user("Count.").reply(100, "12.")
+    writer.records[1]["systemPayload"]["uiEvent"] |= {"prompt_id": "s########1", "subagent_name": "counter"}
+    assert list(map(outline, imported(writer))) == [[("Count.", None), ("12.", 100)]]
+
+
+def test_a_tool_that_is_stopped_in_pi_is_no_call_and_no_error(home):
+    writer = Pi(home).user("Wait.").reply(100, "Waiting.", ("t1", "sleep 9"))
+    writer.message(role="toolResult", toolCallId="t1", content="Command aborted", isError=True)
+    writer.message(role="assistant", content=[], stopReason="aborted", model="gpt-5.5")
+    imported(writer)
+    assert ([one["calls"] for one in answer("list")], answer("findings")) == ([1], [])
+
+
+def test_a_history_that_gemini_writes_again_holds_no_new_query(home):
+    writer = first_turn(Gemini(home))
+    now = writer.tick()
+    for kind, text in (("user", "An old query."), ("gemini", "An old reply.")):
+        writer.add({"id": writer.new_id(), "timestamp": now, "type": kind, "content": [{"text": text}]})
+    writer.user("And now?").reply(300, "Still 12.")
+    assert list(map(outline, imported(writer))) == [[*FIRST_TURN, ("And now?", None), ("Still 12.", 300)]]
+
+
+def test_an_older_claude_code_has_queued_words_only_in_its_queue(home):
+    writer = Claude(home).user("Count.").reply(100, "Looking.", ("t1", "ls"))
+    writer.add({"type": "queue-operation", "operation": "enqueue", "content": "Tins only."}).result(
+        "t1", "12"
+    )
+    writer.add({"type": "queue-operation", "operation": "remove", "timestamp": writer.tick()}).reply(
+        200, "12."
+    )
+    writer.records[0] |= {"version": "2.0.65"}
+    writer.records = [one | {"gitBranch": "HEAD"} for one in writer.records]
+    (session,) = imported(writer)
+    assert outline(session) == [("Count.", None), ("Looking.", 100), ("Tins only.", None), ("12.", 200)]
+    assert "branch" not in session["extra"]
+
+
+def test_an_undo_that_opencode_takes_back_abandons_nothing(home):
+    writer = first_turn(Opencode(home)).save()
+    for later_ms, revert in enumerate((None, json.dumps({"messageID": writer.records[0][0]}), None)):
+        with closing(sqlite3.connect(writer.path)) as database, database:
+            database.execute(
+                "UPDATE session SET revert = ?, time_updated = time_updated + ?", (revert, later_ms)
+            )
+        (session,) = imported()
+        assert len(outline(session)[0]) == 2 + bool(revert)

@@ -82,7 +82,7 @@ def say_none(store: Queries, message: str) -> None:
     elif found := len(own_transcripts()) * (not store.is_fleet):
         say(
             f"the store holds nothing yet, but your agents have left {counted(found, 'transcript')}; "
-            "import that history with `witty-insight import --agents`"
+            "import any that you have not pruned with `witty-insight import --agents`"
         )
     else:
         say(f"the store holds nothing yet; {HOW_TO_RECORD}")

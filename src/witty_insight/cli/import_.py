@@ -13,7 +13,6 @@ from witty_insight.cli.common import db_option, store_path, tag_option
 from witty_insight.cli.import_history import NONE_FOUND, describe_history, keep_importing
 from witty_insight.interchange.files import Progress
 from witty_insight.interchange.importing import Importer
-from witty_insight.locations import own_transcripts
 from witty_insight.pipeline.ingest import Ingest
 from witty_insight.pipeline.summary import IngestSummary
 from witty_insight.redact import Redactor
@@ -50,7 +49,7 @@ def command(
             importer = Importer(ingest, advance, dict(tags), _transcript_progress())
             for path in files:
                 importer.add(path)
-            found = importer.add_transcripts(own_transcripts()) if agents else set()
+            found = importer.add_own_transcripts() if agents else set()
         importer.apply_tags()
         summary, logged = ingest.summary(), describe_history(importer.history, ingest)
     for lines, noun in ((importer.warnings, "more warning"), (importer.errors, "more error")):

@@ -9,7 +9,6 @@ from pathlib import Path
 from witty_insight.errors import DiskFull, StoreLocked
 from witty_insight.interchange.history import HistoryImport
 from witty_insight.interchange.importing import Importer
-from witty_insight.locations import own_transcripts
 from witty_insight.model.tags import Tags
 from witty_insight.pipeline.ingest import Ingest
 from witty_insight.redact import Redactor
@@ -72,7 +71,7 @@ def keep_importing(store: Path, tags: Tags) -> None:
 def _round(ingest: Ingest, tags: Tags, *, is_first: bool) -> set[str]:
     importer = Importer(ingest, tags=tags)
     try:
-        importer.add_transcripts(own_transcripts())
+        importer.add_own_transcripts(checks_folders=is_first)
         if importer.history.grown or is_first:
             importer.history.seen = importer.history.seen if is_first else importer.history.grown
             importer.apply_tags()

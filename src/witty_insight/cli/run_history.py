@@ -29,6 +29,7 @@ def take_transcripts(
             (history := HistoryImport(ingest)).add_named(
                 paths, ingest.names_of_calls(began_ns if by_any_recorder else None)
             )
+            ingest.hide_in_transcripts()
             ingest.derive()
             return history.take_errors()
         except Exception as error:

@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from pathlib import Path
 
-from witty_insight.interchange.transcript_files import Harvest, Intake, Sieve, harvest, stamp_of
+from witty_insight.interchange.transcript_files import Harvest, Intake, harvest, stamp_of
+from witty_insight.model.json_text import Json
 from witty_insight.model.transcript import id_for
 from witty_insight.pipeline.ingest import Ingest
 from witty_insight.pipeline.sieves import only_named, without_pruned
@@ -32,7 +33,7 @@ class HistoryImport:
 
     def add(self, paths: Iterable[Path], progress: Progress = lambda *_: None) -> set[Path]:
         """Returns those of the files that are transcripts."""
-        return self._add(paths, partial(without_pruned, self._ingest.pruned_names()), progress)
+        return self._add(paths, without_pruned, progress)
 
     def take_errors(self) -> list[str]:
         errors, self._errors = self._errors, []
@@ -41,19 +42,20 @@ class HistoryImport:
     def add_named(self, paths: Iterable[Path], names: set[str]) -> None:
         """Takes only the transcripts that have one of these names, as `pipeline.sieves` makes them."""
         if names:
-            self._add(
-                paths,
-                partial(only_named, names, self._ingest.pruned_names()),
-                lambda *_: None,
-                is_choosy=True,
-            )
+            self._add(paths, partial(only_named, names), lambda *_: None, is_choosy=True)
 
     def _add(
-        self, paths: Iterable[Path], sieve: Sieve, progress: Progress, *, is_choosy: bool = False
+        self,
+        paths: Iterable[Path],
+        sieve: Callable[..., Iterator[Json]],
+        progress: Progress,
+        *,
+        is_choosy: bool = False,
     ) -> set[Path]:
         known: set[Path] = set()
         jobs = list(self._changed(paths, known))
-        total, done, intake = sum(size for *_, size in jobs), 0, Intake(self._ingest.redactor, sieve)
+        total, done = sum(size for *_, size in jobs), 0
+        intake = Intake(self._ingest.redactor, partial(sieve, self._ingest.pruned_names() if jobs else {}))
 
         def work(job: tuple[Path, Bookmark, int]) -> Harvest:
             return harvest(job[0], job[1], intake)

@@ -11,7 +11,7 @@ from witty_insight.interchange import files
 from witty_insight.interchange.har import HarFile
 from witty_insight.interchange.history import HistoryImport, Progress
 from witty_insight.interchange.json_stream import JsonStream
-from witty_insight.locations import transcripts_at_home
+from witty_insight.locations import own_transcripts, transcripts_at_home, unreadable_folders
 from witty_insight.model.exchange import Exchange
 from witty_insight.model.tags import Tags, written
 from witty_insight.pipeline.ingest import Ingest
@@ -63,6 +63,11 @@ class Importer:
         documents = (file for file in inside if file not in logged and files.may_be_document(file))
         if not sum(self._add_file(file, path, is_named=False) for file in documents) and not logged:
             self.errors.append(f"{path} holds no HAR, ATIF file or transcript; name a folder that does")
+
+    def add_own_transcripts(self, *, checks_folders: bool = True) -> set[Path]:
+        for error in unreadable_folders() if checks_folders else ():
+            self.errors.append(f"cannot read {error.filename}: {error.strerror}")
+        return self.add_transcripts(own_transcripts())
 
     def add_transcripts(self, paths: list[Path]) -> set[Path]:
         """Returns those of the files that are transcripts."""

@@ -179,6 +179,10 @@ def _read_lines(found: Harvest, file: IO[bytes], intake: Intake) -> None:
     opening = list(islice(records, 2))
     while not (identity := transcripts.identify(opening, path)):
         if lines.offset > _OPENING_BYTES or not (more := list(islice(records, len(opening)))):
+            if found.broken_lines and is_agents_own(str(path)):
+                found.error = (
+                    f"cannot read {path}: no line of it says whose transcript it is; mend or move it"
+                )
             return
         opening += more
     reader, found.is_transcript = transcripts.READERS[identity.agent], True

@@ -79,7 +79,8 @@ def _opencode_database(path: Path, since_ms: int) -> Iterator[tuple[Identity, li
             )
             yield from _opencode_session(
                 path,
-                session | {"revert": _object_in(row["revert"])},
+                # Without its time, a row that went back to an earlier state would pass for one that is stored.
+                session | {"revert": _object_in(row["revert"]), "updated": row["time_updated"]},
                 [_object_in(data) | {"id": id} for id, data in messages],
                 [_object_in(data) | {"id": id, "messageID": message} for id, message, data in parts],
             )
@@ -93,7 +94,7 @@ def _opencode_folders(path: Path, _: int) -> Iterator[tuple[Identity, list[Json]
     storage, stored = path.parents[2], _object_in(path.read_bytes())
     messages = objects(storage / "message" / path.stem)
     parts = [part for message in messages for part in objects(storage / "part" / message["id"])]
-    session = {name: stored.get(name) for name in (*_SESSION_COLUMNS.values(), "revert")}
+    session = {name: stored.get(name) for name in (*_SESSION_COLUMNS.values(), "revert", "time")}
     yield from _opencode_session(path, session, messages, parts)
 
 

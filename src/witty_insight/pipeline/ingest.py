@@ -27,6 +27,7 @@ from witty_insight.model.group import Group
 from witty_insight.model.json_text import Json
 from witty_insight.model.pieces import SplitBody
 from witty_insight.model.transcript import Identity, StoredLines
+from witty_insight.pipeline.transcript_secrets import hidden_as_before, hide_in_stored
 from witty_insight.redact import Redactor
 from witty_insight.store.database import Database
 from witty_insight.store.documents import Documents
@@ -321,16 +322,28 @@ class Ingest:
             transcripts = Transcripts(self._database)
             # Another process may have read the same lines meanwhile.
             may_repeat |= transcripts.bookmark(file) != before
-            grown = {
-                identity.id
-                for identity, chunks in found
-                if transcripts.add(
-                    identity, chunks, may_repeat=may_repeat or transcripts.has_other_file(identity.id, file)
-                )
-            }
+            grown = set()
+            for identity, chunks in found:
+                if is_again := may_repeat or transcripts.has_other_file(identity.id, file):
+                    chunks = hidden_as_before(chunks, transcripts.chunks(identity.id), self.redactor)
+                if transcripts.add(identity, chunks, may_repeat=is_again):
+                    grown.add(identity.id)
             transcripts.set_bookmark(file, after)
         self.has_written |= bool(grown)
         return grown
+
+    def hide_in_transcripts(self) -> None:
+        """Applies the secrets that were learned here to the transcripts of the calls that were added."""
+        from witty_insight.store.derived import Derived
+        from witty_insight.store.revisions import Revisions
+
+        self._catch_up()
+        with self._database.writing():
+            members = filter(None, map(Derived(self._database).member, self._rows))
+            for session in {member.session for member in members}:
+                ids = Ties(self._database).transcripts_of(session)
+                if hide_in_stored(Transcripts(self._database), ids, self.redactor):
+                    Revisions(self._database).touch([session], is_rearranged=True)
 
     def sessions_of(self, transcripts: Iterable[str]) -> list[Group]:
         from witty_insight.store.derived import Derived

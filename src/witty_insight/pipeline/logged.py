@@ -141,11 +141,14 @@ class LoggedSession:
         identity, log = next(iter(self._by_conversation.values()), self._sources[0])
         title = log.title or next((one.log.title for one in self._sources if one.identity.part == TITLES), "")
         session = labels.applied_to(session, title)
+        is_recorded = (
+            next(one.step for one in self.calls if one.step.is_call).call.recorded_through != "transcript"
+        )
         return replace(
             session,
             agent_session_id=session.agent_session_id or identity.session,
             project=identity.project or identity.folder or log.folder or session.project,
-            branch=log.branch or session.branch,
+            branch=log.branch or (session.branch if is_recorded else None),
             sources=self._lacks(),
         )
 

@@ -4,7 +4,6 @@ A name is a hash: of the id that an agent gave a session or, where the wire show
 """
 
 from collections.abc import Iterable, Iterator, Mapping
-from itertools import dropwhile
 
 from witty_insight import transcripts
 from witty_insight.lineage.profile import current_profiles
@@ -38,23 +37,39 @@ def _calls_in(identity: Identity, records: list[Json]) -> list[LoggedCall]:
 
 
 def _names_in(identity: Identity, records: list[Json]) -> set[str]:
+    """A fork has the ids of the calls that it copied."""
     calls = _calls_in(identity, records)
+    by_tokens = (_name_of_call(call.usage.prompt_tokens, call.at_ns) for call in calls)
     return {
         id_for(identity.session),
-        *(_name_of_call(call.usage.prompt_tokens, call.at_ns) for call in calls),
+        *(id_for(identity.agent, call.key, "call") for call in calls),
+        *(() if identity.agent in _NAMED_ON_WIRE else by_tokens),
     }
 
 
 def without_pruned(pruned: Mapping[str, int], identity: Identity, records: Iterator[Json]) -> Iterator[Json]:
     """Of a pruned session, only what was added after its end comes through, and only once that has a call."""
     until_ns = pruned.get(id_for(identity.session), 0)
-    if pruned and not until_ns and identity.agent not in _NAMED_ON_WIRE:
+    if pruned and not until_ns:
         listed = list(records)
         until_ns, records = max(pruned.get(name, 0) for name in _names_in(identity, listed)), iter(listed)
     if not until_ns:
         return records
-    later = list(dropwhile(lambda record: _time_of(record) <= until_ns, records))
+    later = list(_after(until_ns, identity, list(records), pruned))
     return iter(later if _calls_in(identity, later) else ())
+
+
+def _after(
+    until_ns: int, identity: Identity, records: list[Json], pruned: Mapping[str, int]
+) -> Iterator[Json]:
+    """A record with no time goes with the one before it. A fork may have given its copies new times."""
+    copies = (
+        call for call in _calls_in(identity, records) if id_for(identity.agent, call.key, "call") in pruned
+    )
+    until_ns, at_ns = max([until_ns, *(call.at_ns for call in copies)]), 0
+    for record in records:
+        if (at_ns := _time_of(record) or at_ns) > until_ns:
+            yield record
 
 
 def only_named(

@@ -155,6 +155,7 @@ class Pruner:
             self._transcripts.forget_files(ids)
         else:
             names = {id_for(name) for id in ids for name in self._ties.names_of(id)}
+            names.update(call for id in ids for call in self._ties.calls_of(id))
             calls = [one.linked.call for one in self._derived.members(session)]
             telling = (
                 [call for call in calls if call.own_session]

@@ -100,6 +100,11 @@ class Ties:
         query = "SELECT name FROM derived_transcript_names WHERE transcript = ?"
         return [name for (name,) in self._execute(query, (transcript,))]
 
+    def calls_of(self, transcript: str) -> list[str]:
+        return [
+            id for (id,) in self._execute("SELECT id FROM derived_marks WHERE transcript = ?", (transcript,))
+        ]
+
     def named(self, name: str) -> str | None:
         """The first transcript that has a name. It stands for all of them."""
         query = "SELECT min(transcript) FROM derived_transcript_names WHERE name = ?"

@@ -63,6 +63,10 @@ class Transcripts:
         self._executemany("INSERT INTO transcript_chunks VALUES (NULL, ?, ?, ?)", rows)
         return bool(chunks)
 
+    def replace(self, id: str, old: StoredLines, new: StoredLines) -> None:
+        query = "UPDATE transcript_chunks SET data = ? WHERE transcript = ? AND data = ?"
+        self._execute(query, (new.data, id, old.data))
+
     def identity(self, id: str) -> Identity:
         return _read_identity(
             self._execute("SELECT identity FROM transcripts WHERE id = ?", (id,)).fetchone()[0]
@@ -111,12 +115,19 @@ class Transcripts:
         )
 
 
-def _unstored(chunks: list[StoredLines], stored: list[StoredLines]) -> Iterator[StoredLines]:
-    blobs, known, broken = Blobs(), Counter[int](), sum(chunk.broken_lines for chunk in stored)
-    for chunk in stored:
+def lines_in(chunks: list[StoredLines]) -> Iterator[bytes]:
+    for chunk in chunks:
         # Reading the file again then mends it.
         with suppress(Damaged):
-            known.update(map(hash, blobs.unpack(chunk.data).split(b"\n")))
+            yield from Blobs().unpack(chunk.data).split(b"\n")
+
+
+def _unstored(chunks: list[StoredLines], stored: list[StoredLines]) -> Iterator[StoredLines]:
+    blobs, known, broken = (
+        Blobs(),
+        Counter(map(hash, lines_in(stored))),
+        sum(one.broken_lines for one in stored),
+    )
     for chunk in chunks:
         lines = []
         for line in blobs.unpack(chunk.data).split(b"\n"):

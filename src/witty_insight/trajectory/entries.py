@@ -12,7 +12,14 @@ from witty_insight.lineage.profile import Profile, holds, starts
 from witty_insight.lineage.rewritten import REWRITTEN, new_turn
 from witty_insight.lineage.split_calls import whole_call
 from witty_insight.lineage.turns import Turn, client_calls, echo_digest, spoken, turns_backwards
-from witty_insight.lineage.user_text import Said, SpeechKind, appended_result, read_speech, tool_results
+from witty_insight.lineage.user_text import (
+    Said,
+    SpeechKind,
+    appended_result,
+    has_action,
+    read_speech,
+    tool_results,
+)
 from witty_insight.model.call import Call
 from witty_insight.model.message import Content, Image, Text, ToolCall, ToolResult, Unknown
 from witty_insight.model.placement import Placement, group_id
@@ -210,7 +217,9 @@ class Entries:
             self._replies.add(echo)
         elif echo and echo not in self._replies and self._replies.isdisjoint(_ids_in(calls, text)):
             if echo not in seen:
-                invented = self._is_invented(entry, turn, profile)
+                # A request may end in the first words of its own reply.
+                is_prefill = not (turn.after or calls or has_action(text, profile))
+                invented = is_prefill or self._is_invented(entry, turn, profile)
                 seen.add(echo)
                 parts = [Text(text)] if text else []
                 entry.inputs.append(

@@ -23,11 +23,11 @@ from witty_insight.transcripts.log import (
 NAME = "claude-code"
 LACKS = "the requests as they were sent, the calls' durations, and side calls such as those for titles"
 
-_READ = {"user", "assistant", "system", "attachment", "progress", "api-request-shape", ""}
+_READ = {"user", "assistant", "system", "attachment", "progress", "api-request-shape", "queue-operation", ""}
 _TITLES = {"summary": "summary", "ai-title": "aiTitle", "custom-title": "customTitle"}
 _BOOKKEEPING = {
     *("api-request", "api-request-blob", "api-request-route", "atis-latch", "cost-state", "tools-used"),
-    *("file-history-snapshot", "attribution-snapshot", "last-prompt", "queue-operation", "mode", "tag"),
+    *("file-history-snapshot", "attribution-snapshot", "last-prompt", "mode", "tag"),
     *("permission-mode", "agent-name", "agent-color", "agent-setting", "worktree-state", "pr-link"),
 }
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
@@ -107,7 +107,7 @@ def read(records: list[Json], identity: Identity, profile: Profile) -> AgentLog:
         else:
             own.add(record)
             log.version = log.version or as_str(record.get("version"))
-            log.branch = log.branch or as_str(record.get("gitBranch"))
+            log.branch = log.branch or _branch_in(record)
             log.other_names.add(as_str(as_dict(record.get("forkedFrom") or record).get("sessionId")))
     own.tree.abandon_branches(own.logged)
     log.threads = [one.logged for one in threads.values()]
@@ -115,6 +115,11 @@ def read(records: list[Json], identity: Identity, profile: Profile) -> AgentLog:
     leaves = {as_str(one.get("leafUuid")) for one in records if one.get("summary") == titles["summary"]}
     log.title = titles["custom-title"] or titles["ai-title"] or titles["summary"] * bool(leaves & own.seen)
     return log
+
+
+def _branch_in(record: Json) -> str:
+    """It writes HEAD where there is no branch."""
+    return "" if record.get("gitBranch") == "HEAD" else as_str(record.get("gitBranch"))
 
 
 class _ClaudeThread:
@@ -126,7 +131,7 @@ class _ClaudeThread:
         self._log, self._profile, self._setup, self._now = log, profile, Setup(), 0
         self._open: dict[tuple[str, str], LoggedCall] = {}
         """The calls that may gain lines, by their response id and request id."""
-        self._sent = ("", 0)
+        self._sent, self._queue = ("", 0), list[object]()
         self._counts = Json(), Usage()
         """Each line of a reply repeats them."""
 
@@ -150,9 +155,23 @@ class _ClaudeThread:
                 error = as_dict(record.get("error"))
                 cause = common.error_message(error.get("error") or error.get("cause") or error)
                 self.logged.call(key, self._now).error = CallError(as_count(error.get("status")) or 0, cause)
+            case "queue-operation":
+                self._change_queue(key, record)
             case "api-request-shape":
                 request = anthropic.read_request("", as_dict(record.get("shape")))
                 self._setup = Setup(request.system, request.tools)
+
+    def _change_queue(self, key: str, record: Json) -> None:
+        """Words typed during a tool leave the queue as `remove`. Versions 1 and 2.0 have no other trace of them."""
+        operation, content = record.get("operation"), record.get("content")
+        if operation == "enqueue":
+            self._queue.append(content)
+        elif operation == "popAll":
+            self._queue.clear()
+        elif self._queue:
+            words = anthropic.read_blocks("user", self._queue.pop(0))
+            if operation == "remove" and self._log.version.startswith(("1.", "2.0.")):
+                self.logged.hear(key, self._now, words, self._profile)
 
     def _add_block(self, key: str, record: Json, message: Json) -> None:
         blocks = anthropic.read_blocks("assistant", message.get("content"))

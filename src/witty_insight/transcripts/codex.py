@@ -13,7 +13,16 @@ from witty_insight.model.json_text import Json, as_count, as_dict, as_dicts, as_
 from witty_insight.model.message import Content, Message, Part, Summary, Text, ToolResult, digest
 from witty_insight.model.step import CallError
 from witty_insight.model.transcript import Identity
-from witty_insight.transcripts.log import AgentLog, LoggedCall, LoggedThread, Remark, Setup, time_of, without
+from witty_insight.transcripts.log import (
+    AgentLog,
+    LoggedCall,
+    LoggedThread,
+    Remark,
+    Setup,
+    id_in_name,
+    time_of,
+    without,
+)
 
 NAME = "codex"
 TITLES = "titles"
@@ -32,6 +41,7 @@ _READ = {
     "title",
 }
 _REPEATING_EVENT = re.compile(r"agent_\w+|item_\w+|\w+_(begin|end|delta)|thread_settings_applied|turn_diff")
+_ORIGINS = ("parent_thread_id", "forked_from_id")
 _FOLDER = re.compile(r"<cwd>(.*?)</cwd>")
 _SIDE_SOURCE = re.compile(r"compact|memory|guardian|title")
 
@@ -43,7 +53,8 @@ def companion(path: PurePath) -> PurePath | None:
 def identify(opening: list[Json], path: PurePath) -> Identity | None:
     first = next((one for one in map(_enveloped, opening) if one.get("type") == "session_meta"), {})
     meta = as_dict(first.get("payload"))
-    if not (id := as_str(meta.get("id"))):
+    has_lost_header = path.name.startswith("rollout-") and any("payload" in one for one in opening)
+    if not (id := as_str(meta.get("id")) or id_in_name(path) * has_lost_header):
         return None
     parent = as_str((_spawn_of(meta) | meta).get("parent_thread_id"))
     session = as_str(meta.get("session_id")) or parent or id
@@ -127,7 +138,7 @@ class _Rollout:
         self._now = self._in_turn = 0
         self._turn, self._model, self._effort, self._setup = self._id, "", "", Setup()
         self._call: LoggedCall | None = None
-        self._is_open = self._has_records = self._has_base = self._has_turn_ids = False
+        self._is_open = self._has_records = self._has_base = self._has_turn_ids = self._ends_review = False
         self._total: object = None
         self._ordinals: list[tuple[int, int]] = []
         self._announced = ""
@@ -149,13 +160,14 @@ class _Rollout:
                 self._add_header(payload)
             case "turn_context":
                 self._model, self._effort = as_str(payload.get("model")), as_str(payload.get("effort"))
+                self._is_open &= bool(self._call and self._call.usage == Usage())
             case "response_item":
                 self._add_item(read_item(payload))
             case "event_msg":
                 self._add_event(payload)
             case "token_usage_record":
                 call, self._has_records = self._counted(as_dict(payload.get("usage"))), True
-                call.response_id = as_str(payload.get("response_id"))
+                call.response_id, self._is_open = as_str(payload.get("response_id")), False
                 call.model = as_str(payload.get("model")) or call.model
             case "compacted":
                 self._add_summary(as_str(payload.get("message")))
@@ -178,7 +190,7 @@ class _Rollout:
             _kind_of(meta),
             as_str((_spawn_of(meta) | meta).get("agent_role")),
         )
-        log.other_names |= {id, as_str((_spawn_of(meta) | meta).get("parent_thread_id"))}
+        log.other_names |= {id, *(as_str((_spawn_of(meta) | meta).get(name)) for name in _ORIGINS)}
         self._setup = Setup(
             common.system_field(common.texts(as_dict(meta.get("base_instructions")).get("text")))
         )
@@ -188,6 +200,11 @@ class _Rollout:
             self._ordinals = [(ordinal, at) for ordinal, at in self._ordinals if ordinal < end]
 
     def _add_item(self, message: Message) -> None:
+        follows_review, self._ends_review = self._ends_review, message.text.startswith("<user_action>")
+        if message.role == "assistant" and follows_review:
+            # It repeats what the reviewer said in a thread of its own.
+            self._thread.say(self._key(), self._now, "context", message.parts)
+            return
         if message.role == "assistant":
             call = self._call if self._call and self._is_open else self._begin()
             call.parts += message.parts
@@ -219,7 +236,8 @@ class _Rollout:
 
     def _counted(self, counts: Json) -> LoggedCall:
         call = self._call if self._call and self._call.usage == Usage() else self._begin()
-        call.usage, self._is_open, self._call = _usage(counts), False, call
+        # Early versions wrote the counts before the items.
+        call.usage, self._is_open = _usage(counts), not call.parts
         return call
 
     def _add_event(self, event: Json) -> None:

@@ -1,5 +1,7 @@
 """Gemini CLI: a file for each session and each sub-agent, in which a message is written again as it changes."""
 
+from collections.abc import Iterable, Iterator
+from itertools import pairwise
 from pathlib import PurePath
 
 from witty_insight.dialects import common, gemini
@@ -8,7 +10,7 @@ from witty_insight.model.json_text import Json, as_dict, as_dicts, as_str
 from witty_insight.model.message import Message, Part, Reasoning, Role, Text, ToolCall
 from witty_insight.model.step import CallError
 from witty_insight.model.transcript import Identity
-from witty_insight.transcripts.log import AgentLog, LoggedThread, Remark, time_of, without
+from witty_insight.transcripts.log import AgentLog, LoggedCall, LoggedThread, Remark, time_of, without
 
 NAME = "gemini-cli"
 LACKS = "the requests as they were sent, the calls' durations, and the calls that route a query or write a summary"
@@ -32,10 +34,14 @@ def companion(path: PurePath) -> PurePath | None:
 
 
 def identify(opening: list[Json], path: PurePath) -> Identity | None:
+    folder = as_str(opening[0].get("companion")).strip() if opening else ""
     header = next((one for one in opening[:2] if as_str(one.get("sessionId")) and "projectHash" in one), None)
     if header is None:
-        return None
-    session, folder = header["sessionId"], as_str(opening[0].get("companion")).strip()
+        has_lost_header = path.name.startswith("session-") and any(
+            one.get("type") == "gemini" for one in opening
+        )
+        return Identity(agent=NAME, session=path.stem, folder=folder) if has_lost_header else None
+    session = header["sessionId"]
     if header.get("kind") == "subagent" and path.parent.parent.name == "chats":
         return Identity(agent=NAME, session=path.parent.name, part=session, folder=folder)
     return Identity(agent=NAME, session=session, folder=folder)
@@ -64,6 +70,7 @@ def read(records: list[Json], identity: Identity, profile: Profile) -> AgentLog:
     log, now, summarised_ns = AgentLog([thread]), 0, 0
     latest = {as_str(one.get("id")): one for one in records}
     starts: dict[str, int] = {}
+    restated_ids = set(_restated(latest.values()))
     for record in records:
         changes = as_dict(record.get("$set")) or record
         thread.kind = "subagent" if changes.get("kind") == "subagent" else thread.kind
@@ -84,7 +91,7 @@ def read(records: list[Json], identity: Identity, profile: Profile) -> AgentLog:
         starts[id], record = len(thread.events), latest[id]
         # The opening context has the same id in every session.
         key = f"{id} {now}"
-        is_restated = now - summarised_ns < _RESTATING_NS and "model" not in record
+        is_restated = now - summarised_ns < _RESTATING_NS or id in restated_ids
         if record.get("type") == "user":
             _add_input(thread, key, now, record, profile, is_restated=is_restated)
             is_summary = any(
@@ -102,6 +109,16 @@ def read(records: list[Json], identity: Identity, profile: Profile) -> AgentLog:
     return log
 
 
+def _restated(messages: Iterable[Json]) -> Iterator[str]:
+    """A compaction or a checkpoint writes a history again at one instant, with replies that name no model."""
+    for one, following in pairwise(messages):
+        is_copy = following.get("type") == "gemini" and not (
+            following.get("model") or following.get("tokens")
+        )
+        if is_copy and time_of(following.get("timestamp")) - time_of(one.get("timestamp")) < _RESTATING_NS:
+            yield as_str(one.get("id"))
+
+
 def _content(role: Role, content: object) -> Message:
     listed = content if isinstance(content, list) else [content]
     return gemini.read_parts(role, [{"text": part} if isinstance(part, str) else part for part in listed])
@@ -115,10 +132,11 @@ def _add_input(
     thread: LoggedThread, key: str, at_ns: int, record: Json, profile: Profile, *, is_restated: bool
 ) -> None:
     message, typed = _content("user", record.get("content")), _content("user", record.get("displayContent"))
-    if is_restated:
-        thread.answer(key, at_ns, message.parts)
-    elif _is_summary(message):
+    if _is_summary(message) or (is_restated and "<state_snapshot>" in message.text):
         thread.say(key, at_ns, "summary", message.parts)
+    elif is_restated:
+        asked = {tool.id for one in thread.events if isinstance(one, LoggedCall) for tool in one.tool_calls}
+        thread.answer(key, at_ns, [one for one in message.parts if getattr(one, "call_id", "") in asked])
     elif typed.parts:
         thread.say(key, at_ns, "query", typed.parts)
         thread.say(key, at_ns, "context", [part for part in message.parts if part not in typed.parts])

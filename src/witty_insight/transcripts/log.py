@@ -1,9 +1,11 @@
 """What a transcript says, in terms that all agents share. A reader fills it in, in the order of the file."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from itertools import pairwise
+from pathlib import PurePath
 from typing import Literal, NamedTuple
 
 from witty_insight.lineage.profile import Profile
@@ -18,6 +20,7 @@ from witty_insight.model.step import CallError
 RemarkKind = Literal["query", "command", "context", "summary"]
 """A command is a query only if a call follows it before the user says more."""
 
+_UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _LATEST_MS = 4 * 10**12
 _SPEECH: dict[str, RemarkKind] = {"ask": "query", "peer": "query", "summary": "summary"}
 
@@ -175,6 +178,12 @@ def time_of(value: object, otherwise: int = 0) -> int:
         except (ValueError, OverflowError):
             return otherwise
     return round(value) * 10**6 if isinstance(value, int | float) and 1 < value < _LATEST_MS else otherwise
+
+
+def id_in_name(path: PurePath) -> str:
+    """For a file whose header is broken."""
+    found = _UUID.search(path.name)
+    return found[0] if found else ""
 
 
 def without(record: Json, *names: str) -> Json:

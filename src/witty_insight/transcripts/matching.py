@@ -2,7 +2,8 @@
 
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Container, Hashable, Iterator
+from itertools import accumulate
 
 from witty_insight.model.step import Step, text_of
 from witty_insight.model.trajectory import CallSteps
@@ -78,7 +79,19 @@ def matches(logged: list[CallSteps], wire: list[CallSteps]) -> dict[str, CallSte
             if ours.id not in found and theirs.id not in taken and fits(ours, theirs):
                 found[ours.id] = theirs
                 taken.add(theirs.id)
-    return found
+    return found | dict(_sums(logged, [call for call in wire if call.id not in taken], found))
+
+
+def _sums(
+    logged: list[CallSteps], left: list[CallSteps], found: Container[str]
+) -> Iterator[tuple[str, CallSteps]]:
+    """An agent may write down several calls for one summary as one. It is matched with the last of them."""
+    for ours in (call for call in logged if call.step.thread == "side" and call.id not in found):
+        during = [call for call in left if call.step.tokens and _overlap(ours, call)]
+        sums = accumulate(call.step.tokens for call in reversed(during))
+        if ours.step.tokens in sums:
+            left = [call for call in left if call is not during[-1]]
+            yield ours.id, during[-1]
 
 
 def _candidates(

@@ -9,10 +9,22 @@ from witty_insight.model.json_text import Json, as_count, as_dict, as_dicts, as_
 from witty_insight.model.message import Part, Reasoning, Text, ToolCall, ToolResult
 from witty_insight.model.step import CallError
 from witty_insight.model.transcript import Identity
-from witty_insight.transcripts.log import AgentLog, LoggedCall, LoggedThread, RecordTree, time_of, without
+from witty_insight.transcripts.log import (
+    AgentLog,
+    LoggedCall,
+    LoggedResult,
+    LoggedThread,
+    RecordTree,
+    Stop,
+    id_in_name,
+    time_of,
+    without,
+)
 
 NAME = "pi"
-LACKS = "the requests as they were sent, the system prompt, and the calls that write a summary"
+LACKS = (
+    "the requests as they were sent, the system prompt, and in older versions the calls that write a summary"
+)
 
 _READ = {
     *("session", "session_info", "message", "compaction", "branch_summary", "custom_message"),
@@ -27,7 +39,9 @@ def companion(path: PurePath) -> PurePath | None:
 def identify(opening: list[Json], path: PurePath) -> Identity | None:
     header = next((one for one in opening[:1] if one.get("type") == "session" and "cwd" in one), {})
     session = as_str(header.get("id"))
-    return Identity(agent=NAME, session=session, folder=as_str(header["cwd"])) if session else None
+    if not session and any("parentId" in one and as_str(one.get("type")) in _READ for one in opening):
+        session = id_in_name(path)
+    return Identity(agent=NAME, session=session, folder=as_str(header.get("cwd"))) if session else None
 
 
 def keep(record: Json) -> Json | None:
@@ -41,7 +55,7 @@ def unknown_kind(record: Json) -> str:
 
 
 def read(records: list[Json], identity: Identity, profile: Profile) -> AgentLog:
-    thread, tree, now, effort = LoggedThread(), RecordTree(), 0, ""
+    thread, tree, now, effort, model = LoggedThread(), RecordTree(), 0, "", ""
     log, times = AgentLog([thread]), dict[str, int]()
     for number, record in enumerate(records):
         now, id = time_of(record.get("timestamp"), now), as_str(record.get("id")) or str(number)
@@ -55,8 +69,13 @@ def read(records: list[Json], identity: Identity, profile: Profile) -> AgentLog:
             case "user":
                 thread.say(key, now, "query", _parts(message.get("content")))
             case "assistant":
+                before = thread.events[-1] if thread.events else None
                 _fill(call := thread.call(key, now), message)
-                call.reasoning_effort = effort
+                call.reasoning_effort, model = effort, call.model
+                # After a tool was stopped, Pi writes an empty reply and makes no call.
+                was_stopped = isinstance(before, LoggedResult) and before.result.is_error and call.is_stopped
+                if was_stopped and not call.parts and call.usage == Usage():
+                    thread.events[-1] = Stop(key, now)
             case "toolResult":
                 content, has_failed = (
                     common.contents(_parts(message.get("content"))),
@@ -73,7 +92,7 @@ def read(records: list[Json], identity: Identity, profile: Profile) -> AgentLog:
             case "compaction" | "branch_summary" as kind:
                 if "usage" in record:
                     side = thread.call(key, now)
-                    side.usage, side.is_side = _usage(as_dict(record["usage"])), True
+                    side.usage, side.is_side, side.model = _usage(as_dict(record["usage"])), True, model
                 summary = common.texts(record.get("summary"))
                 thread.say(key, now, "summary" if kind == "compaction" else "context", summary)
             case "thinking_level_change":

@@ -24,6 +24,7 @@ _COUNTS = {
     "total_token_count": "totalTokenCount",
 }
 _SUBAGENT = re.compile(r"[^#]+#([^#]+)#\d+")
+_MAIN = "########"
 _NO_RESULTS = "The transcript has no results for a sub-agent's tool calls."
 
 
@@ -95,7 +96,9 @@ def _reported_as(usage: Usage, reported: list[LoggedCall]) -> LoggedCall | None:
 
 def _add_telemetry(threads: dict[str, LoggedThread], key: str, at_ns: int, event: Json) -> list[LoggedCall]:
     """Returns the call, if it may be a main one."""
-    role, named = as_str(event.get("subagent_name")), _SUBAGENT.fullmatch(as_str(event.get("prompt_id")))
+    prompt = as_str(event.get("prompt_id"))
+    # The turn that follows a background agent's report still bears that agent's name.
+    role, named = as_str(event.get("subagent_name")) * (_MAIN not in prompt), _SUBAGENT.fullmatch(prompt)
     if (name := named[1] if named else role) not in threads:
         threads[name] = LoggedThread(name, "side" if name.startswith("managed-") else "subagent", role)
     thread, kind = threads[name], as_str(event.get("event.name")).rpartition(".")[2]
