@@ -1,17 +1,20 @@
 """`show`: a session, step by step."""
 
+import re
 import time
 from collections.abc import Iterable
 from contextlib import suppress
-from itertools import chain
+from itertools import chain, compress
 from typing import Any
 
 import click
 
 from witty_insight.cli.common import db_option, latest_first, store_place
 from witty_insight.cli.output import json_option, local_time, print_json
+from witty_insight.cli.values import Parsed
+from witty_insight.errors import WittyError
 from witty_insight.model.finding import identity_of
-from witty_insight.model.printable import printable
+from witty_insight.model.printable import printable, shortened
 from witty_insight.model.tags import written
 from witty_insight.model.trajectory import OutOfOrder
 from witty_insight.query import Queries, open_store
@@ -21,7 +24,7 @@ from witty_insight.render.transcript import Paragraph, Style, Transcript, cut, h
 from witty_insight.trajectory.assembly import Followed
 
 _POLL_SECONDS = 0.25
-_LENGTHS: dict[Style, int] = {"context": 100, "reasoning": 400, "call": 600, "result": 600, "error": 900}
+_LENGTHS: dict[Style, int] = {"context": 80, "reasoning": 400, "call": 600, "result": 600, "error": 900}
 _LOOKS: dict[Style, dict[str, Any]] = {
     "user": {"fg": "green", "bold": True},
     "agent": {"fg": "blue", "bold": True},
@@ -36,9 +39,23 @@ _LOOKS: dict[Style, dict[str, Any]] = {
 _SIGNS: dict[Style, str] = {"call": "→ ", "result": "← ", "error": "✗ ", "doubt": "? ", "effect": "• "}
 
 
+def _range(text: str) -> range:
+    found = re.fullmatch(r"(\d{1,9})?(?: ?(-|\.\.|:) ?(\d{1,9})?)?", text.strip())
+    if not found or not (found[1] or found[3]):
+        raise ValueError("give a step such as 14, or a range such as 10-20, 10- or -20")
+    first = int(found[1] or 1)
+    last = int(found[3] or (10**9 if found[2] else first))
+    if not 0 < first <= last:
+        raise ValueError("steps count from 1, and a range goes upwards")
+    return range(first, last + 1)
+
+
 @click.command("show")
 @click.argument("id", default="last")
-@click.option("--full", is_flag=True, help="Do not shorten long texts.")
+@click.option(
+    "--step", "steps", metavar="N|A-B", type=Parsed(_range), help="Only this step, or these. A- is open."
+)
+@click.option("--full", is_flag=True, help="Do not shorten long texts, or fold the agent's own.")
 @click.option(
     "--follow", is_flag=True, help="Go on printing steps and findings as they are stored, until Ctrl-C."
 )
@@ -52,26 +69,43 @@ _SIGNS: dict[Style, str] = {"call": "→ ", "result": "← ", "error": "✗ ", "
 @json_option
 @db_option
 def command(
-    id: str, full: bool, follow: bool, form: str, max_chars: int | None, as_json: bool, db: str | None
+    id: str,
+    steps: range | None,
+    full: bool,
+    follow: bool,
+    form: str,
+    max_chars: int | None,
+    as_json: bool,
+    db: str | None,
 ) -> None:
     """Print a session, trace or conversation, step by step.
 
-    ID is one that `list` shows, its first characters, or `last`, which is the default. --json prints the ATIF document.
+    ID is one that `list` shows, its first characters, or `last`, which is the default. --json prints the ATIF document,
+    or with --step a list of its steps.
     """
     if follow and (as_json or form != "text"):
         raise click.UsageError("--follow prints text, so it goes with neither --json nor --format markdown")
+    if steps and follow:
+        raise click.UsageError("--step does not go with --follow")
     if max_chars and (full or form != "markdown"):
         raise click.UsageError("--max-chars goes with --format markdown, and not with --full")
     is_glance = id == "last" and not (as_json or follow) and form == "text"
     with open_store(store_place(db)) as store, latest_first(store, is_enough=is_glance):
         followed = store.follow(None, id)
-        trajectory = followed.trajectory
         if not as_json:
-            store.add_changes(trajectory)
+            store.add_changes(followed.trajectory)
+        trajectory = store.renumbered(followed.trajectory)
+        chosen = [not steps or step.number in steps for step in trajectory.steps]
+        if not any(chosen):
+            first, last = trajectory.steps[0].number, trajectory.steps[-1].number
+            raise WittyError(
+                f"{trajectory.id} has no such step; its first is {first}, and its last is {last}"
+            )
         if as_json:
-            print_json(store.export(None, id))
+            document = store.export(None, id)
+            print_json(list(compress(document["steps"], chosen)) if steps else document)
         elif form == "markdown":
-            click.echo(markdown(trajectory, 1 << 62 if full else max_chars or 20_000), nl=False)
+            click.echo(markdown(trajectory, None if full else max_chars or 20_000, steps=steps), nl=False)
         else:
             click.secho(f"{trajectory.id}  {local_time(trajectory.steps[0].timestamp)}", bold=True)
             click.echo(printable(heading(trajectory)))
@@ -84,7 +118,7 @@ def command(
                 click.echo(printable(sources_line(trajectory.sources)))
             if trajectory.tags:
                 click.echo(f"Tags: {printable(', '.join(written(trajectory.tags)))}")
-            _print(Transcript(trajectory).items(trajectory.steps), full)
+            _print(Transcript(trajectory, is_full=full).items(trajectory.steps, steps), full)
             for note in trajectory.notes.splitlines():
                 click.secho(f"Incomplete. {printable(note)}", fg="yellow")
             if any(step.call.doubts for step in trajectory.steps) and not trajectory.is_imported:
@@ -97,7 +131,7 @@ def command(
 
 def _follow(store: Queries, followed: Followed, full: bool) -> None:
     say("following; Ctrl-C ends it")
-    transcript, steps = Transcript(followed.trajectory), followed.trajectory.steps
+    transcript, steps = Transcript(followed.trajectory, is_full=full), followed.trajectory.steps
     printed, notes = (
         {item.key for item in transcript.items(steps)},
         {note for step in steps for note in step.notes},
@@ -112,7 +146,9 @@ def _follow(store: Queries, followed: Followed, full: bool) -> None:
             steps = sorted(chain(*change), key=lambda step: step.number)
         except OutOfOrder:
             followed = store.follow(None, followed.trajectory.id)
-            transcript, steps = Transcript(followed.trajectory), followed.trajectory.steps
+            transcript, steps = Transcript(followed.trajectory, is_full=full), followed.trajectory.steps
+        if followed.trajectory.kind != "session":
+            steps = store.renumbered(followed.trajectory).steps
         new = {item.key: item for item in transcript.items(steps) if item.key not in printed}
         printed.update(new)
         _print(new.values(), full)
@@ -136,11 +172,15 @@ def _print(shown: Iterable[Paragraph], full: bool) -> None:
         margin = "│   " * item.depth
         text = item.text.strip("\n")
         if not full and item.style in _LENGTHS:
-            text = cut(" ".join(text.split()) if item.style == "context" else text, _LENGTHS[item.style])
+            text = (shortened if item.style == "context" else cut)(text, _LENGTHS[item.style])
         lines = printable(text, keep_lines=True).split("\n") if text else []
         title = click.style(_SIGNS.get(item.style, "") + printable(item.title), **_LOOKS[item.style])
         dim = item.style in ("context", "reasoning") or None
-        if item.step_id:
+        if item.step_id and item.style == "context" and not full:
+            click.echo(
+                f"{margin}{item.step_id:>3} {title} {click.style(lines.pop() if lines else '', dim=True)}"
+            )
+        elif item.step_id:
             click.echo(f"{margin.rstrip()}\n{margin}{item.step_id:>3} {title}")
         elif item.title and len(lines) == 1:
             click.echo(f"{margin}    {title} {click.style(lines.pop(), dim=dim)}")

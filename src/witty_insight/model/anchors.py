@@ -3,6 +3,8 @@
 import hashlib
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from witty_insight.model.step import Step
 
 
@@ -21,3 +23,18 @@ def anchors_of(steps: Sequence[Step]) -> list[str]:
 
 def _anchor(id: str) -> str:
     return f"at-{hashlib.sha256(id.encode(errors='replace')).hexdigest()[:12]}"
+
+
+def numbered_as_in(session: Sequence[Step], steps: Sequence[Step]) -> list[Step]:
+    """Copies of the steps of a trace or a conversation, with the numbers that they have in their session."""
+    numbers = dict(zip(anchors_of(session), (step.number for step in session), strict=True))
+    prompts = [step for step in session if step.kind == "system_prompt"]
+    found, following = [], len(session)
+    for step, anchor in zip(reversed(steps), reversed(anchors_of(steps)), strict=True):
+        if step.kind == "system_prompt":
+            # A trace shows it again.
+            own = (one.number for one in prompts if one.conversation == step.conversation)
+            found.append(replace(step, number=max((at for at in own if at < following), default=step.number)))
+        else:
+            found.append(replace(step, number=(following := numbers.get(anchor, step.number))))
+    return found[::-1]

@@ -1,5 +1,6 @@
 """Reading a store. The command line, the server and the library all go through this."""
 
+import dataclasses
 import os
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -20,6 +21,7 @@ from witty_insight.insights.run_endings import figures_of
 from witty_insight.insights.savings import Saving, savings
 from witty_insight.insights.tokens import Breakdown
 from witty_insight.insights.usage import UsageRow, usage_row
+from witty_insight.model.anchors import numbered_as_in
 from witty_insight.model.call import Call, Kind
 from witty_insight.model.counts import UNKNOWN_PROJECT, ByTag, Dimension, Totals
 from witty_insight.model.effect import Effect
@@ -46,7 +48,9 @@ from witty_insight.trajectory.assembly import Followed
 from witty_insight.trajectory.entry import Entry
 
 if TYPE_CHECKING:
+    from witty_insight.insights.context import SentContext, Stay
     from witty_insight.pipeline.workspaces import Workspaces
+    from witty_insight.query.contexts import Contexts
     from witty_insight.workspace.diffs import SessionFiles
     from witty_insight.workspace.rebuilding import StartBundle
 
@@ -147,6 +151,33 @@ class Queries:
         """With `first_calls` it may stop there, and later calls may yet add to its steps or come between them."""
         with self._reader.reading():
             return self._reader.follow(find(self._reader, id, kind), first_calls).trajectory
+
+    def numbered(self, id: str) -> Trajectory:
+        """For a person to read: with its changes to files, and the step numbers that every command uses."""
+        self.add_changes(trajectory := self.trajectory(None, id))
+        return self.renumbered(trajectory)
+
+    def renumbered(self, part: Trajectory) -> Trajectory:
+        """Only an export counts the steps of a trace or a conversation from 1."""
+        if part.kind == "session":
+            return part
+        session = self.trajectory(None, part.session_id)
+        return dataclasses.replace(part, steps=numbered_as_in(session.steps, part.steps))
+
+    def context(self, id: str, step: int | None = None) -> "SentContext":
+        with self._contexts(id) as contexts:
+            return contexts.at(step)
+
+    def context_stays(self, id: str, text: str) -> list["Stay"]:
+        with self._contexts(id) as contexts:
+            return contexts.stays(text)
+
+    @contextmanager
+    def _contexts(self, id: str) -> Iterator["Contexts"]:
+        from witty_insight.query.contexts import Contexts
+
+        with self._reader.reading():
+            yield Contexts(self._reader, find(self._reader, id, None))
 
     def follow(self, kind: Kind | None, id: str) -> Followed:
         with self._reader.reading():
@@ -259,7 +290,7 @@ class Queries:
             return exact_counts(self._reader, self.prices, dimensions, self._resolved(filters))
 
     def tokens(self, id: str) -> Breakdown:
-        return self.examine(id).prompts.breakdown()
+        return Examination(self.renumbered(self.trajectory(None, id)), self.prices).prompts.breakdown()
 
     def findings(self, id: str | None = None, filters: Filters = EVERYTHING) -> list[Finding]:
         """Raises Unchecked rather than pass over a session whose rules could not run."""
@@ -404,8 +435,8 @@ class Queries:
 
     def compare(self, a: str, b: str) -> Comparison:
         """Each is a session, a trace or a conversation."""
+        old, new = (self.renumbered(self.trajectory(None, id)) for id in (a, b))
         with self._reader.reading():
-            old, new = (self._reader.follow(find(self._reader, id, None)).trajectory for id in (a, b))
             return compare(old, new, (self._requests(old), self._requests(new)))
 
     def _requests(self, run: Trajectory) -> list[Call]:

@@ -8,6 +8,7 @@ from witty_insight.insights.findings.results import profile_of
 from witty_insight.model.group import Group
 from witty_insight.model.json_text import Json
 from witty_insight.model.step import Step
+from witty_insight.model.trajectory import Trajectory
 from witty_insight.pipeline.reader import LocalReader
 from witty_insight.query.ids import find
 from witty_insight.query.reader import Reader
@@ -30,11 +31,9 @@ class DataSet:
         trajectory = reader.follow(group).trajectory
         if trajectory.notes and not self._takes("incomplete"):
             return
-        session, entries = find(reader, trajectory.session_id, "session"), {}
-        if isinstance(reader, LocalReader) and "wire" in (session.sources or {}):
-            entries = {one.call.id: one for one in reader.entries(session)}
+        session = find(reader, trajectory.session_id, "session")
         dialogues, own = (
-            Dialogues(entries, profile_of(trajectory)),
+            dialogues_of(reader, session, trajectory),
             {step.call.call_id for step in trajectory.calls},
         )
         # A trace's calls saw the traces before it.
@@ -68,3 +67,10 @@ class DataSet:
     def _takes(self, doubt: Doubtful) -> bool:
         self.left_out[doubt] += doubt not in self._included
         return doubt in self._included
+
+
+def dialogues_of(reader: Reader, session: Group, trajectory: Trajectory) -> Dialogues:
+    """Only a store has the requests, and only those of recorded calls."""
+    has_wire = "wire" in (session.sources or {})
+    entries = reader.entries(session) if has_wire and isinstance(reader, LocalReader) else []
+    return Dialogues({one.call.id: one for one in entries}, profile_of(trajectory))

@@ -24,6 +24,10 @@ class NotFound(WittyError):
         super().__init__(f"{kind} not found: {id}; {remedy}")
 
 
+class NoSuchCall(WittyError):
+    """A step is not in its session, or was never sent."""
+
+
 class Ambiguous(WittyError):
     def __init__(self, prefix: str, matches: list[str]) -> None:
         self.matches = matches[:_MATCHES_NAMED]

@@ -2,6 +2,7 @@
 
 import re
 from bisect import bisect_left
+from collections.abc import Container
 
 from witty_insight.model.printable import printable, shortened
 from witty_insight.model.trajectory import Trajectory
@@ -23,29 +24,31 @@ _ROOM = {
 }
 
 
-def markdown(trajectory: Trajectory, size: int) -> str:
-    """Shortens the longest texts first, then leaves out steps from the middle."""
+def markdown(trajectory: Trajectory, size: int | None, *, steps: Container[int] | None = None) -> str:
+    """Shortens the longest texts first, then leaves out steps from the middle. Without a size, it is whole."""
+    is_full, size = size is None, size or 1 << 62
     head = f"# {trajectory.id}\n{_code(shortened(heading(trajectory), 160))}\n"
     if notes := trajectory.notes:
         head += f"Incomplete: {_code(shortened(notes, max(80, size // 10)))}\n"
-    steps: list[list[Paragraph]] = []
-    for item in Transcript(trajectory).items(trajectory.steps):
+    shown: list[list[Paragraph]] = []
+    for item in Transcript(trajectory, is_full=is_full).items(trajectory.steps, steps):
         if item.step_id:
-            steps.append([])
-        steps[-1].append(item._replace(text=printable(item.text, keep_lines=True)))
+            shown.append([])
+        shown[-1].append(item._replace(text=printable(item.text, keep_lines=True)))
 
     def written(length: int, left_out: int = 0) -> str:
-        start = (len(steps) - left_out + 1) // 2
-        mark = [f"\n[… steps {start + 1} to {start + left_out} cut …]\n"] if left_out else []
+        start = (len(shown) - left_out + 1) // 2
+        gone = [step[0].step_id for step in shown[start : start + left_out]]
+        mark = [f"\n[… steps {gone[0]} to {gone[-1]} cut …]\n"] if gone else []
         blocks = [
             ["".join(_block(item, length) for item in step) for step in part]
-            for part in (steps[:start], steps[start + left_out :])
+            for part in (shown[:start], shown[start + left_out :])
         ]
         return "".join([head, *blocks[0], *mark, *blocks[1]])
 
     if len(written(_SHORTEST_TEXT)) > size:
         left_out = bisect_left(
-            range(len(steps)), True, key=lambda count: len(written(_SHORTEST_TEXT, count)) <= size
+            range(len(shown)), True, key=lambda count: len(written(_SHORTEST_TEXT, count)) <= size
         )
         return written(_SHORTEST_TEXT, left_out)
     lengths = range(_SHORTEST_TEXT, min(4 * size, 1 << 32))

@@ -1,6 +1,7 @@
 """A trajectory as a flat list of things to show, one after the other."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Container, Iterator
 from typing import Literal, NamedTuple
 
 from witty_insight.insights.findings.results import has_failed, profile_of
@@ -9,11 +10,14 @@ from witty_insight.model.call import Usage
 from witty_insight.model.effect import IN_TEXT
 from witty_insight.model.group import Sources
 from witty_insight.model.json_text import dumps
+from witty_insight.model.printable import shortened
 from witty_insight.model.step import Step, text_of, total_cost
 from witty_insight.model.trajectory import Trajectory
 from witty_insight.render.effects import ending_of, highlights
 from witty_insight.render.figures import dollars, duration
 from witty_insight.render.terminal import counted
+
+_REMINDER = re.compile(r"<system-reminder>((?:(?!<system-reminder>).)*?)</system-reminder>", re.DOTALL)
 
 Style = Literal["user", "agent", "context", "reasoning", "call", "result", "error", "doubt", "effect"]
 
@@ -77,14 +81,15 @@ class Depths:
 
 
 class Transcript:
-    def __init__(self, trajectory: Trajectory) -> None:
-        self.trajectory = trajectory
+    def __init__(self, trajectory: Trajectory, *, is_full: bool = True) -> None:
+        """Unless it is full, what the agent wrote by itself counts as context, and is folded inside results."""
+        self.trajectory, self._is_full = trajectory, is_full
         self._depths, self._profile = Depths(trajectory), profile_of(trajectory)
 
-    def items(self, steps: list[Step]) -> Iterator[Paragraph]:
+    def items(self, steps: list[Step], numbers: Container[int] | None = None) -> Iterator[Paragraph]:
         """Takes all steps at first, and later those that are new or have changed."""
         self._depths.add(steps)
-        for step in steps:
+        for step in (step for step in steps if numbers is None or step.number in numbers):
             where = step.call.call_id or (
                 step.conversation,
                 step.source,
@@ -92,9 +97,19 @@ class Transcript:
                 text_of(step.message),
             )
             for number, (part, style, title, text) in enumerate(_parts(step, self._profile)):
-                yield Paragraph(
-                    (where, part), None if number else step.number, self._depths.of(step), style, title, text
-                )
+                first = None if number else step.number
+                item = Paragraph((where, part), first, self._depths.of(step), style, title, text)
+                yield item if self._is_full else _folded(item, step)
+
+
+def _folded(item: Paragraph, step: Step) -> Paragraph:
+    if step.thread == "side" and item.style in ("user", "agent"):
+        return item._replace(style="context")
+    if item.style in ("result", "error"):
+        return item._replace(
+            text=_REMINDER.sub(lambda found: f"[reminder: {shortened(found[1], 50)}]", item.text)
+        )
+    return item
 
 
 def _parts(step: Step, profile: Profile) -> Iterator[tuple[str, Style, str, str]]:

@@ -7,6 +7,7 @@ from starlette.responses import Response
 from witty_insight.comparing.finding_groups import FindingGroup, finding_groups
 from witty_insight.comparing.gate import GroupComparison
 from witty_insight.comparing.runs import Comparison
+from witty_insight.insights.context import SentContext, Stay
 from witty_insight.insights.quota import QuotaWindow
 from witty_insight.insights.savings import Saving
 from witty_insight.insights.search import Hit
@@ -88,13 +89,22 @@ def _diff(request: Request, store: Queries) -> Response:
     return json_reply(store.diff(request.path_params["id"], step, request.query_params.getlist("path")))
 
 
+def _context(request: Request, store: Queries) -> Response:
+    step = number_in(request, "step", 0, 1, _LAST_STEP) if "step" in request.query_params else None
+    return json_reply(store.context(request.path_params["id"], step))
+
+
+def _stays(request: Request, store: Queries) -> Response:
+    return json_reply(store.context_stays(request.path_params["id"], text_in(request, "q")))
+
+
 def _diffs(request: Request, store: Queries) -> Response:
     return json_reply(store.diffs(request.path_params["id"]))
 
 
 def _show(request: Request, store: Queries) -> Response:
     size = number_in(request, "max_chars", 20_000, SMALLEST, _LONGEST_MARKDOWN)
-    text = markdown(store.trajectory(None, request.path_params["id"]), size)
+    text = markdown(store.numbered(request.path_params["id"]), size)
     return Response(text, headers=HEADERS, media_type="text/markdown")
 
 
@@ -180,6 +190,20 @@ OPERATIONS = [
         "/api/sessions/{id}/diff", _diff, "What a session or one step did to the files", Diff, _CHANGED
     ),
     Operation("/api/sessions/{id}/diffs", _diffs, "The diff of each step that has one", list[Diff]),
+    Operation(
+        "/api/sessions/{id}/context",
+        _context,
+        "What the model was sent at a step",
+        SentContext,
+        [_number("step", "Default: the last call.", 1, _LAST_STEP)],
+    ),
+    Operation(
+        "/api/sessions/{id}/context/stays",
+        _stays,
+        "When a text entered the context, and when it left",
+        list[Stay],
+        [_text("q", "The text.")],
+    ),
     Operation("/api/show/{id:path}", _show, "A session, step by step", "text/markdown", [_SIZE]),
     Operation("/api/usage", _usage, "Tokens, cost and time", list[UsageRow], [_BY, *FILTERS]),
     Operation("/api/findings", _findings, "Errors and waste", list[Finding], FILTERS),

@@ -13,7 +13,7 @@ from witty_insight.atif.text import to_bytes
 from witty_insight.model.filters import Filters, parse_time
 from witty_insight.model.tags import parse_filter
 from witty_insight.query import NoFiles, NoneTagged
-from witty_insight.query.ids import Ambiguous, NotFound
+from witty_insight.query.ids import Ambiguous, NoSuchCall, NotFound
 from witty_insight.server.access import cookie_in
 from witty_insight.server.openapi import Parameter
 from witty_insight.viewer.rendering import render
@@ -99,7 +99,7 @@ def _failure_as_json(error: Exception) -> Response:
         return json_reply({"error": error.detail[:1].lower() + error.detail[1:]}, error.status_code)
     if isinstance(error, Ambiguous):
         return json_reply({"error": "ambiguous id", "matches": error.matches}, 400)
-    if isinstance(error, NoneTagged | NoFiles):
+    if isinstance(error, NoneTagged | NoFiles | NoSuchCall):
         return json_reply({"error": str(error)}, 404)
     if not isinstance(error, NotFound):
         return json_reply({"error": str(error)}, 503)

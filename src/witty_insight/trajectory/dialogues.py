@@ -30,6 +30,13 @@ from witty_insight.model.step import Body, Step
 from witty_insight.model.trajectory import Trajectory
 from witty_insight.trajectory.entry import Entry
 
+_NO_REQUEST = (
+    "The request is not at hand, so this is put together from the steps. It may lack the system prompt, the tools "
+    "and what the agent added, and does not show what the agent edited, or kept at a compaction."
+)
+_PARTLY_KNOWN = (
+    "A part of the request was not recorded, or was kept by the provider from before the recording."
+)
 _UNKNOWN_ITEM = Message("assistant", (Attachment("item", is_opaque=True),))
 
 
@@ -53,6 +60,18 @@ class Dialogue(NamedTuple):
     """Whether the model saw or said something that it lacks."""
     rebuilt_from: Literal["", "steps", "transcript"] = ""
     """Set if it was made without the requests, and so only comes near what the model saw."""
+
+
+class Sent(NamedTuple):
+    """All that one call gave the model."""
+
+    system: Sequence[Message]
+    tools: tuple[Json, ...]
+    messages: list[Message]
+    lacks: str = ""
+    """A sentence on what is not known of it."""
+    is_rewritten: bool = False
+    """It was made from steps, which do not show how the agent changed its history."""
 
 
 def joined(calls: Iterable[Dialogue]) -> Iterator[Dialogue]:
@@ -91,14 +110,38 @@ class Dialogues:
         self, trajectory: Trajectory, steps: list[Step], file: Callable[[str], bytes | None]
     ) -> Iterator[tuple[Step, Dialogue]]:
         """Takes the steps of one conversation."""
+        for step, sent in self.requests(trajectory, steps, file):
+            entry, is_logged = (
+                self._entries.get(step.call.call_id),
+                step.call.recorded_through == "transcript",
+            )
+            system = self._profile.system_prompt(sent.system, stable=bool(entry))
+            reply = entry.call.reply.message if entry else _message_of(step, file)
+            dialogue = self._dialogue(system, sent.tools, sent.messages, reply)
+            yield (
+                step,
+                dialogue._replace(
+                    is_opaque=dialogue.is_opaque or sent.is_rewritten,
+                    rebuilt_from="" if entry else "transcript" if is_logged else "steps",
+                ),
+            )
+
+    def requests(
+        self,
+        trajectory: Trajectory,
+        steps: list[Step],
+        file: Callable[[str], bytes | None],
+        only: Step | None = None,
+    ) -> Iterator[tuple[Step, Sent]]:
+        """Takes the steps of one conversation, and gives what each of its calls sent, or `only` one."""
         rebuilt = self._from_steps(trajectory, steps, file)
-        for step in steps:
+        for step in [only] if only else steps:
             if entry := self._entries.get(step.call.call_id):
                 yield step, self._from_wire(entry)
             elif step.is_call and step.call.llm_call_count == 1:
                 yield next(found for found in rebuilt if found[0] is step)
 
-    def _from_wire(self, entry: Entry) -> Dialogue:
+    def _from_wire(self, entry: Entry) -> Sent:
         """Where the provider keeps the history, it is put together from the earlier calls."""
         chain = [entry]
         while chain[-1].place.evidence == "response_id" and chain[-1].place.parent in self._entries:
@@ -113,43 +156,33 @@ class Dialogues:
         elif chain[1:]:
             tools = request.tools + tuple(tool for message in messages for tool in message.tools)
         start = next((at for at, one in enumerate(messages) if one.role != "system"), len(messages))
-        system = self._profile.system_prompt([*request.system, *messages[:start]], stable=True)
-        return self._dialogue(system, tools, messages[start:], entry.call.reply.message)
+        first = chain[-1].call
+        is_partial = first.is_cut or (first.request.previous_response_id and not chain[-1].prelude)
+        whole = [
+            self._items.get(one.signatures[0], _UNKNOWN_ITEM) if one.is_reference else one for one in messages
+        ]
+        return Sent([*request.system, *whole[:start]], tools, whole[start:], _PARTLY_KNOWN * bool(is_partial))
 
     def _from_steps(
         self, trajectory: Trajectory, steps: Iterable[Step], file: Callable[[str], bytes | None]
-    ) -> Iterator[tuple[Step, Dialogue]]:
-        system, tools, is_rewritten = "", tuple[Json, ...](), False
+    ) -> Iterator[tuple[Step, Sent]]:
+        system, tools, is_rewritten = list[Message](), tuple[Json, ...](), False
         history: list[tuple[Step, Message]] = []
         since_call = 0
         for step in steps:
             if history and history[-1][0].is_abandoned and not step.is_abandoned:
                 history = [one for one in history if not one[0].is_abandoned]
-            said, call = _content(step.message, file), step.call
             if step.kind == "system_prompt":
-                system = Message("system", said).text
+                system = [Message("system", _content(step.message, file))]
                 continue
-            is_reply = step.source == "agent" or step.kind == "earlier_reply"
-            asked = [ToolCall(use.id, use.name, use.arguments, use.on_server) for use in step.tools]
-            asked += (ToolCall("", one.function_name, one.arguments) for one in step.copied_calls)
-            message = Message(
-                "assistant" if is_reply or step.is_call else "user",
-                (Reasoning(step.reasoning), *said, *asked) if is_reply or not step.is_call else (),
-            )
+            message, call = _message_of(step, file), step.call
             if call.tools is not None:
                 tools = tuple(trajectory.tools[name] for name in call.tools if name in trajectory.tools)
             if call.compacted:
                 history = history[since_call:]
             is_rewritten |= bool(call.prompt_change and call.prompt_change.where == "history")
             if step.is_call:
-                dialogue = self._dialogue(system, tools, [one for _, one in history], message)
-                yield (
-                    step,
-                    dialogue._replace(
-                        is_opaque=dialogue.is_opaque or is_rewritten,
-                        rebuilt_from="transcript" if call.recorded_through == "transcript" else "steps",
-                    ),
-                )
+                yield step, Sent(system, tools, [one for _, one in history], _NO_REQUEST, is_rewritten)
             answered = (use for use in step.uses if use.result is not None and not use.on_server)
             results = (ToolResult(use.id, _content(use.result, file)) for use in answered)
             after = (
@@ -173,16 +206,21 @@ class Dialogues:
     def _turn(self, run: list[Message]) -> ChatTurn | None:
         """None if it says nothing."""
         if (ids := tuple(map(id, run))) not in self._turns:
-            whole = [
-                self._items.get(one.signatures[0], _UNKNOWN_ITEM) if one.is_reference else one for one in run
-            ]
-            message = Message(
-                run[0].role, tuple(part for one in whole for part in one.as_written or one.parts)
-            )
+            message = Message(run[0].role, tuple(part for one in run for part in one.as_written or one.parts))
             shown = [part for part in message.parts if not isinstance(part, Aside)]
             turn = ChatTurn(message, _key(message, shown), any(_is_opaque(one, message) for one in shown))
             self._turns[ids] = run, turn if shown else None
         return self._turns[ids][1]
+
+
+def _message_of(step: Step, file: Callable[[str], bytes | None]) -> Message:
+    is_reply = step.source == "agent" or step.kind == "earlier_reply"
+    asked = [ToolCall(use.id, use.name, use.arguments, use.on_server) for use in step.tools]
+    asked += (ToolCall("", one.function_name, one.arguments) for one in step.copied_calls)
+    parts = (*[Reasoning(step.reasoning)] * bool(step.reasoning), *_content(step.message, file), *asked)
+    return Message(
+        "assistant" if is_reply or step.is_call else "user", parts if is_reply or not step.is_call else ()
+    )
 
 
 def _key(message: Message, parts: Sequence[Part]) -> object:
