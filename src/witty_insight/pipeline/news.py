@@ -25,10 +25,14 @@ class Spend(NamedTuple):
     calls: int = 0
     usd: float = 0
     unpriced_calls: int = 0
+    is_under_plan: bool = False
 
     def plus(self, other: "Spend", sign: int = 1) -> "Spend":
         usd = round(self.usd + sign * other.usd, COST_DIGITS)
-        return Spend(self.calls + sign * other.calls, usd, self.unpriced_calls + sign * other.unpriced_calls)
+        unpriced = self.unpriced_calls + sign * other.unpriced_calls
+        return Spend(
+            self.calls + sign * other.calls, usd, unpriced, self.is_under_plan or other.is_under_plan
+        )
 
 
 @dataclass
@@ -78,7 +82,9 @@ class News:
             watched.before = Spend(
                 len(earlier), total_cost(earlier) or 0, sum(s.is_unpriced for s in earlier)
             )
-        return Spend(group.calls, group.cost_usd or 0, group.unpriced_calls).plus(watched.before, -1)
+        return Spend(group.calls, group.cost_usd or 0, group.unpriced_calls, bool(group.plan_calls)).plus(
+            watched.before, -1
+        )
 
     def _is_news(self, finding: Finding) -> bool:
         key = hash(identity_of(finding))

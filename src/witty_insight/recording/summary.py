@@ -108,7 +108,7 @@ def _cost(spend: Spend) -> str:
     lacking = f" (without {counted(spend.unpriced_calls, 'call')} of unknown price)" * bool(
         spend.unpriced_calls
     )
-    return f", {dollars(spend.usd)}{lacking}" if spend.usd else ""
+    return f", {dollars(spend.usd)}{' at API prices' * spend.is_under_plan}{lacking}" if spend.usd else ""
 
 
 def _totals(summary: "IngestSummary") -> str:
