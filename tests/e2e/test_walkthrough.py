@@ -24,5 +24,6 @@ def test_the_walkthrough(tmp_path, page):
     )
     printed = succeed(["sh", "-ec", script], cwd=ROOT, env=environment).stdout.splitlines()
     printed = [re.sub(rf"{re.escape(str(tmp_path))}/[^/]+", "…", line) for line in printed]
+    printed = [re.sub(r"such as s-\w+", "such as s-…", line) for line in printed]
     assert len(shown) > 5
     assert [line for line in shown if line.split() not in map(str.split, printed)] == []
