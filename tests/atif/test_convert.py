@@ -61,6 +61,7 @@ def test_a_whole_document():
                 | {
                     "call_id": first,
                     "host": "llm.test",
+                    "path": "/v1/chat/completions",
                     "tools": ["read"],
                     "linked_by": "first",
                     "finish_reason": "tool_calls",
@@ -79,6 +80,7 @@ def test_a_whole_document():
                 | {
                     "call_id": second,
                     "host": "llm.test",
+                    "path": "/v1/chat/completions",
                     "linked_by": "tool_call_id",
                     "finish_reason": "stop",
                     "response_id": f"chatcmpl_a{2:020}",

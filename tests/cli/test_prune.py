@@ -15,6 +15,8 @@ from witty_insight.pipeline.ingest import Ingest
 from witty_insight.retention import sweeping
 
 DAY = 86_400 * SECOND
+EMPTY = 400_000
+"""About the bytes of a store with nothing in it, which has a page for each table."""
 NAMES = ["ibis", "egret", "crane", "stork"]
 pytestmark = pytest.mark.usefixtures("here")
 
@@ -58,7 +60,7 @@ def test_pruned_text_is_nowhere_and_the_rest_is_whole(before, options, left):
         kept = stored_bytes(default_store())
         other.execute("INSERT INTO derived_words (derived_words) VALUES ('integrity-check')")
     assert [at for at, name in enumerate(NAMES) if name.encode() in kept] == left
-    assert default_store().stat().st_size < size * (len(left) + 0.9) / len(NAMES)
+    assert default_store().stat().st_size < EMPTY + (size - EMPTY) * (len(left) + 0.3) / len(NAMES)
     assert len(answer("search", "shared")) == len(left)
     assert sum(row["calls"] for row in answer("usage")) == 6 * len(left)
     witty("export", "session", "--all", "-o", "out")

@@ -37,16 +37,14 @@ def recorded(ingest):
 def test_show_indents_a_subagent_and_puts_each_result_by_its_call(recorded):
     assert [line for line in witty("show", "last").stdout.splitlines()[1:] if line.strip("│ ")] == [
         "unknown, m-1, 4 calls, 400 in, 40 out",
-        "  1 system prompt",
-        "    You read files.",
+        "  1 system prompt You read files.",
         "  2 user",
         "    Q",
         "  3 m-1 (100 in, 10 out, 500 ms)",
         "    On it",
         f'    → task {{"prompt":"{TASK}"}}',
         "    ← task result Nothing",
-        "│     4 subagent system prompt",
-        "│       Work.",
+        "│     4 subagent system prompt Work.",
         "│     5 subagent task",
         f"│       {TASK}",
         "│     6 subagent m-1 (100 in, 10 out, 500 ms)",

@@ -39,7 +39,7 @@ def test_a_cache_is_advised_only_where_its_rules_would_let_it_pay(tmp_path):
     cases = {
         "pays": ("claude-sonnet-4-5", {}),
         "one call": ("claude-sonnet-4-5", {"calls": 1}),
-        "expires": ("claude-sonnet-4-5", {"pause": 301}),
+        "expires": ("claude-sonnet-4-5", {"pause": 3601}),
         "too short": ("claude-haiku-4-5", {"prompt": 4000}),
         "needs no marks": ("gpt-4.1", {}),
         "unknown": ("own", {}),

@@ -159,6 +159,8 @@ def _toml(value: Any) -> str:
     if isinstance(value, Rule):
         fields = ((field.encode_name, getattr(value, field.name)) for field in msgspec.structs.fields(value))
         return "{ " + ", ".join(f"{name} = {_toml(given)}" for name, given in fields if given) + " }"
+    if isinstance(value, dict):
+        return "{ " + ", ".join(f"{_toml(name)} = {_toml(given)}" for name, given in value.items()) + " }"
     if isinstance(value, tuple):
         return f"[{', '.join(map(_toml, value))}]"
     if isinstance(value, str) and value.isprintable() and "'" not in value:
