@@ -125,7 +125,7 @@ def _assembled(messages: list[Json], incremental: Any) -> Message:
     # The default is to repeat everything so far, except for newer models, which only send increments.
     if len(messages) > 1 and (incremental is False or (not incremental and _only_grows(messages))):
         messages = [_latest(messages)]
-    choice = openai_chat.Choice()
+    choice = openai_chat.ChatChoice()
     for message in messages:
         choice.add(message, whole=len(messages) == 1)
     return choice.message()

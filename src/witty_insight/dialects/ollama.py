@@ -55,7 +55,7 @@ def _read_message(item: Json) -> Message:
 
 
 def read_reply(events: Events, fields: Json) -> Reply:
-    choice = openai_chat.Choice()
+    choice = openai_chat.ChatChoice()
     images: tuple[Image, ...] = ()
     last: Json = {}
     model = ""

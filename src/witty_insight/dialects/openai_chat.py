@@ -143,7 +143,7 @@ def _read_executed_tool(tool: Json) -> list[Part]:
     return [call, *result, *(Citation(url=source.url, title=source.title) for source in sources)]
 
 
-class Choice:
+class ChatChoice:
     """One answer, put together from deltas. A whole message is a single delta."""
 
     def __init__(self) -> None:
@@ -195,7 +195,7 @@ class Choice:
 
 
 def read_reply(events: Events, fields: Json) -> Reply:
-    choices: dict[int, Choice] = {}
+    choices: dict[int, ChatChoice] = {}
     usage: Json = {}
     id = model = service_tier = filtered = ""
     sources: list[Citation] = []
@@ -216,12 +216,12 @@ def read_reply(events: Events, fields: Json) -> Reply:
             error = common.error_message(event)
         for entry in as_dicts(event.get("choices")):
             index = as_count(entry.get("index")) or 0
-            choice = choices.get(index) or choices.setdefault(index, Choice())
+            choice = choices.get(index) or choices.setdefault(index, ChatChoice())
             if isinstance(entry.get("delta"), dict) and (entry["delta"] or "message" not in entry):
                 choice.add(entry["delta"])
             elif isinstance(entry.get("message"), dict):
                 # After deltas, a whole message repeats them.
-                choice = choices[index] = Choice()
+                choice = choices[index] = ChatChoice()
                 choice.add(entry["message"], whole=True)
             if reason := finish_reason_of(entry):
                 choice.finish_reason = reason
@@ -234,7 +234,7 @@ def read_reply(events: Events, fields: Json) -> Reply:
                 common.merge_usage(usage, entry["usage"])
         if reported := usage_in(event):
             common.merge_usage(usage, reported)
-    first, *others = [choices[index] for index in sorted(choices)] or [Choice()]
+    first, *others = [choices[index] for index in sorted(choices)] or [ChatChoice()]
     awaits_usage = as_dict(fields.get("stream_options")).get("include_usage") and not (usage or error)
     return Reply(
         id=id,
