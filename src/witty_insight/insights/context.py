@@ -74,7 +74,7 @@ class Stay(Struct, kw_only=True):
     gone_at_step_id: int | None = None
 
 
-class Origins:
+class PartSources:
     """Finds the step that a part of a prompt came from."""
 
     def __init__(self, steps: list[Step], call: Step) -> None:
@@ -121,7 +121,7 @@ class Origins:
 
 
 def context_parts(sent: Sent, call: Step, steps: list[Step]) -> list[ContextPart]:
-    parts, origins = list(_parts(sent)), Origins(steps, call)
+    parts, origins = list(_parts(sent)), PartSources(steps, call)
     for part in reversed(parts):
         if part.kind != "tool" and (step := origins.of(part)):
             part.step_id = step.number
