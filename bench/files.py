@@ -14,9 +14,11 @@ for n in range(int(sys.argv[1])):
     open(f'src/{n // 2000}/{n // 20}/{n}.py', 'w').write(f'number = {n % 1000}')
 chance = random.Random(0)
 open('big.txt', 'w').writelines(chance.randbytes(24).hex() + os.linesep for _ in range(2090))"""
-# It prints the agent's start and end, and then the peak memory of the recorder and of each of its children.
+# It prints the agent's start and end, and then the peak memory of the recorder and of its file reader.
 MEASURING = """date +%s.%N; "$@"; date +%s.%N
-for pid in $PPID $(cat /proc/$PPID/task/*/children); do awk '/VmHWM/ {print $2}' /proc/$pid/status; done"""
+for pid in $PPID $(cat /proc/$PPID/task/*/children); do
+    if grep -qx witty-insight /proc/$pid/comm; then awk '/VmHWM/ {print $2}' /proc/$pid/status; fi
+done"""
 
 
 def files(folder, count, scaled):
@@ -39,7 +41,7 @@ def files(folder, count, scaled):
         compared(f"{title}, against `--no-contents`: the agent's wall", pairs, "wall", most=1.02)
         without, peak_mb = (max(int(cost.stdout) for cost in side) for side in zip(*pairs, strict=True))
         row(
-            "The peaks of the recorder's processes, summed",
+            "The peaks of the recorder and its file reader, summed",
             f"{without} MB",
             f"{peak_mb} MB",
             "",

@@ -4,12 +4,14 @@ import os
 import stat
 import subprocess
 import sys
+import threading
 import time
 import uuid
+from contextlib import suppress
 from pathlib import Path
 
 from tests.support.commands import answer, witty
-from tests.support.product import WITTY_INSIGHT, succeed
+from tests.support.product import WITTY_INSIGHT, eventually, succeed
 from tests.support.scripted_model import Reply, ScriptedModel, ToolCall
 from tests.support.shell_runs import surroundings
 from witty_insight.demo.loopback import LoopbackResponse, serve_https
@@ -34,6 +36,7 @@ def tree(folder, modes=0o777):
 
 def applied(folder, patch, *options):
     if patch:
+        succeed(["find", folder, "-mindepth", "1", "-type", "d", "-empty", "-delete"])  # No patch has those.
         done = subprocess.run(["git", "apply", *options], cwd=folder, input=patch, capture_output=True)
         assert done.returncode == 0, (done.stderr, patch)
     return tree(folder)
@@ -41,6 +44,13 @@ def applied(folder, patch, *options):
 
 def patch_of(*words):
     return witty("diff", *words).stdout_bytes
+
+
+def _has_read_workspace(recorder):
+    """The process that follows the files lowers its priority once it has read them."""
+    children = Path(f"/proc/{recorder}/task/{recorder}/children").read_text().split()
+    with suppress(ProcessLookupError):
+        return any(os.getpriority(os.PRIO_PROCESS, int(pid)) > os.nice(0) for pid in children)
 
 
 class Shop:
@@ -73,7 +83,10 @@ class Shop:
         ]
         model, waiting, self.trees = ScriptedModel(replies), iter(enumerate(turns, 1)), []
 
+        may_answer = threading.Event()
+
         def serve(request):
+            may_answer.wait(30)
             if request.target != "/query":
                 self.trees += [tree(self.work)] if is_watched else []
                 time.sleep(pause)
@@ -90,8 +103,13 @@ class Shop:
             run = ["run", "--db", self.folder / "store.db", "--capture", self.capture, *options]
             self.url = endpoint.url
             words = [*WITTY_INSIGHT, *run, "--", *under, *AGENT, endpoint.url, *filter(None, [query])]
-            done = subprocess.run(words, capture_output=True, text=True, timeout=600, **self.options)
-        assert done.returncode == status, done.stderr
+            pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+            with subprocess.Popen(words, **pipes, **self.options) as recorder:
+                if is_watched and "--no-contents" not in options:
+                    eventually(lambda: _has_read_workspace(recorder.pid))
+                may_answer.set()
+                done = subprocess.CompletedProcess(words, 0, *recorder.communicate(timeout=600))
+        assert recorder.returncode == status, done.stderr
         return done
 
     def steps(self):

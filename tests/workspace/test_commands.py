@@ -80,6 +80,15 @@ def test_a_session_that_died_in_a_tool_has_no_share_in_the_next(shop):
     assert list(blamed("cart.py")) == ["last words", "next"]
 
 
+def test_a_file_that_had_taken_the_place_of_a_tracked_folder(shop):
+    shop.commit("mkdir d; echo inner > d/a")
+    shop.sh("rm -r d; echo mine > d; sleep 0.1")
+    start = tree(shop.work)
+    shop.record(["git checkout -q HEAD -- ."])
+    witty("restore", "last", "--before", 1, "--yes")
+    assert tree(shop.work) == start
+
+
 def test_a_write_that_the_kernel_reports_late_stays_with_its_step(shop):
     require_ebpf()
     shop.capture = "ebpf"

@@ -39,9 +39,9 @@ class Workspaces:
             return None
         timeline = self._timeline(self._sessions_in(trackings, session.started, session.ended) | {session})
         changes = [
-            timeline.place(tracking, one)
+            one
             for tracking in trackings
-            for one in self.trackings.changes(tracking)
+            for one in timeline.place_all(tracking, self.trackings.changes(tracking))
         ]
         return SessionFiles(self.session(session), trackings, timeline, changes, self.read)
 

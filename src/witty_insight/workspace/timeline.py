@@ -103,6 +103,16 @@ class StepTimes:
                     for name in (path, f"{path.rstrip('/')}/")[: 1 + is_wide]:
                         self._writes[name].append(one)
 
+    def place_all(self, tracking: Tracking, changes: list[FileChange]) -> Iterator[PlacedChange]:
+        """A change must not come in an earlier patch than the one before it, so it may share that one's doubt."""
+        last: dict[str, frozenset[Author]] = {}
+        for change in changes:
+            placed, before = self.place(tracking, change), last.get(change.path, frozenset())
+            if placed.authors and placed.authors < before:
+                placed = placed._replace(authors=placed.authors | {max(before)})
+            last[change.path] = placed.authors
+            yield placed
+
     def place(self, tracking: Tracking, change: FileChange) -> PlacedChange:
         if change.is_restore or not change.until_ns:
             return PlacedChange(tracking, change)
@@ -167,7 +177,8 @@ class StepTimes:
             end = bisect_right(writes, change.until_ns, key=lambda one: one.at_ns)
             # A write is reported when its system call returns, which on a busy disk is well after the change.
             for late in (one for one in writes[end : end + 1] if one.at_ns < change.until_ns + _SECOND):
-                at_work = {span.author for span in self._tools.during(change.written_ns, change.written_ns)}
+                last_ns = change.until_ns if change.written_ns == change.since_ns else change.written_ns
+                at_work = {span.author for span in self._tools.during(change.written_ns, last_ns)}
                 if authors := self._authors_of(late) & at_work:
                     yield late, authors
             for at in reversed(range(end)):

@@ -140,7 +140,8 @@ class Tracker:
             if (stamp := _stamp(status)) == (old := known.get(name)):
                 continue
             is_folder = stat.S_ISDIR(status.st_mode)
-            if old and self._is_first and not is_folder and _latest(status.st_ctime_ns) < self.started_ns:
+            is_in_git = old and self._is_first and not (is_folder or f"{folder}{name}/" in self._stamps)
+            if is_in_git and _latest(status.st_ctime_ns) < self.started_ns:
                 known[name] = stamp
             elif not (is_folder or stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode)):
                 if old:
@@ -225,6 +226,15 @@ class Tracker:
             if version and data is not None and (is_changed or not stamp):
                 self.contents[version.hash] = data
                 self._spend(path, len(data))
+        if (
+            before
+            and after
+            and before.hash != after.hash
+            and stamp
+            and status
+            and _is_same_write(stamp, status)
+        ):
+            changed_ns = 0  # A file that is being emptied gets its new time last.
         if is_changed:
             self.changes.append(FileChange(path, before, after, *_times(found, changed_ns)))
 
@@ -343,6 +353,10 @@ def _stamp(status: os.stat_result) -> bytes:
     )
 
 
+def _is_same_write(stamp: bytes, status: os.stat_result) -> bool:
+    return _STAMP.unpack(stamp)[2:4] == (status.st_ino, status.st_mtime_ns)
+
+
 @cache
 def _stamp_from_git(mode: int) -> bytes:
     return _STAMP.pack(mode | 0o777 * stat.S_ISLNK(mode), -1, 0, 0, 0)
@@ -355,7 +369,9 @@ def _latest(changed_ns: int) -> int:
 
 def _times(found: _Found, changed_ns: int) -> tuple[int, int, int]:
     written_ns, now_ns = max(changed_ns, found.moved_ns), time.time_ns()
-    if _latest(written_ns) < found.since_ns or written_ns > now_ns:  # The file system has a clock of its own.
+    if (
+        _latest(written_ns) < found.since_ns or written_ns > now_ns
+    ):  # Its time is unknown, or from another clock.
         return found.since_ns, found.since_ns, now_ns
     return found.since_ns, written_ns, min(_latest(written_ns), now_ns + _TICK_NS)
 
