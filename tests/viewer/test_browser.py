@@ -47,6 +47,7 @@ def test_an_empty_store_offers_the_history_which_then_shows_its_project_and_sour
         expect(page.locator("#sources")).to_contain_text("The agent's transcript lacks the requests")
         expect(page.locator("#steps")).to_contain_text("Never answered.")
         expect(page.get_by_role("link", name="Request and response")).to_have_count(0)
+        expect(page.locator(".key.tool")).to_contain_text("model and tools")
         expect(page.locator("#no-effects")).to_contain_text("Effects were not recorded")
         page.locator("#project a").click()
         expect(page.locator("tbody tr")).to_have_count(1)

@@ -37,5 +37,9 @@ def test_a_diff_leads_to_the_files_whose_blame_leads_to_the_step(page, serve, tm
     page.locator(".step:focus").get_by_role("link", name="Blame and restore").click()
     expect(page.locator(".added")).to_have_text("+<script>")
     assert (shop.work / name).read_text() == "one\nheron\n<script>\n"
-    witty(*shlex.split(page.locator("#restore pre").inner_text())[1:], "--yes")
-    assert (shop.work / name).read_text() == "one\nheron\n"
+    for address, text in ((page.url, "one\nheron\n"), (files, "one\ntwo\n")):
+        page.goto(address)
+        witty(
+            *shlex.split(page.locator("#restore pre").inner_text())[1:], "--path", shop.work / name, "--yes"
+        )
+        assert (shop.work / name).read_text() == text

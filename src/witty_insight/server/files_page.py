@@ -1,7 +1,7 @@
 """The viewer's page of what a session did to the files. It changes nothing."""
 
-import shlex
 from itertools import groupby
+from operator import attrgetter
 from pathlib import Path
 
 from starlette.requests import Request
@@ -10,9 +10,11 @@ from starlette.responses import Response
 from witty_insight.errors import WittyError
 from witty_insight.insights.net_effects import net_result
 from witty_insight.query import NoFiles, Queries
+from witty_insight.server.list_page import quoted_path
 from witty_insight.server.responses import number_in, page_reply
 
 _LAST_STEP = 10**9
+_AUTHOR = attrgetter("session_id", "step_id", "source")
 
 
 def files(request: Request, store: Queries) -> Response:
@@ -27,30 +29,12 @@ def files(request: Request, store: Queries) -> Response:
             page["diff"] = diff = kept.diff(step)[0]
             folders = {one.change.path: one.tracking.folder for one in kept.changes}
     except NoFiles as error:
-        return page_reply(request, "files.html", **page, problem=str(error))
-    before = step or min((min(one.step_ids) for one in diff.files), default=1)
-    command = [
-        "witty-insight",
-        "restore",
-        group.id,
-        "--before",
-        str(before),
-        "--db",
-        store.path and store.path.absolute(),
-    ]
+        return page_reply(request, "files.html", 200, **page, problem=str(error))
     # Only a file that the session changed is looked at, whatever the address names.
     if path in folders and any(one.path == path for one in diff.files):
-        page |= _blame(store, Path(folders[path], path))
-    return page_reply(request, "files.html", **page, before=before, command=shlex.join(map(str, command)))
-
-
-def _blame(store: Queries, file: Path) -> dict[str, object]:
-    try:
-        lines = store.blame(file)
-    except WittyError as error:
-        return {"no_blame": str(error)}
-    return {
-        "blame": [
-            list(run) for _, run in groupby(lines, lambda one: (one.session_id, one.step_id, one.source))
-        ]
-    }
+        try:
+            authors = groupby(store.blame(Path(folders[path], path)), _AUTHOR)
+            page["blame"] = [list(lines) for _, lines in authors]
+        except WittyError as error:
+            page["no_blame"] = str(error)
+    return page_reply(request, "files.html", 200, **page, db=quoted_path(store))

@@ -43,11 +43,16 @@ class _Choice(NamedTuple):
     is_chosen: bool
 
 
+def quoted_path(store: Queries) -> str | None:
+    """For `--db` in a command that a page shows. A fleet has none."""
+    return shlex.quote(str(store.path.absolute())) if store.path else None
+
+
 def filtered_page(
     request: Request, store: Queries, template: str, results: Callable[[Request, Queries, Filters], Values]
 ) -> Response:
     """A wrong filter is explained under the form, where it can be corrected."""
-    db = store.path and shlex.quote(str(store.path.absolute()))
+    db = quoted_path(store)
     page: Values = {"is_empty": store.is_empty(), "has_hosts": store.is_fleet, "db": db}
     page["transcripts"] = len(own_transcripts()) if page["is_empty"] and db else 0
     try:

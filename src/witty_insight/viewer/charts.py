@@ -189,7 +189,9 @@ def _spans(calls: list[Step], name: str, side_starts: list[float]) -> list[Chart
     for step, following in zip(calls, [*calls[1:], None], strict=True):
         id, start, took = step.number, _start_ms(step), step.call.duration_ms or 0
         kind, label = "failure" if step.call.error else "model", f"Step {id}" + f" ({name})" * bool(name)
-        spans.append(ChartBar(id, f"{label}: {step.model}, {duration(took)}", kind, start, took))
+        spans.append(
+            ChartBar(id, f"{label}: {step.model}" + f", {duration(took)}" * bool(took), kind, start, took)
+        )
         tools = ", ".join(dict.fromkeys(use.name or "a tool" for use in step.uses))
         if not (tools and following and following.trace == step.trace):
             continue
@@ -200,6 +202,7 @@ def _spans(calls: list[Step], name: str, side_starts: list[float]) -> list[Chart
             if at == len(side_starts) or side_starts[at] > _start_ms(following):
                 continue
             ran = side_starts[at] - start - took
+        tools += "" if step.call.duration_ms is not None else " and a call"
         spans.append(ChartBar(id, f"{label}: {tools}, {duration(ran)}", "tool", start + took, ran))
     return spans
 
