@@ -3,8 +3,11 @@
 import re
 import sys
 
+from tests.support.claude_calls import Talk
+from tests.support.dialogue import Wire
 from tests.support.ebpf import require_ebpf
-from tests.support.product import succeed
+from tests.support.fleet import record
+from tests.support.product import exported, succeed
 
 
 def imported_by(*words):
@@ -31,3 +34,9 @@ def test_that_code_is_imported_while_the_command_runs_even_before_any_call(tmp_p
     require_ebpf()
     modules = imported_by("-m", "witty_insight", "run", "--db", tmp_path / "store.db", "--", "sleep", "2")
     assert "witty_insight.insights.examination" in modules
+
+
+def test_reading_what_was_priced_does_not_import_the_price_library(tmp_path):
+    record(Talk(Wire()).turn().wire.exchanges, db := tmp_path / "store.db")
+    assert "genai_prices" not in imported_by("-m", "witty_insight", "export", "session", "last", "--db", db)
+    assert exported(db, "session")[0]["final_metrics"]["total_cost_usd"] == 0.00018

@@ -25,6 +25,7 @@ from witty_insight.model.group import Group
 from witty_insight.model.plans import PlanCall
 from witty_insight.model.step import COST_DIGITS, Step, ToolUse
 from witty_insight.model.trajectory import Change, OutOfOrder, Trajectory
+from witty_insight.pricing.cost import needs_price, price_key
 from witty_insight.pricing.prices import Prices
 
 _Rule = Callable[[], Iterable[Finding]]
@@ -72,6 +73,7 @@ class Examination:
         """A name for each step that, unlike its number, never changes."""
         self._run = RunTally()
         self._plan_calls: list[PlanCall] = []
+        self._unindexed: list[Step] = []
         self._oversized: dict[str, dict[PromptPart, None]] = defaultdict(dict)
         self._rules: dict[str, _Rule] = {}
         self._due: dict[str, _Rule] = {}
@@ -138,8 +140,9 @@ class Examination:
         findings = {key: self._found.get(key, []) for key in self._changed_keys}
         listed = list(map(self.listed, filter(None, map(group_of, ids))))
         figures = self._run.figures(self.trajectory, is_complete=bool(listed and listed[0].group.complete))
-        indexed = Indexed(listed, self._tallies.changes(), findings, figures, self._plan_calls)
-        self._plan_calls = []
+        costs = {price_key(one): (one.metrics.cost_usd, one.metrics.cost_lacks) for one in self._unindexed}
+        indexed = Indexed(listed, self._tallies.changes(), findings, figures, self._plan_calls, costs)
+        self._plan_calls, self._unindexed = [], []
         self._changed_keys, self._changed_groups, self._tallies.changed = set(), set(), {}
         return indexed
 
@@ -195,6 +198,8 @@ class Examination:
             self._note("storm", failed[0], partial(calls.storm, failed))
         if run := conversation.breaks.add(step):
             self._note("cache", run.step, run.findings)
+        if needs_price(step):
+            self._unindexed.append(step)
         if call.quota:
             self._plan_calls.append(plan_call(step, self.trajectory.id, conversation.breaks.latest))
         for part in sent.oversized if sent else ():

@@ -80,6 +80,10 @@ class Listed(NamedTuple):
     has_errors: bool
 
 
+KnownCosts = dict[int, tuple[float | None, tuple[str, ...]]]
+"""Each call's cost, and what that lacks, by a hash of what decides it."""
+
+
 class Indexed(NamedTuple):
     """All that the index has of a session, or all that changed of it. The session's own group comes first."""
 
@@ -89,3 +93,4 @@ class Indexed(NamedTuple):
     """Findings under one key are replaced together."""
     figures: RunFigures | None = None
     plan_calls: Sequence[PlanCall] = ()
+    costs: KnownCosts | None = None

@@ -20,6 +20,7 @@ from witty_insight.store.blobs import Damaged
 from witty_insight.store.database import Database
 from witty_insight.store.derived import Derived
 from witty_insight.store.facts import Facts
+from witty_insight.store.index import Index
 from witty_insight.store.processes import Processes
 from witty_insight.store.revisions import Revisions
 from witty_insight.store.steps import Steps
@@ -56,10 +57,12 @@ class SessionReader:
         self._ties = Ties(database)
         # Exports ask for the traces and conversations of one session one after another.
         self.bundle = lru_cache(maxsize=8)(Bundles(database).bundle)
+        self._costs = lru_cache(maxsize=8)(Index(database, prices.stamp).costs)
         self._calls = lru_cache(maxsize=8)(self._read_calls)
 
     def forget(self) -> None:
         self.bundle.cache_clear()
+        self._costs.cache_clear()
         self._calls.cache_clear()
 
     def follow(self, group: Group, first_calls: int | None = None) -> Followed:
@@ -73,7 +76,7 @@ class SessionReader:
             assembly.add_callers(self._processes)
             followed = Followed(assembly.trajectory, revision, self.prices.stamp, assembly, setups)
         followed.trajectory.label(self._derived.group(id))
-        add_costs(followed.trajectory.steps, self.prices)
+        add_costs(followed.trajectory.steps, self.prices, None if bundle else self._costs(id))
         return followed
 
     def advance(self, followed: Followed) -> Change | None:

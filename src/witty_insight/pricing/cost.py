@@ -3,9 +3,12 @@
 from collections.abc import Iterable
 from datetime import datetime
 
+import msgspec
+import xxhash
 from msgspec.structs import replace
 
 from witty_insight.model.call import Billing
+from witty_insight.model.counts import KnownCosts
 from witty_insight.model.step import COST_DIGITS, Metrics, Step
 from witty_insight.pricing.prices import Prices
 
@@ -20,11 +23,32 @@ def cost_of(step: Step, prices: Prices, **changes: int | None) -> float | None:
     return charge.usd if charge else None
 
 
-def add_costs(steps: Iterable[Step], prices: Prices) -> None:
-    for step in steps:
-        has_counts = step.metrics.usage.prompt_tokens is not None or step.metrics.billing.billed_tokens
-        if has_counts and not step.call.replayed:
+def add_costs(steps: Iterable[Step], prices: Prices, known: KnownCosts | None = None) -> None:
+    """With all of them `known`, the price library need not be imported."""
+    for step in filter(needs_price, steps):
+        if known and (cost := known.get(price_key(step))):
+            step.metrics = replace(step.metrics, cost_usd=cost[0], cost_lacks=cost[1])
+        else:
             step.metrics = priced(step.metrics, step.model, step.call.url, step.time, prices)
+
+
+def needs_price(step: Step) -> bool:
+    has_counts = step.metrics.usage.prompt_tokens is not None or step.metrics.billing.billed_tokens
+    return bool(has_counts) and not step.call.replayed
+
+
+def price_key(step: Step) -> int:
+    """A hash of all that decides its cost."""
+    metrics = step.metrics
+    terms = (
+        metrics.usage,
+        metrics.billing,
+        metrics.billed_model,
+        step.model_name,
+        step.call.url,
+        step.timestamp,
+    )
+    return xxhash.xxh3_64_intdigest(msgspec.msgpack.encode(terms))
 
 
 def priced(metrics: Metrics, model: str, url: str, time: datetime, prices: Prices) -> Metrics:

@@ -19,6 +19,7 @@ from witty_insight.model.counts import (
     Counts,
     Dimension,
     Indexed,
+    KnownCosts,
 )
 from witty_insight.model.filters import Filters, whole_name
 from witty_insight.model.finding import Finding
@@ -42,6 +43,7 @@ _TABLES = {
     )""",
     "index_findings": "(session TEXT, key TEXT, step INTEGER, kind TEXT, at TEXT, finding BLOB)",
     "index_plan_calls": "(session TEXT, id TEXT, time REAL, plan TEXT, call BLOB, PRIMARY KEY (session, id))",
+    "index_costs": "(session TEXT, costs BLOB)",
     "index_tags": """(
         session TEXT, key TEXT, value TEXT, folded TEXT, number REAL, PRIMARY KEY (key, session)
     ) WITHOUT ROWID""",
@@ -52,6 +54,7 @@ _INDEXES = (
     "CREATE UNIQUE INDEX index_usage_by_session ON index_usage (session, bucket, model, tool, role)",
     "CREATE INDEX index_findings_by_session ON index_findings (session, key)",
     "CREATE INDEX index_findings_by_time ON index_findings (at)",
+    "CREATE INDEX index_costs_by_session ON index_costs (session)",
     "CREATE INDEX index_plan_calls_by_time ON index_plan_calls (plan, time)",
     "CREATE INDEX index_tags_by_session ON index_tags (session)",
 )
@@ -79,6 +82,7 @@ _MOST_WORDS = 16
 _read_group = checked(msgspec.msgpack.Decoder(Group).decode)
 _read_figures = checked(msgspec.msgpack.Decoder(RunFigures | None).decode)
 _read_plan_call = checked(msgspec.msgpack.Decoder(PlanCall).decode)
+_read_costs = checked(msgspec.msgpack.Decoder(KnownCosts).decode)
 _read_finding = checked(msgspec.msgpack.Decoder(Finding).decode)
 
 
@@ -145,6 +149,8 @@ class Index:
             self._insert(
                 "index_usage", session, t.bucket, whole.agent, project, t.model, t.tool, t.role, *t.counts
             )
+        if indexed.costs:
+            self._insert("index_costs", session, encode(indexed.costs))
         for call in indexed.plan_calls:
             self._insert("index_plan_calls", session, call.id, call.time, call.readings[0].plan, encode(call))
         for key, found in indexed.findings.items():
@@ -179,6 +185,12 @@ class Index:
             f"SELECT id, figures FROM index_groups WHERE kind = 'session' AND {where} ORDER BY started, id"
         )
         return [_read_figures(figures) or id for id, figures in self._execute(query, values)]
+
+    def costs(self, session: str) -> KnownCosts:
+        """Those that it has so far."""
+        query = "SELECT costs FROM index_costs WHERE session = ?"
+        rows = () if self.cursor() is None else self._execute(query, (session,))
+        return {key: cost for (costs,) in rows for key, cost in _read_costs(costs).items()}
 
     def plan_calls(self, seconds: int) -> list[PlanCall]:
         """Those of each plan within so many seconds of its last, oldest first."""

@@ -20,6 +20,7 @@ from witty_insight.pricing.prices import Prices
 
 KINDS: tuple[SavingKind, ...] = get_args(SavingKind)
 SMALLEST_TOKENS = 1000
+_STEPS_KEPT = 20_000
 
 
 class ToolSaving(Struct, kw_only=True, omit_defaults=True):
@@ -79,7 +80,9 @@ def savings(sessions: Callable[[], Iterable[Trajectory]], prices: Prices) -> lis
     """Largest first. It reads the sessions twice: a tool is unused only if its agent called it in none of them."""
     called: dict[str, set[str]] = defaultdict(set)
     seen: dict[str, SeenCache] = defaultdict(SeenCache)
+    kept, steps = list[Trajectory](), 0
     for session in sessions():
+        kept += [session] * ((steps := steps + len(session.steps)) <= _STEPS_KEPT)
         latest: dict[str, Step] = {}
         for step in session.steps:
             called[session.agent].update(use.name for use in step.tools)
@@ -89,7 +92,7 @@ def savings(sessions: Callable[[], Iterable[Trajectory]], prices: Prices) -> lis
                 latest[step.conversation] = step
     rules_at = cache(lambda model, url: seen[model].completed(prices.cache_rules(model, url)))
     tallies: dict[tuple[SavingKind, str], _SavingSums] = defaultdict(_SavingSums)
-    for session in sessions():
+    for session in kept if steps <= _STEPS_KEPT else sessions():
         profile, needed = profile_of(session), called[session.agent]
         needed_servers, kinds = {"", *map(server_of_tool, needed)}, _open_to_user(session, profile)
         for prompts in conversations(session, needed, lambda step: rules_at(step.model, step.call.url)):
@@ -121,8 +124,10 @@ def _gains(
 ) -> Iterator[tuple[SavingKind, int, float | None, float | None]]:
     """Each change that pays, with its tokens, its dollars alone, and its dollars after the changes before it."""
     made: Set[SavingKind] = frozenset()
-    paid = so_far = bill(prompts, made, prices)
     applies = {cut.kind for prompt in prompts for cut in prompt.cuts} | set(_of_the_cache(prompts))
+    if applies.isdisjoint(kinds):
+        return
+    paid = so_far = bill(prompts, made, prices)
     for kind in (kind for kind in kinds if kind in applies):
         if kind in OF_THE_CACHE:
             # A steady prefix or a long lifetime is worth something only with the cache on.
