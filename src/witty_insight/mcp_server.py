@@ -1,8 +1,6 @@
 """The tools of the MCP server. Each asks one query, within one project, and bounds its answer."""
 
-import os
 import secrets
-import time
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -34,7 +32,7 @@ except ImportError:
 LONGEST_ANSWER = 20_000
 _ROOM = LONGEST_ANSWER - 500
 _MOST_ROWS = 200
-_RECENT_SESSIONS, _RECENT_SECONDS = 20, 600
+_RECENT_SESSIONS = 200
 _LISTED = (
     "id",
     "started",
@@ -67,17 +65,18 @@ def _as_data(lines: Sequence[str]) -> str:
 
 
 def _asking_session(store: Queries, recent: list[Group]) -> str:
-    """The latest of a process above this one. A transcript names no process, but waits for this tool's result."""
-    above = {process.pid for process in psutil.Process().parents()}
-    for session in recent:
-        if time.time() - datetime.fromisoformat(session.ended).timestamp() > _RECENT_SECONDS:
-            continue
+    """The latest that was active since this server began, unless the wire shows that it is another process's."""
+    above, began = {process.pid for process in psutil.Process().parents()}, psutil.Process().create_time()
+    unrecorded = ""
+    for session in sorted(recent, key=lambda one: one.ended, reverse=True):
+        if datetime.fromisoformat(session.ended).timestamp() < began:
+            break
         run = store.trajectory(None, session.id)
-        is_above = any(caller.pid in above and not caller.ended for caller in run.callers)
-        waits = not run.callers and any(use.result is None for step in run.calls[-1:] for use in step.tools)
-        if is_above or waits or (not run.callers and session.agent_session_id in os.environ.values()):
+        if any(caller.pid in above and not caller.ended for caller in run.callers):
             return session.id
-    return ""
+        if run.calls[-1].call.recorded_through == "transcript":
+            unrecorded = unrecorded or session.id
+    return unrecorded
 
 
 class _Tools:
@@ -135,6 +134,8 @@ class _Tools:
         with self._store() as store:
             run = store.numbered(self._id(store, id))
         steps = range(first_step, (last_step or 10**9) + 1)
+        if not any(step.number in steps for step in run.steps):
+            raise ToolError(f"{run.id} has no such step; its last is {run.steps[-1].number}")
         return _as_data([markdown(run, _ROOM - 1, steps=steps)])
 
     def findings(self, id: str = "last") -> str:

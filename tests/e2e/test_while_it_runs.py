@@ -137,7 +137,8 @@ def test_a_crash_passes_no_guard_where_the_exit_status_is_not_known(scene):
 def test_a_run_within_its_limits_keeps_its_status_and_ends_with_cost_findings_and_show(scene):
     scene.run([], scene.agent(5))
     done = scene.run(
-        ["--max-calls", "6", "--max-cost", "$0.06"], ["sh", "-c", '"$@"; exit 7', "sh", *scene.agent(5)]
+        ["--max-calls", "6", "--max-cost", "$0.06", "--no-contents"],
+        ["sh", "-c", '"$@"; exit 7', "sh", *scene.agent(5)],
     )
     totals, source, findings, last = done.stderr.splitlines()
     assert "the proxy was the source" in source

@@ -139,3 +139,28 @@ def test_a_provider_is_known_by_its_path_and_an_account_stays_out_of_the_export(
     step = document("session", "last")["steps"][-1]
     assert step["metrics"]["cost_usd"] == pytest.approx((12_000 * 0.35 + 20 * 0.75) / 10**6)
     assert step["extra"]["path"] == "/client/v4/accounts/-/ai/v1/chat/completions"
+
+
+def test_a_miss_where_all_is_marked_is_no_reason_to_add_marks_and_names_the_setting():
+    talk = Talk(Wire()).turn(3, 0, 20_000).turn(3, 20_000, 10)
+    talk.body["output_config"] = {"effort": "high"}
+    assert savings(talk.turn(3, 0, 20_020).wire) == {}
+    assert '{} became {"reasoning":"high"}' in answer("findings")[0]["evidence"]
+
+
+def test_a_longer_lifetime_needs_marks_first():
+    talk = Talk(Wire())
+    for at in range(6):
+        talk.turn(20_000 + 10 * at, pause=900)
+    (saving,) = savings(talk.wire).values()
+    assert saving["change"].startswith('Add "cache_control"') and '"ttl"' in saving["change"]
+
+
+@pytest.mark.parametrize(
+    ("client", "kept"), [("claude-cli/2.1.0", "ToolSearch"), ("codex_exec/1.0", "apply_patch")]
+)
+def test_a_tool_that_cannot_go_is_not_advised_away(client, kept):
+    tools = [{"name": name, "description": "word " * 2000} for name in (kept, "mcp__mail__send")]
+    talk = Talk(Wire(), headers={"user-agent": client}, tools=tools).turn(0, 0, 7000).turn(0, 7000, 20)
+    (saving,) = savings(talk.wire).values()
+    assert [tool["name"] for tool in saving["tools"]] == ["mcp__mail__send"]

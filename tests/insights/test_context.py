@@ -111,6 +111,7 @@ def test_a_step_has_one_number_whatever_names_it():
     record(agent.read("a", "needle", usage=tokens(20)).reply("Second.", usage=tokens(30)).wire.exchanges)
     trace, (hit,) = answer("list", "traces")[-1]["id"], answer("search", "needle")
     assert "needle" in witty("show", trace, "--step", hit["step_id"]).stdout
+    assert answer("show", trace, "--step", hit["step_id"])[0]["step_id"] == hit["step_id"]
     assert f"## {hit['step_id']}. " in witty("show", trace, "--format", "markdown").stdout
     assert [part["step_id"] for part in answer("usage", trace)["parts"] if part.get("tool")] == [
         hit["step_id"]

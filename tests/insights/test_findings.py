@@ -154,7 +154,7 @@ def change_model(agent):
     [
         (reorder_tools, "tool definitions", '"read, grep" became "grep, read"'),
         (clear_old_result, "earlier message", '"A" became "[cleared]"'),
-        (wait, "expired", "After a pause of 900 s"),
+        (wait, "expired", "s after the call before"),
         (change_model, "model changed", "gpt-4.1 became gpt-4.1-mini"),
     ],
 )

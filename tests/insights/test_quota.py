@@ -100,3 +100,11 @@ def test_a_key_of_the_api_has_no_windows_and_nonsense_is_no_reading():
         Talk(Wire()).turn().turn(headers={"anthropic-ratelimit-unified-5h-utilization": "NaN"}).wire.exchanges
     )
     assert answer("quota") == [] and "plan" not in witty("usage").stderr
+
+
+def test_a_window_that_the_provider_clears_starts_again():
+    talk = Talk(Wire())
+    for level in (50, 80, 4, 7):
+        talk.turn(headers=used(level))
+    record(talk.wire.exchanges)
+    assert [(one["used_percent"], one["calls"]) for one in answer("quota")] == [(7, 2)]

@@ -394,3 +394,22 @@ def test_a_subagent_may_have_a_session_id_that_does_not_name_its_parent():
     )
     lead.result("Found").reply("Here it is")
     assert threads(wire) == ["main", "subagent", "main"]
+
+
+def test_a_title_stays_with_its_query_when_a_compaction_restates_that():
+    headers = {"originator": "codex_exec", "session-id": "one"}
+    agent = (
+        Agent(wire := Wire(), headers=headers).user(query := "Why does the build fail?").reply("A header.")
+    )
+    title = headers | {"x-codex-turn-metadata": '{"thread_source": "thread_title"}'}
+    Agent(wire, "You name tasks.", (), title).user(f"Make a title for this:\n{query}").reply("Build")
+    agent.user("Which one?").reply("The first.").history.clear()
+    agent.system += " The history was compacted."
+    agent.user(query).user("Another language model started to solve this problem. It found a header.")
+    agent.user("Mend it.").reply("Done.")
+    assert [line for line in sessions(wire)[0] if "agent:" in line] == [
+        "agent: A header.",
+        "[side] agent: Build",
+        "agent: The first.",
+        "agent: Done.",
+    ]

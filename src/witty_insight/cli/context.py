@@ -25,9 +25,7 @@ def command(id: str, step: int | None, text: str | None, full: bool, as_json: bo
     with open_store(store_place(db)) as store:
         found = store.context_stays(id, text) if text else store.context(id, step)
         if text and "wire" not in (store.session_of(id).sources or {}):
-            say(
-                "the session has no requests, so this is worked out from its steps, and may miss what was dropped"
-            )
+            say("the session has no requests, so this is worked out from its steps, and is a guess")
     if as_json:
         print_json(found)
     elif isinstance(found, SentContext):
@@ -46,9 +44,8 @@ def _print(context: SentContext, full: bool) -> None:
         click.secho(printable(note), fg="yellow")
     _print_parts(context.parts, full)
     if context.dropped:
-        click.secho(
-            f"\nThe model no longer has these, which step {context.previous_step_id} sent:", bold=True
-        )
+        has = "no longer has" if context.from_request else "may no longer have"
+        click.secho(f"\nThe model {has} these, which step {context.previous_step_id} sent:", bold=True)
         _print_parts(context.dropped, full)
     say("each part's tokens are an estimate: its share of the prompt, by size")
 

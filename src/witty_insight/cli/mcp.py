@@ -12,7 +12,7 @@ from witty_insight.projects import project_of
 @click.option(
     "--project",
     metavar="FOLDER",
-    type=click.Path(path_type=Path),
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
     help="The project whose sessions it may read. Default: the one that it starts in.",
 )
 @click.option("--all-projects", is_flag=True, help="Let it read the sessions of every project.")

@@ -12,7 +12,7 @@ from witty_insight.cli.common import chosen_place
 from witty_insight.errors import fault
 from witty_insight.paths import own_store
 from witty_insight.process_name import set_process_name
-from witty_insight.recording.leftovers import fork_into_background
+from witty_insight.recording.forking import fork_into_background
 
 contents_option = click.option(
     "--contents/--no-contents",

@@ -23,8 +23,9 @@ from witty_insight.process_name import set_process_name
 from witty_insight.recording.child import Child, end_like
 from witty_insight.recording.contents import ContentKeeper
 from witty_insight.recording.daemons import OutsideDaemon, outside_daemons
+from witty_insight.recording.forking import fork_into_background
 from witty_insight.recording.left_aside import store_what_waits
-from witty_insight.recording.leftovers import Leftovers, fork_into_background
+from witty_insight.recording.leftovers import Leftovers
 from witty_insight.recording.limits import STOPPED, Limits
 from witty_insight.recording.lookout import Lookout
 from witty_insight.recording.recorder import Recorder

@@ -103,7 +103,8 @@ def command(
             )
         if as_json:
             document = store.export(None, id)
-            print_json(list(compress(document["steps"], chosen)) if steps else document)
+            pairs = compress(zip(document["steps"], trajectory.steps, strict=False), chosen)
+            print_json([one | {"step_id": step.number} for one, step in pairs] if steps else document)
         elif form == "markdown":
             click.echo(markdown(trajectory, None if full else max_chars or 20_000, steps=steps), nl=False)
         else:

@@ -55,6 +55,8 @@ class SentContext(Struct, kw_only=True):
     """The provider's count, which the parts share by their size. Without it, they have only their size."""
     window_tokens: int | None
     previous_step_id: int | None
+    from_request: bool
+    """Otherwise it was put together from the steps, and a compaction may have kept some of what is dropped."""
     parts: list[ContextPart]
     dropped: list[ContextPart]
     """What the call before had, and this one lacks."""
@@ -72,6 +74,8 @@ class Stay(Struct, kw_only=True):
     first_step_id: int
     last_step_id: int
     gone_at_step_id: int | None = None
+    from_request: bool = True
+    """Otherwise its end was worked out from the steps, and is a guess."""
 
 
 class PartSources:
@@ -80,8 +84,16 @@ class PartSources:
     def __init__(self, steps: list[Step], call: Step) -> None:
         # A fork, or a call for a summary, sends another conversation's steps. Its own are tried first.
         earlier = (step for step in steps if step.number < call.number)
+        parent = next(
+            (one.conversation for one in steps if one.call.call_id == call.call.origin_call_id != ""), ""
+        )
         self._steps = sorted(
-            earlier, key=lambda step: (step.conversation == call.conversation, not step.is_abandoned)
+            earlier,
+            key=lambda one: (
+                one.conversation == call.conversation,
+                one.conversation == parent,
+                not one.is_abandoned,
+            ),
         )
         self._by_key: dict[tuple[str, str], list[Step]] = defaultdict(list)
         self._taken: Counter[tuple[str, str]] = Counter()
@@ -227,9 +239,9 @@ def stays(calls: Iterable[tuple[Step, Sent]], pattern: re.Pattern[str], steps: l
             for one in (*sent.system, *sent.messages)
         )
         if stay and is_in:
-            stay.last_step_id = call.number
+            stay.last_step_id, stay.from_request = call.number, sent.is_recorded
         elif stay:
-            yield replace(stay, gone_at_step_id=call.number)
+            yield replace(stay, gone_at_step_id=call.number, from_request=sent.is_recorded)
             stay = None
         elif is_in:
             part = next(one for one in context_parts(sent, call, steps) if pattern.search(one.text))
@@ -240,6 +252,7 @@ def stays(calls: Iterable[tuple[Step, Sent]], pattern: re.Pattern[str], steps: l
                 from_step_id=part.step_id,
                 first_step_id=call.number,
                 last_step_id=call.number,
+                from_request=sent.is_recorded,
             )
     if stay:
         yield stay

@@ -18,7 +18,7 @@ from witty_insight.model.step import Step
 LONGEST_WINDOW_SECONDS = 32 * 86400
 _PAUSE_SECONDS = 600
 _RESET_JITTER_SECONDS = 300
-_STEP_PERCENT = 1.0
+_STEP_PERCENT, _LARGEST_LAG_PERCENT = 1.0, 5.0
 
 
 class QuotaShare(Struct, frozen=True):
@@ -92,8 +92,10 @@ def _latest_periods(reads: list[_Read]) -> list[list[_Read]]:
 
 
 def _goes_on(last: QuotaReading, new: QuotaReading) -> bool:
+    """A large fall means that the provider has cleared the window, or that the plan has changed."""
     if last.resets_at and new.resets_at:
-        return abs(new.resets_at - last.resets_at) <= _RESET_JITTER_SECONDS
+        is_same = abs(new.resets_at - last.resets_at) <= _RESET_JITTER_SECONDS
+        return is_same and new.used_percent >= last.used_percent - _LARGEST_LAG_PERCENT
     return new.used_percent >= last.used_percent - _STEP_PERCENT
 
 

@@ -65,6 +65,9 @@ class Hindsight:
             self._learn("heard", other.link.root if other.link.root != new.link.root else other.call.id)
         self._note_gathered([other for _, other in self.edges(new, "heard")])
         for edge, other in self.edges(new, *QUERY_EDGES):
+            # A compacted history restates old queries, whose titles were made when they were first asked.
+            if new.call.has_summary and self.edges(other, *QUERY_EDGES):
+                continue
             if edge.kind != "wraps_query" and (new.link.tools or new.link.parent or other.call.sounds_like):
                 self._learn("serves", other.call.id, value=(edge.kind, new.call.id))
         if not new.link.parent:

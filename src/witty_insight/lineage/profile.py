@@ -142,6 +142,7 @@ class Profile(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     folder: tuple[str, ...]
     branch: tuple[str, ...]
     advice: dict[str, str]
+    fixed_tools: str
 
     def __post_init__(self) -> None:
         _check_patterns([self.context_tags, self.query_tags, *self.injected, *self.summaries, *self.actions])
@@ -150,7 +151,7 @@ class Profile(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
             [self.closing_tools, *self.final_answers, *self.interruptions, *self.acknowledgements]
         )
         _check_patterns([*self.result_noise, *self.failures, *self.varying])
-        _check_patterns([self.handoff_tools, self.general_tools])
+        _check_patterns([self.handoff_tools, self.general_tools, self.fixed_tools])
         _check_patterns([*self.labels, *self.possible_actions, *self.outputs, self.result_block])
         _check_patterns([*self.typed_queries, *self.nudges, *self.folder, *self.branch])
         for name in ("typed_queries", "folder", "branch"):

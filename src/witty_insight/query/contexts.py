@@ -48,6 +48,7 @@ class Contexts:
             prompt_tokens=tokens,
             window_tokens=window if window and (tokens or 0) <= window else None,
             previous_step_id=kin[-1].number if kin else None,
+            from_request=sent.is_recorded,
             parts=parts,
             dropped=dropped,
             notes=[note for note, applies in notes.items() if applies],
@@ -64,7 +65,7 @@ class Contexts:
             calls = ([one for one in self._own if one.thread == "main"] or self._own)[-1:]
         elif number <= len(steps):
             conversation = steps[number - 1].conversation
-            calls = [one for one in self._calls if one.number >= number and one.conversation == conversation]
+            calls = [one for one in self._own if one.number >= number and one.conversation == conversation]
         else:
             raise NoSuchCall(f"{self._session.id} has no step {number}; its last is {len(steps)}")
         if not calls:

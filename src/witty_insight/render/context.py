@@ -45,8 +45,10 @@ def stay_sentence(stay: Stay) -> str:
         if stay.gone_at_step_id
         else "It stayed to the last call"
     )
+    if stay.gone_at_step_id and not stay.from_request:
+        end = f"The history was cut at step {stay.gone_at_step_id}, and the steps do not show whether it was kept"
     place = "" if stay.thread == "main" else f"In the {stay.thread} conversation {stay.conversation_id}: "
     start = (
-        f"It entered at step {stay.first_step_id}, in {source}, and was last sent at step {stay.last_step_id}"
+        f"It entered at step {stay.first_step_id}, in {source}, and was sent up to step {stay.last_step_id}"
     )
     return f"{place}{start}. {end}."

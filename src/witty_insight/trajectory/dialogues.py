@@ -73,6 +73,10 @@ class Sent(NamedTuple):
     is_rewritten: bool = False
     """It was made from steps, which do not show how the agent changed its history."""
 
+    @property
+    def is_recorded(self) -> bool:
+        return self.lacks != _NO_REQUEST
+
 
 def joined(calls: Iterable[Dialogue]) -> Iterator[Dialogue]:
     """Takes the dialogue of each call of one conversation, and gives as few as hold the same replies."""

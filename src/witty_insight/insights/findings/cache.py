@@ -36,8 +36,9 @@ _CAUSES = {
     "idle": ("the cache had expired", "Call again sooner, or ask the provider to keep the cache longer."),
     "unknown": (
         "the prompt only grew",
-        "Check the cache markers and key, and whether a gateway spreads calls over servers.",
+        "Check whether a setting such as thinking changed, the cache key, and whether a gateway spreads the calls.",
     ),
+    "unseen": ("the transcript does not show why", "Record the agent with `run`, which shows what changed."),
 }
 
 
@@ -98,7 +99,7 @@ class Breaks:
         rules = self._seen.completed(known) or CacheRules(model="*")
         minutes, after = (
             self._paid_minutes or rules.minutes,
-            f"After a pause of {previous.pause_ms(step) / 1000:,.0f} s",
+            f"It began {pause * 60:,.0f} s after the call before",
         )
         edit = f"{dumps(change.before)} became {dumps(change.after)}" if change else ""
         if previous.model != step.model:
@@ -112,7 +113,18 @@ class Breaks:
             return cause, "; ".join(filter(None, (f"The provider says {stated}", edit)))
         if change:
             return change.where, edit
+        if (before := _settings(previous)) != (now := _settings(step)):
+            return "request", f"{dumps(before)} became {dumps(now)}"
+        if "transcript" in (previous.call.recorded_through, step.call.recorded_through) and pause <= minutes:
+            return "unseen", after
         return "maybe_idle" if pause > minutes else "unknown", after
+
+
+def _settings(step: Step) -> dict[str, str]:
+    """Those that have a cache of their own."""
+    billing = step.metrics.billing
+    named = {"reasoning": step.reasoning_effort, "speed": billing.speed, "service_tier": billing.service_tier}
+    return {name: value for name, value in named.items() if value}
 
 
 def _kept_much(previous: Step, step: Step) -> bool:

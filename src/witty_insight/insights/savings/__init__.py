@@ -12,7 +12,7 @@ from witty_insight.insights.savings.advice import advice
 from witty_insight.insights.savings.layout import OF_THE_CACHE, Prompt, SavingKind, conversations
 from witty_insight.insights.savings.repricing import Bill, bill
 from witty_insight.insights.tokens import server_of_tool
-from witty_insight.lineage.profile import Profile
+from witty_insight.lineage.profile import Profile, compiled
 from witty_insight.model.step import Step
 from witty_insight.model.trajectory import Trajectory
 from witty_insight.pricing.cache_rules import SeenCache, minutes_between
@@ -93,7 +93,8 @@ def savings(sessions: Callable[[], Iterable[Trajectory]], prices: Prices) -> lis
     rules_at = cache(lambda model, url: seen[model].completed(prices.cache_rules(model, url)))
     tallies: dict[tuple[SavingKind, str], _SavingSums] = defaultdict(_SavingSums)
     for session in kept if steps <= _STEPS_KEPT else sessions():
-        profile, needed = profile_of(session), called[session.agent]
+        profile = profile_of(session)
+        needed = called[session.agent].union(filter(compiled(profile.fixed_tools).fullmatch, session.tools))
         needed_servers, kinds = {"", *map(server_of_tool, needed)}, _open_to_user(session, profile)
         for prompts in conversations(session, needed, lambda step: rules_at(step.model, step.call.url)):
             for kind, tokens, alone, together in _gains(prompts, kinds, prices):

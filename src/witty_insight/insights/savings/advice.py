@@ -1,6 +1,7 @@
 """The change that each saving asks for, in the terms of the agent's settings or of the API that was called."""
 
 from witty_insight.insights.savings.layout import CUT_TO_TOKENS, OF_THE_CACHE, Prompt, SavingKind
+from witty_insight.insights.savings.repricing import is_stored_whole
 from witty_insight.insights.tokens import BYTES_A_TOKEN
 from witty_insight.lineage.profile import Profile
 from witty_insight.model.json_text import dumps
@@ -32,6 +33,8 @@ def _for_own_code(kind: SavingKind, prompts: list[Prompt]) -> tuple[str, str]:
         own = "Use the provider's own Messages API, since this endpoint caches nothing. "
         rest, example = _for_own_code(kind, [prompts[0]._replace(rules=None), *prompts[1:]])
         return own + rest, example
+    if kind == "longer_cache" and not any(is_stored_whole(prompt.step.usage) for prompt in prompts):
+        return f"{_for_own_code('enable_cache', prompts)[0]} {_FIXED[kind]}", ""
     if kind == "enable_cache":
         if "bedrock" in prompts[0].step.call.host:
             point = '{"cachePoint": {"type": "default"}}'

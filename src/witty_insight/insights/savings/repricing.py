@@ -4,6 +4,7 @@ from collections.abc import Set
 from typing import NamedTuple
 
 from witty_insight.insights.savings.layout import Prompt, SavingKind
+from witty_insight.model.call import Usage
 from witty_insight.pricing.cache_rules import HOUR_MINUTES, minutes_between
 from witty_insight.pricing.cost import cost_of
 from witty_insight.pricing.prices import Prices
@@ -44,6 +45,8 @@ def _counts(prompt: Prompt, changes: Set[SavingKind]) -> tuple[int, int, int]:
     stored = read + (usage.cache_write_tokens or 0)
     is_steadied = prompt.is_disturbed and "stable_prefix" in changes
     is_marked = bool(rules and rules.needs_marks and "enable_cache" in changes)
+    # Where all was marked already, a miss has another cause.
+    is_marked &= not (prompt.previous and is_stored_whole(prompt.previous.usage))
     is_lengthened = _is_lengthened(prompt, changes)
     if rules and (is_steadied or is_marked or is_lengthened):
         alive = _alive(prompt, HOUR_MINUTES if is_lengthened else rules.minutes)
@@ -66,6 +69,10 @@ def _counts(prompt: Prompt, changes: Set[SavingKind]) -> tuple[int, int, int]:
         return 0 if rules and left < rules.shortest <= place else left
 
     return left_of(size), cached_of(read), cached_of(stored) - cached_of(read)
+
+
+def is_stored_whole(usage: Usage) -> bool:
+    return (usage.cached_tokens or 0) + (usage.cache_write_tokens or 0) > 0.95 * (usage.prompt_tokens or 0)
 
 
 def _is_lengthened(prompt: Prompt, changes: Set[SavingKind]) -> bool:
