@@ -98,7 +98,7 @@ class StepTimes:
             if one.action == Action.STARTED and not one.count:
                 self._commands[one.ancestry[0]] = one
             elif one.action in (Action.CREATED, Action.MODIFIED, Action.DELETED, Action.RENAMED):
-                is_wide = bool(one.count) or one.action in (Action.RENAMED, Action.MODIFIED)
+                is_wide = bool(one.count) or one.action != Action.CREATED
                 for path in filter(None, (one.path, one.old_path)):
                     for name in (path, f"{path.rstrip('/')}/")[: 1 + is_wide]:
                         self._writes[name].append(one)
@@ -106,8 +106,17 @@ class StepTimes:
     def place_all(self, tracking: Tracking, changes: list[FileChange]) -> Iterator[PlacedChange]:
         """A change must not come in an earlier patch than the one before it, so it may share that one's doubt."""
         last: dict[str, frozenset[Author]] = {}
+        later = defaultdict[str, list[int]](lambda: [_NEVER])
+        for change in reversed(changes):
+            later[change.path].append(change.since_ns)
         for change in changes:
             placed, before = self.place(tracking, change), last.get(change.path, frozenset())
+            later[change.path].pop()
+            is_deletion = placed.authors and not change.after
+            removers = self._removers(placed, later[change.path][-1]) if is_deletion else set()
+            # What came back may have been a folder.
+            if removers and not any(other.startswith(f"{change.path}/") for other in later):
+                placed = placed._replace(authors=placed.authors | removers)
             if placed.authors and placed.authors < before:
                 placed = placed._replace(authors=placed.authors | {max(before)})
             last[change.path] = placed.authors
@@ -165,13 +174,23 @@ class StepTimes:
         is_from_git = any(map(_FETCHING.search, commands))
         return PlacedChange(tracking, change, frozenset(authors), may_be_users or is_in_pause, is_from_git)
 
+    def _removers(self, deletion: PlacedChange, missing_until_ns: int) -> set[Author]:
+        """A step may have brought a file back unseen, so that it is missing only because of a later one."""
+        path, is_back = _as_reported(deletion.tracking, deletion.change), False
+        for write in self._writes.get(path, []):
+            if deletion.change.since_ns <= write.at_ns < missing_until_ns:
+                if not (authors := self._authors_of(write)) <= deletion.authors:
+                    return authors if is_back else set()
+                is_back = write.path == path and write.action != Action.DELETED
+        return set()
+
     def _working(self, start_ns: int, end_ns: int) -> list[_Period]:
         found = self._tools.during(start_ns, end_ns)
         return [span for span in found if not span.is_waiting] or found
 
     def _writes_to(self, tracking: Tracking, change: FileChange) -> Iterator[tuple[Activity, set[Author]]]:
         """The kernel reports only the first of a quick run of writes, so one counts for as long as its step lasts."""
-        path = os.fsencode(f"{tracking.folder}/{change.path}").decode(errors="replace")
+        path = _as_reported(tracking, change)
         for name in (path, *(path[: at + 1] for at, sign in enumerate(path) if sign == "/")):
             writes = self._writes.get(name, [])
             end = bisect_right(writes, change.until_ns, key=lambda one: one.at_ns)
@@ -214,6 +233,10 @@ def started_ns(step: Step) -> int:
 
 def _ended_ns(step: Step) -> int:
     return started_ns(step) + (step.call.duration_ms or 0) * _MS
+
+
+def _as_reported(tracking: Tracking, change: FileChange) -> str:
+    return os.fsencode(f"{tracking.folder}/{change.path}").decode(errors="replace")
 
 
 def _is_executable(mode: int) -> bool:

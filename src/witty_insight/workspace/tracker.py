@@ -182,9 +182,11 @@ class Tracker:
         if f"{path}/" in self._stamps:
             if status and stamp and is_folder:
                 return 0 if _STAMP.unpack(stamp)[2] == status.st_ino else moved_ns
+            # Its files went before whatever took its place came.
+            gone_ns = min(found.folder_ns, status.st_ctime_ns) if status else found.folder_ns
             for name, inner in self._stamps.pop(f"{path}/").items():
                 since_ns = min(found.since_ns, self._listed_ns[f"{path}/"])
-                self._take(_Found(f"{path}/{name}", inner, None, since_ns, found.folder_ns, moved_ns), False)
+                self._take(_Found(f"{path}/{name}", inner, None, since_ns, gone_ns, found.moved_ns), False)
             found = found._replace(old_stamp=None)
         # A new worktree is a copy of what git has. An agent that works in it gets a tracker of its own.
         is_ignored |= is_folder and not self._is_first and os.path.isfile(f"{self.root}/{path}/.git")  # noqa: PTH113
@@ -226,14 +228,7 @@ class Tracker:
             if version and data is not None and (is_changed or not stamp):
                 self.contents[version.hash] = data
                 self._spend(path, len(data))
-        if (
-            before
-            and after
-            and before.hash != after.hash
-            and stamp
-            and status
-            and _is_same_write(stamp, status)
-        ):
+        if content == b"":
             changed_ns = 0  # A file that is being emptied gets its new time last.
         if is_changed:
             self.changes.append(FileChange(path, before, after, *_times(found, changed_ns)))
@@ -353,10 +348,6 @@ def _stamp(status: os.stat_result) -> bytes:
     )
 
 
-def _is_same_write(stamp: bytes, status: os.stat_result) -> bool:
-    return _STAMP.unpack(stamp)[2:4] == (status.st_ino, status.st_mtime_ns)
-
-
 @cache
 def _stamp_from_git(mode: int) -> bytes:
     return _STAMP.pack(mode | 0o777 * stat.S_ISLNK(mode), -1, 0, 0, 0)
@@ -369,9 +360,8 @@ def _latest(changed_ns: int) -> int:
 
 def _times(found: _Found, changed_ns: int) -> tuple[int, int, int]:
     written_ns, now_ns = max(changed_ns, found.moved_ns), time.time_ns()
-    if (
-        _latest(written_ns) < found.since_ns or written_ns > now_ns
-    ):  # Its time is unknown, or from another clock.
+    # Its time may be unknown, or from a file system with a clock of its own.
+    if _latest(written_ns) < found.since_ns or written_ns > now_ns:
         return found.since_ns, found.since_ns, now_ns
     return found.since_ns, written_ns, min(_latest(written_ns), now_ns + _TICK_NS)
 
