@@ -104,22 +104,27 @@ class StepTimes:
                         self._writes[name].append(one)
 
     def place_all(self, tracking: Tracking, changes: list[FileChange]) -> Iterator[PlacedChange]:
-        """A change must not come in an earlier patch than the one before it, so it may share that one's doubt."""
+        """A change must not come in an earlier patch than one that made room for it, so it may share its doubt."""
         last: dict[str, frozenset[Author]] = {}
+        """By path, and for all that is in a folder by its path with a slash."""
         later = defaultdict[str, list[int]](lambda: [_NEVER])
         for change in reversed(changes):
             later[change.path].append(change.since_ns)
         for change in changes:
-            placed, before = self.place(tracking, change), last.get(change.path, frozenset())
+            placed, path = self.place(tracking, change), change.path
             later[change.path].pop()
             is_deletion = placed.authors and not change.after
             removers = self._removers(placed, later[change.path][-1]) if is_deletion else set()
             # What came back may have been a folder.
             if removers and not any(other.startswith(f"{change.path}/") for other in later):
                 placed = placed._replace(authors=placed.authors | removers)
-            if placed.authors and placed.authors < before:
-                placed = placed._replace(authors=placed.authors | {max(before)})
-            last[change.path] = placed.authors
+            folders = [path[:at] for at, sign in enumerate(path) if sign == "/"]
+            for before in filter(None, map(last.get, (path, f"{path}/", *folders))):
+                if placed.authors & before and max(before) > max(placed.authors):
+                    placed = placed._replace(authors=placed.authors | {max(before)})
+            last[path] = placed.authors
+            for inside in (f"{folder}/" for folder in folders if placed.authors):
+                last[inside] = max(placed.authors, last.get(inside, placed.authors), key=max)
             yield placed
 
     def place(self, tracking: Tracking, change: FileChange) -> PlacedChange:
@@ -153,7 +158,7 @@ class StepTimes:
         if writes:
             authors = {author for _, some in writes for author in some}
             # The kernel does not report a change of mode.
-            unseen = spans if is_new_mode else last if new and not old and _is_executable(new.mode) else []
+            unseen = spans if is_new_mode else last if new and _is_executable(new.mode) else []
             authors.update(span.author for span in unseen)
             is_in_pause &= new is not None and writes[-1][0].at_ns < change.written_ns - 20 * _MS
             commands = [" ".join(self._argv_of(write)) for write, _ in writes]

@@ -361,7 +361,7 @@ def _latest(changed_ns: int) -> int:
 def _times(found: _Found, changed_ns: int) -> tuple[int, int, int]:
     written_ns, now_ns = max(changed_ns, found.moved_ns), time.time_ns()
     # Its time may be unknown, or from a file system with a clock of its own.
-    if _latest(written_ns) < found.since_ns or written_ns > now_ns:
+    if not changed_ns or _latest(written_ns) < found.since_ns or written_ns > now_ns:
         return found.since_ns, found.since_ns, now_ns
     return found.since_ns, written_ns, min(_latest(written_ns), now_ns + _TICK_NS)
 
