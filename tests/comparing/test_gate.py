@@ -202,14 +202,20 @@ def scored(base, new):
     ("base", "new", "most", "complaint", "verdict"),
     [
         (["11"] * 12, ["00"] * 12, 0.1, "reward: down 1, and at least", "B is lower by more than chance."),
-        (["11"] * 12, ["00"] * 12, 0.9, "", "B is lower by more than chance."),
+        (["11"] * 12, ["00"] * 12, 0.9, "over half of its scale", "B is lower by more than chance."),
+        (["1"] * 30, ["0"] * 9 + ["1"] * 21, 0.2, "", "B is lower by more than chance."),
+        *(
+            (["1"] * tasks, ["0"] * 6 + ["1"] * (tasks - 6), 0.02, "beyond chance, past", "B is lower by")
+            for tasks in (6, 8, 10)
+        ),
+        (["1"] * 8, ["0"] * 3 + ["1"] * 5, 0.02, "too few tasks to check the limit", "too few tasks"),
         (["00"] * 12, ["11"] * 12, 0, "", "B is higher by more than chance."),
-        (["11"] * 12, ["11"] * 10 + ["00"] * 2, 0, "", "The difference is within chance. These 12 tasks"),
-        (["1" * 9] * 3, ["0" * 9] * 3, 0.1, "it takes at least 6 tasks", "too few tasks"),
+        (["11"] * 12, ["11"] * 11 + ["00"], 0, "", "The difference is within chance. These 12 tasks"),
+        (["1" * 9] * 3, ["0" * 9] * 3, 0.1, "too few tasks to check the limit", "too few tasks"),
         (["1"] * 3, ["1"] * 3, 0, "", "too few tasks"),
         (["11"] * 8, ["11"] * 7 + ["1?"], 0.5, "runs without a number for reward: 1", "leaves out 1 run"),
         (["1"] * 8, ["?"] * 8, 0.5, "reward: no pair has it", ""),
-        (["1"] * 8, ["1"] * 7, 0.5, "B has none with task=t7", "within chance"),
+        (["1"] * 8, ["1"] * 7, 0.5, "B has none with task=t7", "too few tasks"),
     ],
 )
 def test_a_drop_fails_if_it_is_beyond_chance_or_cannot_be_judged(base, new, most, complaint, verdict):

@@ -108,3 +108,11 @@ def test_pass_rates_are_the_means_over_all_choices_of_k_tries():
             ]
             assert given == pytest.approx(expected)
     assert score_statistics([([0.5, 1], [1, 1])] * 3).passes == []
+
+
+@pytest.mark.parametrize("tasks", range(2, 13))
+def test_the_change_that_could_have_been_shown_is_a_possible_one(tasks):
+    for fallen in range(tasks + 1):
+        found = score_statistics([([1], [0])] * fallen + [([1], [1])] * (tasks - fallen))
+        assert (found.detectable or 0) <= 1 and ("shown" in found.verdict) == bool(found.detectable)
+        assert found.is_beyond_chance == (fallen >= FEWEST_UNITS)

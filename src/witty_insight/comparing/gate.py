@@ -11,16 +11,15 @@ from msgspec import Struct
 
 from witty_insight.comparing.runs import Figure, figure
 from witty_insight.comparing.statistics import (
-    FEWEST_UNITS,
-    SCORE,
     ScoreStatistics,
+    are_too_few,
     score_keys,
     score_statistics,
 )
 from witty_insight.insights.run_endings import fate_of, submit_tools
 from witty_insight.model.printable import shortened
 from witty_insight.model.run_figures import MEASURES, RunFigures
-from witty_insight.model.tags import number_in, score_of
+from witty_insight.model.tags import SCORE, number_in, score_of
 
 NOTICED_PERCENT = 5
 """Without a limit, a task is worse from this increase on. Time is too noisy to judge so."""
@@ -172,8 +171,10 @@ def _drop(groups: GroupComparison, key: str, most: float) -> Iterable[str]:
     fall, least = -score.change.mean, -math.inf if score.change.high is None else -score.change.high
     if least > most:
         yield f"{key}: down {fall:.3g}, and at least {least:.3g} beyond chance, past the limit of {most:g}"
-    elif fall > most and score.units < FEWEST_UNITS:
-        yield f"{key}: down {fall:.3g}, and it takes at least {FEWEST_UNITS} {score.unit}s to tell that from chance"
+    elif fall > most and are_too_few(score.units, score.detectable, score.scale):
+        yield f"{key}: down {fall:.3g}, and there are too few {score.unit}s to check the limit of {most:g}"
+    elif fall > max(most, score.scale / 2):
+        yield f"{key}: down {fall:.3g}, which is over half of its scale, and past the limit of {most:g}"
     # A run that crashes often gets no score, which would raise the mean.
     if lacking := groups.unscored[key]:
         yield f"runs without a number for {key}: {len(lacking):,}, such as {lacking[0]}, are in no mean"

@@ -6,7 +6,6 @@ end is then worked out as if one more task had pulled that way, which for pass o
 """
 
 import math
-import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from functools import cache
@@ -15,8 +14,8 @@ from typing import Literal
 
 from msgspec import Struct
 
-SCORE = re.compile(r"score|reward", re.IGNORECASE)
-"""Matches the keys of tags for which higher is better."""
+from witty_insight.model.tags import SCORE
+
 FEWEST_UNITS = 6
 """With fewer, even a fall in every one of them is within chance."""
 
@@ -55,7 +54,9 @@ class ScoreStatistics(Struct, frozen=True, kw_only=True):
     change: Estimate
     is_beyond_chance: bool
     detectable: float | None
-    """The smallest true change that such runs would show four times in five."""
+    """The smallest true change that such runs would show four times in five. None if no possible one would."""
+    scale: float
+    """From the lowest score to the highest, taking in 0 and 1."""
     passes: list[PassRates]
     """For each k, if every score is 0 or 1."""
     verdict: str
@@ -83,16 +84,17 @@ def score_statistics(tasks: Sequence[tuple[Tries, Tries]]) -> ScoreStatistics:
         detectable = round(
             margin * (1 + t_quantile(_POWER, units - 1) / t_quantile(_CONFIDENCE, units - 1)), _DIGITS
         )
+        detectable = detectable if detectable <= best - worst else None
     change = _within(change, (-1, 1), is_share)
     is_beyond_chance = (change.low or 0) > 0 or (change.high or 0) < 0
     unit: Literal["task", "run"] = "task" if is_paired else "run"
-    if detectable is None or (detectable > best - worst and not is_beyond_chance):
+    if is_beyond_chance:
+        verdict = f"B is {'higher' if change.mean > 0 else 'lower'} by more than chance."
+    elif are_too_few(units, detectable, best - worst):
         verdict = f"There are too few {unit}s to tell a change from chance."
     else:
-        side = "higher" if change.mean > 0 else "lower"
-        verdict = (
-            f"B is {side} by more than chance." if is_beyond_chance else "The difference is within chance."
-        )
+        verdict = "The difference is within chance."
+    if detectable is not None:
         verdict += f" These {units:,} {unit}s could have shown a change of about {detectable:.2g} or more."
     return ScoreStatistics(
         unit=unit,
@@ -102,9 +104,15 @@ def score_statistics(tasks: Sequence[tuple[Tries, Tries]]) -> ScoreStatistics:
         change=change,
         is_beyond_chance=is_beyond_chance,
         detectable=detectable,
+        scale=best - worst,
         passes=_pass_rates(tasks) if is_paired and scores <= {0, 1} else [],
         verdict=verdict,
     )
+
+
+def are_too_few(units: int, detectable: float | None, scale: float) -> bool:
+    """Whether even a change of half the scale could pass for chance."""
+    return units < FEWEST_UNITS or detectable is None or detectable > scale / 2
 
 
 def estimate(values: Sequence[float], worst: float, best: float) -> Estimate:
@@ -128,7 +136,11 @@ def _interval(values: Sequence[float]) -> tuple[float, float]:
 def _paired_change(a: Sequence[float], b: Sequence[float], widest: float) -> Estimate:
     changes = [round(new - old, _DIGITS) for old, new in zip(a, b, strict=True)]
     mean, usual = fmean(changes), fmean([abs(change) for change in changes if change] or [widest])
-    return estimate(changes, max(-widest, min(0, mean) - usual), min(widest, max(0, mean) + usual))
+    worst, best = max(-widest, min(0, mean) - usual), min(widest, max(0, mean) + usual)
+    # Where enough tasks changed, and all in one way, the exact sign test has ruled out the other way.
+    if sum(map(bool, changes)) >= FEWEST_UNITS:
+        worst, best = worst if min(changes) < 0 else 0, best if max(changes) > 0 else 0
+    return estimate(changes, worst, best)
 
 
 def _unpaired_change(a: Estimate, b: Estimate) -> Estimate:

@@ -23,7 +23,8 @@ def condition(wanted: TagFilter) -> Json:
         return {"wildcard": {"tags": f"{key}=*" + re.sub(r"[\\*?]", r"\\\g<0>", str(value)[:200]) + "*"}}
     if isinstance(value, str):
         return {"term": {"tags": key + relation + value}}
-    low, high = (_sortable(value), "f" * 16) if relation == ">=" else ("0" * 16, _sortable(value))
+    low = "0" * 16 if relation == "<=" else _sortable(value)
+    high = "f" * 16 if relation == ">=" else _sortable(value)
     return {"range": {"tags": {"gte": f"{key}>{low}", "lte": f"{key}>{high}"}}}
 
 

@@ -7,6 +7,8 @@ from typing import Literal, NamedTuple
 
 VARIABLE = "WITTY_INSIGHT_TAGS"
 TITLE = "name"
+SCORE = re.compile(r"score|reward", re.IGNORECASE)
+"""Matches the keys of tags for which higher is better."""
 LONGEST_KEY, LONGEST_VALUE, MOST_TAGS = 64, 512, 64
 
 Tags = dict[str, str]
@@ -14,6 +16,8 @@ Tags = dict[str, str]
 _KEY = re.compile(rf"[^\x00-\x1f\x7f\ud800-\udfff=<>,]{{1,{LONGEST_KEY}}}")
 _VALUE = re.compile(rf"[^\x00\ud800-\udfff]{{1,{LONGEST_VALUE}}}")
 _NUMBER = re.compile(r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?")
+_WHOLE_NUMBER = re.compile(r"-?(?:0|[1-9][0-9]{0,14})(?:\.0)?")
+_OTHER_RELATION = re.compile(rf"[^=]*(?:[!~]=|==|=[<>]\s*{_NUMBER.pattern}$)")
 _RULE = f"a key has 1 to {LONGEST_KEY} characters and none of = < > or a comma, and a value has 1 to {LONGEST_VALUE}"
 
 
@@ -39,6 +43,8 @@ def parse_tag(text: str) -> tuple[str, str]:
 
 
 def parse_filter(text: str) -> TagFilter:
+    if _OTHER_RELATION.match(text):
+        raise ValueError(f"{text[:80]!r} is none of KEY, KEY=VALUE, KEY>=NUMBER and KEY<=NUMBER")
     if bound := re.fullmatch(r"([^=<>]*)([<>])(=?)(.*)", text, re.DOTALL):
         if not bound[3] or (number := number_in(bound[4].strip())) is None:
             raise ValueError(f"{text[:80]!r} is neither KEY>=NUMBER nor KEY<=NUMBER")
@@ -46,7 +52,9 @@ def parse_filter(text: str) -> TagFilter:
     if "=" not in text:
         return TagFilter(parse_key(text).casefold())
     key, value = parse_tag(text)
-    return TagFilter(key.casefold(), "=", value.casefold())
+    # Other values may be names that only look like numbers, such as the tasks 1.1 and 1.10.
+    number = number_in(value) if SCORE.search(key) or _WHOLE_NUMBER.fullmatch(value) else None
+    return TagFilter(key.casefold(), "=", value.casefold() if number is None else number)
 
 
 def tags_in(texts: Iterable[str]) -> Tags:

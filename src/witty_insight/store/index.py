@@ -70,13 +70,7 @@ _KEYS: dict[Dimension, str] = {
     "day": "date(bucket, 'unixepoch', 'localtime')",
 }
 _TAG_VALUE = "coalesce((SELECT value FROM index_tags WHERE key = ? AND session = index_usage.session), ?)"
-_TAG_TESTS = {
-    "": "folded != ?",
-    "=": "folded = ?",
-    ">=": "number >= ?",
-    "<=": "number <= ?",
-    "holds": "instr(folded, ?)",
-}
+_TAG_TESTS = {"": "folded != ?", "=": "folded = ?", "holds": "instr(folded, ?)"}
 _MOST_WORDS = 16
 
 _read_group = checked(msgspec.msgpack.Decoder(Group).decode)
@@ -313,9 +307,8 @@ def _conditions(tags: Sequence[TagFilter], *candidates: tuple[str, object]) -> t
     conditions = [condition for condition, value in candidates if value]
     values = [value for _, value in candidates if value]
     for key, relation, value in tags:
-        conditions.append(
-            f"session IN (SELECT session FROM index_tags WHERE key = ? AND {_TAG_TESTS[relation]})"
-        )
+        test = _TAG_TESTS[relation] if isinstance(value, str) else f"number {relation} ?"
+        conditions.append(f"session IN (SELECT session FROM index_tags WHERE key = ? AND {test})")
         values += key, value
     return " AND ".join(["1", *conditions]), values
 
