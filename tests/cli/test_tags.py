@@ -144,9 +144,32 @@ def test_a_harbor_job_gives_its_tasks_and_rewards(tmp_path):
     assert {group["id"]: group["tags"] for group in answer("list")} == {
         "a__1": {"side": "new", "task": "a", "trial": "a__1", "reward": "1.0"},
         "b__1": {"side": "new", "task": "b", "trial": "b__1"},
-        "c__1": {"side": "new", "task": "c", "trial": "c__1", "step": "two", "reward": "0.5"},
+        "c__1": {"side": "new", "task": "c", "trial": "c__1", "reward": "0.25"}
+        | {"step.one": "0.0", "step.two": "0.5"},
         "d__1": {"side": "new"},
     }
+
+
+def test_each_trial_of_a_harbor_job_is_one_session_with_its_own_reward(tmp_path):
+    same = trajectory("same", query("Q"), reply("A"))
+    steps = {f"steps/{name}/agent": trajectory(name, query(name), reply("Done")) for name in "za"}
+    trials = {"one": {"agent": same}, "twin": {"agent": same}, "timeout": {}, "steps": steps}
+    for reward, (name, places) in enumerate(trials.items()):
+        for place, file in places.items():
+            write(tmp_path / name / "t" / place / "trajectory.json", file)
+        result = {"task_name": "t", "trial_name": name, "verifier_result": {"rewards": {"reward": reward}}}
+        result["step_results"] = [{"step_name": step} for step in "za" if places is steps]
+        write(tmp_path / name / "t/result.json", result)
+    for name in [*trials] * 2:
+        witty("import", tmp_path / name)
+    found = sorted(answer("list"), key=lambda one: one["tags"]["reward"])
+    assert [(one["tags"]["trial"], one["steps"], one["complete"]) for one in found] == [
+        ("one", 2, True),
+        ("twin", 2, True),
+        ("timeout", 1, False),
+        ("steps", 4, True),
+    ]
+    assert answer("compare", "trial=one", "task=t")["statistics"]["reward"]["b"]["mean"] == 1.5
 
 
 def test_a_tag_stays_text_and_holds_no_key(tmp_path):
@@ -172,3 +195,15 @@ def test_the_python_api(scored):
         assert len(set(store.sessions())) == 6
         with pytest.raises(ValueError, match="not a tag's key"):
             store.tag("last", {"a=b": "c"})
+
+
+def test_equal_numbers_match_however_they_are_written_and_other_relations_are_refused(tmp_path):
+    given = {"a": ("1.0", "1.1"), "b": ("1", "1.10"), "c": ("0.50", "2.0")}
+    for name, (reward, task) in given.items():
+        file = write(tmp_path / f"{name}.json", trajectory(name, query("Q"), reply("A")))
+        witty("import", file, "--tag", f"reward={reward}", "--tag", f"task={task}")
+    found = {"reward=1": "ab", "reward=1.0": "ab", "reward=.5": "c", "task=1.1": "a", "task=2": "c"}
+    for asked, names in found.items():
+        assert sorted(one["id"] for one in answer("list", "--tag", asked)) == list(names)
+    for asked in ("reward!=1", "reward==1", "reward=>1", "task==a"):
+        assert "KEY>=NUMBER" in witty("list", "--tag", asked, status=2).stderr

@@ -6,6 +6,9 @@ from witty_insight.atif import versions, walk
 from witty_insight.atif.imported_steps import time_of
 from witty_insight.model.json_text import Json, as_dict
 
+TRIAL = "harbor_trial"
+"""The key in a document's `extra` for the id of the trial that it came from."""
+
 _Path = tuple[str | int, ...]
 _Facts = dict[_Path, object]
 
@@ -20,7 +23,8 @@ _TOKENS = ("prompt_tokens", "completion_tokens", "cached_tokens")
 
 def holds(whole: Json, part: Json) -> bool:
     """Whether `part` is the run that `whole` is, and says nothing more about it."""
-    return _holds(versions.restored(whole), versions.restored(part))
+    trials = [id for one in (whole, part) if (id := as_dict(one.get("extra")).get(TRIAL))]
+    return trials[:1] == trials[-1:] and _holds(versions.restored(whole), versions.restored(part))
 
 
 def has_times(document: Json) -> bool:

@@ -4,7 +4,7 @@ import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from witty_insight.errors import StoreError, WittyError
 from witty_insight.interchange import files
@@ -15,6 +15,9 @@ from witty_insight.locations import own_transcripts, transcripts_at_home, unread
 from witty_insight.model.exchange import Exchange
 from witty_insight.model.tags import Tags, written
 from witty_insight.pipeline.ingest import Ingest
+
+if TYPE_CHECKING:
+    from witty_insight.interchange.harbor_jobs import Trial
 
 _BATCH_BYTES = 8 << 20
 _FAULTS_NAMED = 3
@@ -39,6 +42,8 @@ class Importer:
         self._progress = progress
         self._seen: dict[Path, str | None] = {}
         """ATIF files, with the ids of their documents."""
+        self._trials: set[Path] = set()
+        """The folders of Harbor's trials that have a document."""
         self.errors: list[str] = []
         self.warnings: list[str] = []
         self.has_read = False
@@ -61,7 +66,13 @@ class Importer:
             [one for one in inside if files.may_be_transcript(one) and told.isdisjoint(one.parents)]
         )
         documents = (file for file in inside if file not in logged and files.may_be_document(file))
-        if not sum(self._add_file(file, path, is_named=False) for file in documents) and not logged:
+        count = sum(self._add_file(file, path, is_named=False) for file in documents)
+        for file in inside:
+            is_left = file.name == "result.json" and file.resolve().parent not in self._trials
+            if is_left and (trial := self._trial_of(file, path)):
+                self._add_family(str(file), trial.stand_in(), file, path)
+                count += 1
+        if not count and not logged:
             self.errors.append(f"{path} holds no HAR, ATIF file or transcript; name a folder that does")
 
     def add_own_transcripts(self, *, checks_folders: bool = True) -> set[Path]:
@@ -145,9 +156,11 @@ class Importer:
         links: list[tuple[str, str, Path | str]] = []
         waiting = [(name, value, path)]
         for name, value, path in waiting:
-            id, document = self._add_document(name, value, path)
+            trial = self._trial_of(path, boundary) if isinstance(value, dict) else None
+            id, document = self._add_document(name, trial.marked(value, path) if trial else value, path)
             if document:
-                self._note_tags([id] if id else own_calls(document), self._trial_tags(path, boundary))
+                self._note_tags([id] if id else own_calls(document), trial.tags if trial else {})
+                self._trials.update([trial.folder] if trial else ())
             for reference, target, problem in atif_files.follow(document, path, boundary) if id else ():
                 assert id
                 try:
@@ -169,14 +182,15 @@ class Importer:
         targets = ((id, way, self._seen[to] if isinstance(to, Path) else to) for id, way, to in links)
         self._ingest.add_links([(id, way, to) for id, way, to in targets if to])
 
-    def _trial_tags(self, path: Path, boundary: Path | None) -> Tags:
-        from witty_insight.interchange.harbor_jobs import trial_tags
+    def _trial_of(self, path: Path, boundary: Path | None) -> "Trial | None":
+        from witty_insight.interchange.harbor_jobs import trial_of
 
         try:
-            return trial_tags(path, boundary) if boundary else {}
+            return trial_of(path, boundary) if boundary else None
         except WittyError as error:
-            self.errors.append(f"{error}; its trial was imported without its task and rewards")
-            return {}
+            problem = f"{error}; its trial's task and rewards were not imported"
+            self.errors += [problem] * (problem not in self.errors)
+            return None
 
     def _add_document(self, name: str, value: Any, path: Path) -> tuple[str | None, Any]:
         from witty_insight.atif.validation import Invalid
