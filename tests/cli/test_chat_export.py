@@ -151,20 +151,39 @@ def test_calls_are_as_the_model_wrote_them():
     reply = {"choices": [{"message": {"role": "assistant", "tool_calls": [cut]}, "finish_reason": "length"}]}
     wire.send(Agent(wire, "Other.").user("Read b").request(), reply)
     record(wire.exchanges)
-    first, second = (line["messages"][-1] for line in chats("--all")[0])
+    first, second = (line["messages"][-1] for line in chats("--all", "--include", "truncated")[0])
     assert first == {"role": "assistant", "content": written}
     assert second["tool_calls"][0]["function"] == cut["function"]
 
 
-def test_reasoning_and_tags_are_added_when_they_are_asked_for():
+@pytest.mark.parametrize("is_sent_back", [True, False])
+def test_reasoning_and_tags_are_added_when_they_are_asked_for(is_sent_back):
     agent = Agent(Wire(), body={"metadata": {"reward": 1}}).user("One")
     message = {"role": "assistant", "content": "First", "reasoning_content": "Hm."}
     agent.wire.send(agent.request(), {"choices": [{"message": message, "finish_reason": "stop"}]})
-    record(agent.invent("First").user("Two").reply("Second").wire.exchanges)
-    (plain,), (full,) = chats("last")[0], chats("last", "--include", "reasoning", "--include", "tags")[0]
-    plain["messages"][2]["reasoning_content"] = "Hm."
+    agent.history.append(message if is_sent_back else {"role": "assistant", "content": "First"})
+    record(agent.user("Two").reply("Second").wire.exchanges)
+    (plain,), (*before, full) = chats("last")[0], chats("last", "--include=reasoning", "--include=tags")[0]
+    plain["messages"][2] |= {"reasoning_content": "Hm."} if is_sent_back else {"weight": 0}
+    assert [line["messages"][-1] for line in before] == ([] if is_sent_back else [message])
     assert full == plain | {"session_id": answer("list")[0]["id"], "tags": {"reward": "1"}}
     assert "Hm." not in witty("export", "last", "--format", "chat").stdout
+
+
+@pytest.mark.parametrize(
+    ("kind", "start", "rest", "reason"),
+    [("truncated", "", "It is", "length"), ("empty", "", "", "stop"), ("prefilled", "It is", " 42.", "stop")],
+)
+def test_a_reply_that_is_not_whole_or_not_all_the_models_is_left_out(kind, start, rest, reason):
+    asked = {"role": "user", "content": "Q", "name": "alice"}
+    messages = [asked] + [{"role": "assistant", "content": start}] * bool(start)
+    choice = {"message": {"role": "assistant", "content": rest}, "finish_reason": reason}
+    request = {"model": "m", "messages": messages, "continue_final_message": bool(start)}
+    record([Wire().send(request, {"choices": [choice]})])
+    lines, stderr = chats("last")
+    assert not lines and f"left out 1 {kind} call" in stderr
+    (line,), _ = chats("last", "--include", kind)
+    assert line["messages"] == [asked, {"role": "assistant", "content": start + rest}]
 
 
 def test_a_reply_to_what_a_chat_cannot_hold_is_left_out():

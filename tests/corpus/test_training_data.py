@@ -77,7 +77,12 @@ def text_of(messages):
 
 
 def test_each_recording(tmp_path, subtests):
-    kept = [word for kind in DOUBTFUL if kind not in ("opaque", "incomplete") for word in ("--include", kind)]
+    kept = [
+        word
+        for kind in DOUBTFUL
+        if kind not in ("opaque", "incomplete", "prefilled")
+        for word in ("--include", kind)
+    ]
     checked = 0
     for at, har in enumerate(corpus("traffic/*/*.har") + corpus("cases/*/*.har")):
         witty("import", har, "--db", db := tmp_path / f"{at}.db")

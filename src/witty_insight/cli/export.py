@@ -23,6 +23,8 @@ _FILE_SUFFIXES = (".jsonl", ".ndjson", ".json")
 _REASONS = {
     "opaque": " that saw something which a chat cannot hold, such as a file or a tool of the provider",
     "transcript": " whose requests were not recorded",
+    "truncated": " that stopped at a limit on tokens",
+    "prefilled": " in which the agent wrote the start of the reply",
 }
 _KINDS: tuple[Kind, ...] = ("trace", "session", "conversation")
 

@@ -59,16 +59,33 @@ def read_tools(tools: Any) -> tuple[Json, ...]:
     return tuple(definitions)
 
 
+def _reasoning_in(item: Json) -> str:
+    """Gateways give the same reasoning under several of these names at once."""
+    return (
+        as_str(item.get("reasoning_content"))
+        or as_str(item.get("reasoning"))
+        or as_str(item.get("reasoning_text"))
+        or "".join(
+            as_str(detail.get("text") or detail.get("summary"))
+            for detail in as_dicts(item.get("reasoning_details"))
+        )
+    )
+
+
 def read_message(item: Json) -> Message:
     parts = read_content(item.get("content"))
     if item.get("role") in ("tool", "function", "ipython"):
         name = as_str(item.get("name") or item.get("tool_name"))
-        return Message("user", (ToolResult(as_str(item.get("tool_call_id")), common.contents(parts), name),))
+        result = ToolResult(as_str(item.get("tool_call_id")), common.contents(parts), name)
+        return Message("user", (result,), name=name)
+    if thought := _reasoning_in(item) or as_str(item.get("thinking")):
+        parts.insert(0, Reasoning(thought))
     parts += common.texts(item.get("refusal"))
     tools = ToolDeltas()
     tools.add(_tool_entries(item), whole=True)
     parts += tools.calls()
-    return Message(common.role_of(item), tuple(parts))
+    is_prefix = bool(item.get("prefix") or item.get("partial"))
+    return Message(common.role_of(item), tuple(parts), name=as_str(item.get("name")), is_prefix=is_prefix)
 
 
 def _tool_entries(message: Json) -> list[Json]:
@@ -174,16 +191,7 @@ class ChatChoice:
             self._executed.setdefault(as_count(tool.get("index")), {}).update(tool)
         self.has_refusal |= bool(delta.get("refusal"))
         self._text += [as_str(delta.get("refusal")), as_str(as_dict(delta.get("audio")).get("transcript"))]
-        # Gateways give the same reasoning under several of these names at once.
-        self._reasoning.append(
-            as_str(delta.get("reasoning_content"))
-            or as_str(delta.get("reasoning"))
-            or as_str(delta.get("reasoning_text"))
-            or "".join(
-                as_str(detail.get("text") or detail.get("summary"))
-                for detail in as_dicts(delta.get("reasoning_details"))
-            )
-        )
+        self._reasoning.append(_reasoning_in(delta))
         self._tools.add(_tool_entries(delta), whole=whole)
 
     def message(self) -> Message:

@@ -131,6 +131,10 @@ class Message(Struct, frozen=True, dict=True, omit_defaults=True):
     """True if it only names an item of an earlier reply, by its one signature."""
     as_written: tuple[Part, ...] = ()
     """Its parts as the model wrote them, if tool calls were taken out of its text."""
+    name: str = ""
+    """That of its author, which the model sees."""
+    is_prefix: bool = False
+    """True if it is marked as the start of the reply."""
 
     @cached_property
     def digests(self) -> tuple[int, ...]:

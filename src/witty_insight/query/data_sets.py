@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
 from typing import Literal, get_args
 
+from witty_insight.insights.findings.calls import was_cut
 from witty_insight.insights.findings.results import profile_of
 from witty_insight.model.group import Group
 from witty_insight.model.json_text import Json
@@ -15,7 +16,18 @@ from witty_insight.query.reader import Reader
 from witty_insight.render.chat import chat_line
 from witty_insight.trajectory.dialogues import Dialogue, Dialogues, joined
 
-Doubtful = Literal["side", "failed", "cancelled", "abandoned", "incomplete", "opaque", "transcript"]
+Doubtful = Literal[
+    "side",
+    "failed",
+    "cancelled",
+    "abandoned",
+    "incomplete",
+    "opaque",
+    "transcript",
+    "truncated",
+    "empty",
+    "prefilled",
+]
 DOUBTFUL: tuple[Doubtful, ...] = get_args(Doubtful)
 ADDITIONS = ("reasoning", "tags")
 
@@ -44,8 +56,9 @@ class DataSet:
         for steps in map(conversations.__getitem__, trajectory.conversations()):
             calls = dialogues.of_calls(whole, steps, reader.file)
             chosen = (one for step, one in calls if step.call.call_id in own and self._takes_call(step, one))
-            for dialogue in joined(chosen):
-                line = chat_line(dialogue, with_reasoning="reasoning" in self._included)
+            with_reasoning = "reasoning" in self._included
+            for dialogue in joined(chosen, with_reasoning=with_reasoning):
+                line = chat_line(dialogue, with_reasoning=with_reasoning)
                 self.rebuilt_lines += bool(dialogue.rebuilt_from)
                 self.context_turns += sum("weight" in message for message in line["messages"])
                 line |= {"from_transcript": True} if dialogue.rebuilt_from == "transcript" else {}
@@ -61,6 +74,9 @@ class DataSet:
             "cancelled": step.call.cancelled,
             "transcript": dialogue.rebuilt_from == "transcript",
             "opaque": dialogue.is_opaque,
+            "truncated": was_cut(step),
+            "empty": dialogue.is_empty,
+            "prefilled": dialogue.is_prefilled,
         }
         return all(self._takes(doubt) for doubt in applies if applies[doubt])
 

@@ -10,7 +10,6 @@ from witty_insight.model.message import (
     Image,
     Message,
     Part,
-    Reasoning,
     Summary,
     Text,
     ToolCall,
@@ -22,15 +21,14 @@ from witty_insight.trajectory.dialogues import Dialogue
 def chat_line(dialogue: Dialogue, *, with_reasoning: bool = False) -> Json:
     writer = _Writer()
     writer.messages += [{"role": "system", "content": dialogue.system}] * bool(dialogue.system)
-    for at, (message, *_) in enumerate(dialogue.turns):
-        if message.role != "assistant":
+    for at, turn in enumerate(dialogue.turns):
+        message, start = turn.message, len(writer.messages)
+        if message.role == "assistant":
+            writer.add_reply(message, turn.reasoning * with_reasoning, is_context=at not in dialogue.replies)
+        else:
             writer.add_input(message)
-            continue
-        thoughts = (
-            part.text for part in dialogue.replies.get(at, message).parts if isinstance(part, Reasoning)
-        )
-        reasoning = "\n\n".join(filter(None, thoughts)) if with_reasoning else ""
-        writer.add_reply(message, reasoning, is_context=at not in dialogue.replies)
+        for written in writer.messages[start:] if message.name else ():
+            written["name"] = message.name
     return {"messages": writer.messages, "tools": list(dialogue.tools)}
 
 

@@ -49,17 +49,27 @@ class ChatTurn(NamedTuple):
     is_opaque: bool
     """Whether it holds something that a chat can only name, such as a file or a tool that the provider ran."""
 
+    @property
+    def reasoning(self) -> str:
+        return "\n\n".join(
+            part.text for part in self.message.parts if isinstance(part, Reasoning) and part.text
+        )
+
 
 class Dialogue(NamedTuple):
     system: str
     tools: tuple[Json, ...]
     turns: list[ChatTurn]
-    replies: dict[int, Message]
-    """By position, the turns that the model gave in answer to exactly what comes before them."""
+    replies: set[int]
+    """The positions of the turns that the model gave in answer to exactly what comes before them."""
     is_opaque: bool = False
     """Whether the model saw or said something that it lacks."""
     rebuilt_from: Literal["", "steps", "transcript"] = ""
     """Set if it was made without the requests, and so only comes near what the model saw."""
+    is_prefilled: bool = False
+    """Whether the agent wrote the start of the last reply."""
+    is_empty: bool = False
+    """Whether the last reply says nothing."""
 
 
 class Sent(NamedTuple):
@@ -78,11 +88,11 @@ class Sent(NamedTuple):
         return self.lacks != _NO_REQUEST
 
 
-def joined(calls: Iterable[Dialogue]) -> Iterator[Dialogue]:
+def joined(calls: Iterable[Dialogue], *, with_reasoning: bool = False) -> Iterator[Dialogue]:
     """Takes the dialogue of each call of one conversation, and gives as few as hold the same replies."""
     last = None
     for call in calls:
-        if last and _goes_on(last, call):
+        if last and _goes_on(last, call, with_reasoning):
             call = call._replace(
                 replies=last.replies | call.replies, rebuilt_from=max(last.rebuilt_from, call.rebuilt_from)
             )
@@ -93,11 +103,13 @@ def joined(calls: Iterable[Dialogue]) -> Iterator[Dialogue]:
         yield last
 
 
-def _goes_on(last: Dialogue, call: Dialogue) -> bool:
+def _goes_on(last: Dialogue, call: Dialogue, with_reasoning: bool) -> bool:
+    def keys(turns: list[ChatTurn]) -> list[object]:
+        return [(turn.key, turn.message.name, with_reasoning and turn.reasoning.strip()) for turn in turns]
+
     sent = call.turns[: min(call.replies, default=len(call.turns))]
-    return (last.system, last.tools) == (call.system, call.tools) and [turn.key for turn in last.turns] == [
-        turn.key for turn in sent[: len(last.turns)]
-    ]
+    is_set_up_alike = (last.system, last.tools) == (call.system, call.tools)
+    return is_set_up_alike and keys(last.turns) == keys(sent[: len(last.turns)])
 
 
 class Dialogues:
@@ -121,7 +133,10 @@ class Dialogues:
             )
             system = self._profile.system_prompt(sent.system, stable=bool(entry))
             reply = entry.call.reply.message if entry else _message_of(step, file)
-            dialogue = self._dialogue(system, sent.tools, sent.messages, reply)
+            has_ended = not (step.call.error or step.call.cancelled)
+            dialogue = self._dialogue(
+                system, sent, reply, has_ended, bool(entry and _is_prefilled(entry, sent))
+            )
             yield (
                 step,
                 dialogue._replace(
@@ -197,24 +212,43 @@ class Dialogues:
             since_call = len(history) if step.is_call else since_call
 
     def _dialogue(
-        self, system: str, tools: tuple[Json, ...], messages: list[Message], reply: Message
+        self, system: str, sent: Sent, reply: Message, has_ended: bool, is_prefilled: bool
     ) -> Dialogue:
         # Each of the others is a run of its own.
-        runs = groupby(messages, key=lambda message: message.role == "assistant" or object())
+        runs = groupby(sent.messages, key=lambda message: message.role == "assistant" or object())
         turns = [turn for _, run in runs if (turn := self._turn(list(run)))]
         answer = self._turn([reply])
-        replies = {len(turns): answer.message} if answer else {}
+        if is_empty := has_ended and not answer:
+            answer = ChatTurn(reply, None, False)
+        if answer and is_prefilled and turns and turns[-1].message.role == "assistant":
+            answer = self._turn([_continued(turns.pop().message, answer.message)])
+        replies = {len(turns)} if answer else set()
         turns += [answer] if answer else []
-        return Dialogue(system, tools, turns, replies, any(turn.is_opaque for turn in turns))
+        is_opaque = any(turn.is_opaque for turn in turns)
+        return Dialogue(system, sent.tools, turns, replies, is_opaque, "", is_prefilled, is_empty)
 
     def _turn(self, run: list[Message]) -> ChatTurn | None:
         """None if it says nothing."""
         if (ids := tuple(map(id, run))) not in self._turns:
-            message = Message(run[0].role, tuple(part for one in run for part in one.as_written or one.parts))
+            parts = tuple(part for one in run for part in one.as_written or one.parts)
+            message = Message(run[0].role, parts, name=run[0].name)
             shown = [part for part in message.parts if not isinstance(part, Aside)]
             turn = ChatTurn(message, _key(message, shown), any(_is_opaque(one, message) for one in shown))
             self._turns[ids] = run, turn if shown else None
         return self._turns[ids][1]
+
+
+def _is_prefilled(entry: Entry, sent: Sent) -> bool:
+    """A model goes on with a last message of its own. In OpenAI's formats, it does so only if it is asked to."""
+    if not sent.messages or (last := sent.messages[-1]).role != "assistant" or not last.text:
+        return False
+    is_asked = last.is_prefix or entry.call.fields.get("continue_final_message") is True
+    return is_asked or not entry.call.dialect.startswith("openai")
+
+
+def _continued(start: Message, rest: Message) -> Message:
+    others = (part for part in start.parts + rest.parts if not isinstance(part, Text))
+    return Message("assistant", (Text(start.text + rest.text), *others), name=start.name)
 
 
 def _message_of(step: Step, file: Callable[[str], bytes | None]) -> Message:

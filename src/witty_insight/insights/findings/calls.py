@@ -55,6 +55,10 @@ def _failure(step: Step, error: CallError) -> Finding:
     return finding("llm_error", step, f"A call failed {how}", evidence, advice)
 
 
+def was_cut(step: Step) -> bool:
+    return step.call.finish_reason.lower() in _OUT_OF_TOKENS + _OUT_OF_CONTEXT
+
+
 def endings(step: Step) -> Iterator[Finding]:
     """What is wrong with the way in which one call ended."""
     # A provider forgets an idle history by design, and the client then sends it again.
