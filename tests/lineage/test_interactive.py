@@ -9,6 +9,8 @@ from tests.support.commands import answer, document, witty
 from tests.support.dialogue import Agent, Wire, documents, outline
 from tests.support.fleet import record
 from tests.support.growing import assert_growing_equals_whole
+from witty_insight.paths import default_store
+from witty_insight.pipeline.ingest import Ingest
 
 
 def calls(session):
@@ -189,3 +191,18 @@ def test_a_rewind_before_a_compaction_is_abandoned_and_the_rest_stays_in_the_tra
         "abandoned" in call for call in calls(document("session", "last")) if call["thread"] == "main"
     ] == [False, True, False]
     assert [line[-1] for line in trained_on()[0]] == ["It says A", "It is copied"]
+
+
+@pytest.mark.parametrize("begun", ["Once upon", ""])
+def test_the_summary_and_usage_agree_on_a_stopped_call(begun):
+    agent = Agent(Wire(), pid=1).user("Hello").reply("Hi").wait().user("Tell a long story")
+    chunk = {"choices": [{"index": 0, "delta": {"content": begun}}], "usage": {"prompt_tokens": 1220}}
+    stream = f"data: {json.dumps(chunk)}\n\n".encode()
+    headers = (("content-type", "text/event-stream"),)
+    agent.wire.send(agent.request(), stream, response_headers=headers, closed_by="client", **agent.options)
+    with Ingest(default_store()) as ingest:
+        ingest.add(agent.wait().user("A short one, please").reply("The end").wire.exchanges)
+        summary = ingest.summary()
+    (listed,) = answer("list")
+    assert (summary.prompt_tokens, summary.uncounted_calls, summary.failed_calls) == (200, bool(begun), 0)
+    assert (listed["prompt_tokens"], listed.get("uncounted_calls", 0)) == (200, bool(begun))

@@ -84,7 +84,7 @@ def _print_usage(by: str, rows: list[UsageRow], total: Counts) -> None:
         say("a tool's tokens and cost are estimates: its results' share of every prompt that held them")
         return
     if total.uncounted_calls:
-        say(f"{total.uncounted_calls:,} of the calls gave no token counts, so the totals lack them")
+        say(f"{total.uncounted_calls:,} of the calls gave no final token counts, so the totals lack them")
     if total.unpriced_calls:
         say(f"{total.unpriced_calls:,} of the calls have no known price, or only a part of one")
 

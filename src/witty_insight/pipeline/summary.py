@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from witty_insight.lineage.split_calls import whole_calls
-from witty_insight.model.call import total
+from witty_insight.model.call import Usage, total
 from witty_insight.pipeline.bundles import Bundles
 from witty_insight.store.database import Database
 from witty_insight.store.derived import Derived
@@ -34,10 +34,14 @@ def summary_of(database: Database, rows: Iterable[int], documents: Sequence[str]
         imported = [Bundles(database).session_of(id) for id in documents]
     calls = whole_calls(member.linked.call for member in members.values())
     placed = [(call, place) for call in calls if (place := members[call.id].placement)]
-    counts = [call.usage for call, place in placed if not place.failed]
+    # As on its step, the counts of a call that was stopped are provisional, and it lacks none if it said nothing.
+    billed = [
+        (call, place) for call, place in placed if not place.failed and (call.reply or not place.cancelled)
+    ]
+    counts = [Usage() if place.cancelled else call.usage for call, place in billed]
     return IngestSummary(
         calls=len(placed),
-        failed_calls=len(placed) - len(counts),
+        failed_calls=sum(place.failed for _, place in placed),
         incomplete_calls=sum(
             call.partial or (call.cut_short and not place.cancelled) for call, place in placed
         ),
