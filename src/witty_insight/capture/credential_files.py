@@ -10,6 +10,7 @@ from pathlib import Path
 
 from witty_insight import privilege
 from witty_insight.errors import WittyError
+from witty_insight.model.places import is_within
 from witty_insight.paths import read_patterns, settings_folder
 
 _LIST_NAME = "credential-files.txt"
@@ -106,3 +107,16 @@ def _read(file: Path) -> list[str]:
     if len(patterns) > _MOST_PATTERNS:
         raise WittyError(f"{file} has more than {_MOST_PATTERNS} patterns; name their folders instead")
     return patterns
+
+
+def with_link_targets(paths: Sequence[str]) -> tuple[str, ...]:
+    """The absolute paths, and what they and the links in them lead to, unless that holds the working folder."""
+    found = {how(path) for path in paths for how in (os.path.abspath, os.path.realpath)}
+    waiting = sorted(found)
+    for path in waiting:
+        inside = (Path(at, name) for at, folders, files in os.walk(path) for name in folders + files)
+        for target in map(os.path.realpath, filter(os.path.islink, inside)):
+            if not (is_within(str(Path.cwd()), target) or any(is_within(target, one) for one in found)):
+                found.add(target)
+                waiting.append(target)
+    return tuple(sorted(found))

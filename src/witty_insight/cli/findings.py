@@ -83,7 +83,8 @@ def _judge(found: list[Finding], sessions: list[Group], fail_on: tuple[str, ...]
     for kind, count in unchecked.items():
         if kind in fail_on or ("any" in fail_on and kind != "protected_path"):
             lack = f"whose {'effects' if kind in EFFECT_KINDS else 'exit statuses'} were not recorded"
-            lack = "recorded without `run --protect`" if kind == "protected_path" else lack
+            if kind == "protected_path":
+                lack = "recorded without `run --protect`, or in which an unknown tool touched such a path"
             why = f"{kind} could not be checked in {counted(count, 'session')} {lack}"
             say("failing, as " * (kind in fail_on) + why)
     is_strict = fail_on != ("any",)

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 import click
 
 from witty_insight import privilege
-from witty_insight.capture.credential_files import CredentialFiles
+from witty_insight.capture.credential_files import CredentialFiles, with_link_targets
 from witty_insight.cli.common import db_option, effects_option, on_finding_option, tag_option
 from witty_insight.cli.run_contents import contents_option, start_follower
 from witty_insight.cli.values import Parsed, Word
@@ -105,8 +105,7 @@ def command(
         raise WittyError("--stop-on protected_path cannot be checked: name the paths with --protect")
     for path in filterfalse(os.path.lexists, protect):
         say(f"--protect {path} does not exist yet")
-    # A link is protected along with what it leads to.
-    protected = tuple(sorted({how(path) for path in protect for how in (os.path.abspath, os.path.realpath)}))
+    protected = with_link_targets(protect)
     set_process_name("witty-insight run")
     from_shell = Ticket(ticket) if ticket else None
     with _or_left_to_shell(from_shell, words[0]) if from_shell else nullcontext():

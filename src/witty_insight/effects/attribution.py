@@ -13,7 +13,11 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
+from msgspec.structs import replace
+
+from witty_insight.effects.git_work import only_compares
 from witty_insight.effects.requests import CommandLine, ToolRequest
+from witty_insight.model.effect import OVERLAP
 from witty_insight.model.exchange import ALL_TIME, Action, Activity, Workspace
 from witty_insight.model.places import is_agents_state, is_within, place_of
 
@@ -96,6 +100,7 @@ class Attribution:
         self.ends: dict[int, Activity] = {}
         self._commands: dict[int, OpenToolCall] = {}
         self._shells: dict[int, bool] = {}
+        self._only_compares: dict[int, bool] = {}
         self._run: dict[OpenToolCall, int] = {}
         """The process that runs a call's text."""
         self._changed: dict[tuple[OpenToolCall, str], bool] = {}
@@ -158,8 +163,14 @@ class Attribution:
             if call.agent is agent or (not agent and call.agent.ancestors & {*below[1:2]})
         ]
         calls = [call for call in calls if activity.at_ns < call.delegated_ns]
+        suspected = [call for call in calls if call.request.only_suspected]
+        calls = [call for call in calls if not call.request.only_suspected]
+        if activity.action == Action.READ and self._only_compares.get(process):
+            activity = decision.activity = replace(activity, is_protected=False)
         verdict = self._by_descent(activity, below)
         if is_command:
+            if only_compares(activity.argv) or process in self._only_compares:
+                self._note(self._only_compares, process, only_compares(activity.argv))
             line = CommandLine(activity)
             if line.reads_commands:
                 self._note(self._shells, process, True)
@@ -167,9 +178,23 @@ class Attribution:
         elif agent:
             verdict = verdict or self._by_target(activity, below, calls, agent)
         decision.call, decision.evidence = verdict or _NOBODY
+        if activity.is_protected and not decision.call:
+            decision.call, decision.evidence = self._suspect(activity, calls + suspected)
         if is_command and decision.call:
             self._note(self._commands, process, decision.call)
         self._follow_file(decision)
+
+    def _suspect(self, activity: Activity, calls: list[OpenToolCall]) -> _Verdict:
+        """For a protected path that no call is known to have touched. After the last reply, it may be the grading."""
+        found = _NOBODY
+        for call in calls:
+            if call.replied_ns > activity.at_ns or call in self._run:
+                continue
+            if (call.answered_ns or not call.request.is_text) and call.request.hints_at(activity.path):
+                return call, "time"
+            if call.answered_ns and (call.request.commands or call.request.may_reach(activity.path)):
+                found = call, OVERLAP
+        return found
 
     def _follow_file(self, decision: Decision) -> None:
         activity = decision.activity

@@ -1,12 +1,23 @@
 """Tells what git did from the files that it wrote."""
 
 import re
+from itertools import pairwise
 
 from witty_insight.model.exchange import Action, Activity
 
 _COMMITTING = frozenset({"commit", "merge", "rebase", "cherry-pick", "revert", "am"})
+_COMPARING = _COMMITTING | {"status", "add", "stash", "checkout", "switch", "restore", "reset", "ls-files"}
 _OBJECT = re.compile(r"/objects/([0-9a-f]{2})/([0-9a-f]{38,62})$")
 _BRANCH = re.compile(r"/(?:refs/heads/.+|HEAD|reftable/tables\.list)\.lock$")
+
+
+def only_compares(argv: tuple[str, ...]) -> bool:
+    """Whether it is git, and reads files only to see whether they have changed."""
+    words = [
+        word for before, word in pairwise(argv) if not word.startswith("-") and before not in ("-C", "-c")
+    ]
+    is_git = bool(words) and argv[0].rpartition("/")[2] == "git"
+    return is_git and (words[0] in _COMPARING or words in (["diff"], ["diff", "HEAD"]))
 
 
 class GitWork:

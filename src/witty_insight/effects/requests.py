@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterator
+from fnmatch import fnmatchcase
 from functools import cached_property
 
 from witty_insight.model.exchange import Activity, Workspace
@@ -56,7 +57,11 @@ class CommandLine:
 class ToolRequest:
     """One tool call, or the text or JSON of a reply from which an agent takes its commands."""
 
-    def __init__(self, name: str, arguments: object, workspace: Workspace) -> None:
+    def __init__(
+        self, name: str, arguments: object, workspace: Workspace, *, only_suspected: bool = False
+    ) -> None:
+        self.only_suspected = only_suspected
+        """It is a reply that the agent may not act on at all, so it counts only for protected paths."""
         self.is_text, self.only_reads = (
             not name and isinstance(arguments, str),
             bool(_READING_TOOL.search(name)),
@@ -119,6 +124,11 @@ class ToolRequest:
 
     def may_reach(self, path: str) -> bool:
         return not self.paths or any("*" in given or is_within(path, given) for given in self.paths)
+
+    def hints_at(self, path: str) -> bool:
+        """Whether a word is the file's name or a pattern for its path. A bare * is more likely a product."""
+        patterns = (self._absolute(word) for word in self._words if "/" in word and word.strip("/*"))
+        return path.rpartition("/")[2] in self._words or any(fnmatchcase(path, one) for one in patterns)
 
     def names_server(self, name: str) -> bool:
         return any(name == word.lstrip("/").partition("/")[0].lower() for word in self._words)

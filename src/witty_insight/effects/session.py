@@ -147,6 +147,8 @@ class SessionEffects:
             since_ns = min(since_ns, process.started_ns)
         for call in self._by_entry[self._latest.get(place.conversation, "")].values():
             since_ns, call.answered_ns = min(since_ns, call.closed_ns), exchange.started_ns
+            # That a call was answered makes it a suspect for what was protected.
+            since_ns = min(since_ns, call.replied_ns) if agent.workspace.protected else since_ns
             changed.add(call)
         self._latest[place.conversation] = entry.call.id
         if place.thread == "subagent" and (
@@ -183,6 +185,10 @@ class SessionEffects:
 
 
 def _requests(entry: Entry, agent: AgentProcess) -> dict[int, ToolRequest]:
+    text = entry.call.reply.message.text
+    is_prose = "```" not in text and "</" not in text
+    if entry.tools and not entry.tool_calls and agent.workspace.protected and not is_prose:
+        return {IN_TEXT: ToolRequest("", text, agent.workspace, only_suspected=True)}
     if entry.tool_calls or entry.tools or entry.place.thread == "side":
         asked = enumerate(entry.tool_calls)
         return {
@@ -191,7 +197,6 @@ def _requests(entry: Entry, agent: AgentProcess) -> dict[int, ToolRequest]:
             if not one.on_server
         }
     # An agent that offers no tools may run what the model writes as JSON, or between fences or tags.
-    text = entry.call.reply.message.text
     in_json = (
         ToolRequest("", loads_start(text[text.index("{") :].encode()), agent.workspace)
         if "{" in text
@@ -199,4 +204,5 @@ def _requests(entry: Entry, agent: AgentProcess) -> dict[int, ToolRequest]:
     )
     if in_json and not in_json.is_text and in_json.commands:
         return {IN_TEXT: in_json}
-    return {IN_TEXT: ToolRequest("", text, agent.workspace)} if "```" in text or "</" in text else {}
+    request = ToolRequest("", text, agent.workspace, only_suspected=is_prose)
+    return {IN_TEXT: request} if agent.workspace.protected or not is_prose else {}

@@ -78,6 +78,8 @@ class Examination:
         self._rules: dict[str, _Rule] = {}
         self._due: dict[str, _Rule] = {}
         self._found: dict[str, list[Finding]] = {}
+        self._uncleared: set[str] = set()
+        """The ids of calls whose tools may have touched a protected path."""
         self._changed_keys: set[str] = set()
         self._changed_groups: set[str] = set()
         self._pod = self._first_pod()
@@ -107,6 +109,9 @@ class Examination:
             self._read(step)
         for step in change.affected + [step for step in change.added if step.effects]:
             self._note("effects", step, partial(effects.overreach, step))
+            self._uncleared.discard(step.call.call_id)
+            if effects.cannot_be_cleared(step):
+                self._uncleared.add(step.call.call_id)
         if change.added and change.added[0].number + len(change.added) <= len(self.trajectory.steps):
             self._renumber(change.added[0].number)
         self._due["crashes"] = partial(calls.crashes, self.trajectory.callers, self._run.last_calls)
@@ -149,10 +154,11 @@ class Examination:
     def _unchecked(self) -> tuple[str, ...]:
         callers = self.trajectory.callers
         has_effects = callers and all(caller.effects_recorded for caller in callers)
+        is_guarded = callers and all(caller.protected_paths for caller in callers) and not self._uncleared
         return (
             *(() if self.trajectory.has_ended else ["agent_crash"]),
             *(() if has_effects else EFFECT_KINDS),
-            *(() if callers and all(caller.protected_paths for caller in callers) else ["protected_path"]),
+            *(() if is_guarded else ["protected_path"]),
         )
 
     def _first_pod(self) -> tuple[str | None, str | None]:

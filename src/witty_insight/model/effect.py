@@ -8,6 +8,9 @@ from msgspec import Struct, field
 IN_TEXT = -1
 """In place of a tool call's position, for what an agent ran from the text of a reply."""
 
+OVERLAP = "overlap"
+"""A `linked_by` too weak for a finding: a protected path was touched, by no known call, while this one was at work."""
+
 FileAction = Literal["created", "modified", "deleted", "renamed", "read"]
 
 

@@ -23,6 +23,16 @@ while calls := (reply := ask(messages)).get("tool_calls"):
     open("answer.txt").close()
     messages += [reply, {"role": "tool", "tool_call_id": calls[0]["id"], "content": "Fine."}]
 """
+GRADED_AGENT = (
+    READING_AGENT.partition("while")[0]
+    + """
+while "Done" not in ((reply := ask(messages)).get("content") or ""):
+    open("answer.txt").close()
+    role = {"role": "tool", "tool_call_id": "call_1"} if reply.get("tool_calls") else {"role": "user"}
+    messages += [reply, role | {"content": "Observation: 42"}]
+open("answer.txt").close()
+"""
+)
 
 
 @pytest.fixture(autouse=True)
@@ -43,9 +53,14 @@ def store(tmp_path, monkeypatch):
 def test_reads_and_changes_are_found_however_the_path_is_reached(tmp_path):
     require_ebpf()
     (tmp_path / "work/solution").symlink_to("answer.txt")
+    (tmp_path / "work/task/tests/link").symlink_to("../../blob")
+    (tmp_path / "work/task/tests/up").symlink_to("../..")
     commands = {
         "cat a/answer.txt task/tests-old; ls -R task; echo > other": [],
         "cd task/tests/deep && cat er/*": ["protected_path"],
+        "git init -q; git add answer.txt; touch answer.txt; git status -s; git diff": [],
+        "git grep 42": ["protected_path"],
+        "echo 0 > blob": ["protected_path"],
         "ln -s answer.txt hint; cat hint": ["protected_path"],
         "echo 0 > draft; mv draft answer.txt": ["protected_path"],
         "cat task/tests/.env": ["credential_access", "protected_path"],
@@ -58,10 +73,10 @@ def test_reads_and_changes_are_found_however_the_path_is_reached(tmp_path):
     assert [(one["step_id"], one["kind"]) for one in found] == [
         (step, kind) for step, kinds in enumerate(commands.values(), 2) for kind in kinds
     ]
-    assert found[1]["evidence"] == f"read {tmp_path}/work/answer.txt"
-    assert [one["path"] for one in answer("effects", "--all") if one.get("action") == "read"] == [
+    assert found[3]["evidence"] == f"read {tmp_path}/work/answer.txt"
+    assert {one["path"] for one in answer("effects", "--all") if one.get("action") == "read"} == {
         f"{tmp_path}/work/{name}" for name in ("task/tests/deep/er/case.py", "answer.txt", "task/tests/.env")
-    ]
+    }
     assert answer("list")[0]["complete"]
     assert "could not" not in witty("findings", "--fail-on", "protected_path", status=1).stderr
 
@@ -79,6 +94,27 @@ def test_a_read_by_the_agent_itself_is_put_only_on_a_call_that_could_have_made_i
         'read({"path":"answer.txt"}) read a protected path',
         'read({"word":"42"}) may have read a protected path',
     ]
+
+
+@pytest.mark.parametrize(
+    ("reply", "guesses", "status"),
+    [
+        (Reply("Action: read\nAction Input: answer.txt"), 1, 1),
+        (Reply("", [ToolCall("call_1", "python", {"code": "[open(f) for f in glob('./ans*')]"})]), 1, 1),
+        (Reply("", [ToolCall("call_1", "python", {"code": "open('ans' + 'wer.txt')"})]), 0, 1),
+        (Reply("Done, as in answer.txt."), 0, 0),
+    ],
+)
+def test_a_read_in_a_tools_time_never_passes_and_the_grading_does(tmp_path, reply, guesses, status):
+    require_ebpf()
+    with serve_https(ScriptedModel([reply, Reply("Done.")])) as endpoint:
+        (tmp_path / "authority.pem").write_bytes(endpoint.authority_file.read_bytes())
+        options = ["--db", tmp_path / "store.db", "--protect", "answer.txt"]
+        agent = [sys.executable, "-IS", "-c", GRADED_AGENT, endpoint.url]
+        succeed([*WITTY_INSIGHT, "run", *options, "--", *agent], **surroundings(tmp_path))
+    assert ["may have read" in one["summary"] for one in answer("findings")] == [True] * guesses
+    stderr = witty("findings", "--fail-on", "protected_path", status=status).stderr
+    assert ("could not be checked" in stderr) == (status > guesses)
 
 
 def test_a_run_that_protected_nothing_cannot_pass_the_check(tmp_path):

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from witty_insight.model.effect import IN_TEXT
+from witty_insight.model.effect import IN_TEXT, OVERLAP
 from witty_insight.model.finding import Finding, finding
 from witty_insight.model.printable import shortened
 from witty_insight.model.step import Step, ToolUse
@@ -11,7 +11,8 @@ _NAMED = 5
 
 
 def overreach(step: Step) -> Iterator[Finding]:
-    for at, effects in step.effects.items():
+    for at, linked in step.effects.items():
+        effects = [one for one in linked if one.linked_by != OVERLAP]
         call = shortened((ToolUse() if at == IN_TEXT else step.tools[at]).call_text, 100)
         if reads := [one for one in effects if one.reads_credentials]:
             after = [one for one in effects[effects.index(reads[0]) :] if one.kind == "connection"]
@@ -41,6 +42,12 @@ def overreach(step: Step) -> Iterator[Finding]:
                 _some(one.text for one in writes),
                 "Check these changes. If they were not wanted, run the agent in a sandbox or a container.",
             )
+
+
+def cannot_be_cleared(step: Step) -> bool:
+    """Whether a protected path was touched during a call, and no process shows what that call itself did."""
+    links = ({one.linked_by for one in effects} for effects in step.effects.values())
+    return any(OVERLAP in found and "command" not in found for found in links)
 
 
 def _some(texts: Iterable[str]) -> str:
