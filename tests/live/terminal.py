@@ -3,6 +3,7 @@
 import os
 import shlex
 import subprocess
+import sys
 import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -18,14 +19,18 @@ PROMPT = "ready>"
 def make_tmp_private(folder):
     """For the thread of `in_private_network`. The daemons' sockets are in /tmp, whatever TMPDIR says.
 
-    The test's folder stays where it was, even if that is under /tmp.
+    The test's folder, the checkout and Python stay where they were, even if that is under /tmp.
     """
-    kept = os.open(folder, os.O_PATH)
+    needed = (folder, Path(__file__).parents[2], sys.prefix, sys.base_prefix)
+    kept = {
+        place: os.open(place, os.O_PATH) for place in needed if Path(place).resolve().is_relative_to("/tmp")
+    }
     subprocess.run(["mount", "-t", "tmpfs", "none", "/tmp"], check=True)
-    Path(folder).mkdir(parents=True, exist_ok=True)
-    binding = ["mount", "--no-canonicalize", "--bind", f"/proc/self/fd/{kept}", folder]
-    subprocess.run(binding, check=True, pass_fds=[kept])
-    os.close(kept)
+    for place, number in kept.items():
+        Path(place).mkdir(parents=True, exist_ok=True)
+        binding = ["mount", "--no-canonicalize", "--bind", f"/proc/self/fd/{number}", place]
+        subprocess.run(binding, check=True, pass_fds=[number])
+        os.close(number)
 
 
 def processes_of(home):

@@ -27,17 +27,19 @@ from witty_insight.server.openapi import ATIF, Handler, Operation, Parameter
 from witty_insight.server.responses import (
     FILTERS,
     HEADERS,
+    LAST_STEP,
     choice_in,
     filters_in,
     json_reply,
     number_in,
+    step_in,
     text_in,
 )
 from witty_insight.trajectory.content import media_type_of
 
 PAGE = 100
 LARGEST_PAGE = 1000
-_LONGEST_MARKDOWN = _LAST_STEP = 10**9
+_LONGEST_MARKDOWN = 10**9
 _KINDS: tuple[Kind, ...] = ("trace", "session", "conversation")
 
 
@@ -85,12 +87,12 @@ def _effects(request: Request, store: Queries) -> Response:
 
 
 def _diff(request: Request, store: Queries) -> Response:
-    step = number_in(request, "step", 0, 1, _LAST_STEP) if "step" in request.query_params else None
+    step = step_in(request)
     return json_reply(store.diff(request.path_params["id"], step, request.query_params.getlist("path")))
 
 
 def _context(request: Request, store: Queries) -> Response:
-    step = number_in(request, "step", 0, 1, _LAST_STEP) if "step" in request.query_params else None
+    step = step_in(request)
     return json_reply(store.context(request.path_params["id"], step))
 
 
@@ -169,7 +171,7 @@ _SIDES = [
     Parameter("by", "The tag that pairs them."),
 ]
 _CHANGED = [
-    _number("step", "Default: all.", 1, _LAST_STEP),
+    _number("step", "Default: all.", 1, LAST_STEP),
     Parameter("path", "A file or a folder. Repeatable."),
 ]
 _SIZE = _number("max_chars", "Default: 20,000.", SMALLEST, _LONGEST_MARKDOWN)
@@ -195,7 +197,7 @@ OPERATIONS = [
         _context,
         "What the model was sent at a step",
         SentContext,
-        [_number("step", "Default: the last call.", 1, _LAST_STEP)],
+        [_number("step", "Default: the last call.", 1, LAST_STEP)],
     ),
     Operation(
         "/api/sessions/{id}/context/stays",

@@ -11,16 +11,15 @@ from witty_insight.errors import WittyError
 from witty_insight.insights.net_effects import net_result
 from witty_insight.query import NoFiles, Queries
 from witty_insight.server.list_page import quoted_path
-from witty_insight.server.responses import number_in, page_reply
+from witty_insight.server.responses import page_reply, step_in
 
-_LAST_STEP = 10**9
 _AUTHOR = attrgetter("session_id", "step_id", "source")
 
 
 def files(request: Request, store: Queries) -> Response:
     """`step` narrows it to one step, and `path` to one file, which then has its blame."""
     group, path = store.session_of(request.path_params["id"]), request.query_params.get("path", "")
-    step = number_in(request, "step", 0, 1, _LAST_STEP) if "step" in request.query_params else None
+    step = step_in(request)
     page: dict[str, object] = {"group": group, "step": step, "path": path}
     if not path and (effects := store.effects(group.id)) is not None:
         page["net"] = net_result([one for one in effects if step in (None, one.step_id)])

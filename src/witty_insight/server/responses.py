@@ -42,6 +42,7 @@ FILTERS = [
     Parameter("tag", "KEY, KEY=VALUE, KEY>=NUMBER or KEY<=NUMBER. Repeatable."),
 ]
 
+LAST_STEP = 10**9
 ROWS = 50
 _LONGEST_FORM = 8192
 
@@ -122,6 +123,10 @@ def choice_in(request: Request, name: str, choices: Sequence[Word], default: Wor
         if choice == asked:
             return choice
     raise HTTPException(400, f"{name} must be {' or '.join(choices)}")
+
+
+def step_in(request: Request) -> int | None:
+    return number_in(request, "step", 0, 1, LAST_STEP) if "step" in request.query_params else None
 
 
 def text_in(request: Request, name: str) -> str:

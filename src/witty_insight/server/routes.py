@@ -19,6 +19,7 @@ from witty_insight.server import (
     api_routes,
     call_page,
     compare_page,
+    context_page,
     downloads,
     files_page,
     list_page,
@@ -77,6 +78,7 @@ def all_operations() -> list[Operation]:
                 )
             ],
         ),
+        Operation("/sessions/{id}/context", context_page.context, "What the model was sent at a step"),
         Operation("/sessions/{id}/files", files_page.files, "What a session did to the files"),
         Operation("/sessions/{id:path}", session.page, "One session"),
     ]

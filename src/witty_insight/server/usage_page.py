@@ -1,25 +1,31 @@
 """The viewer's pages of usage and savings."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 from datetime import date, datetime, time, timedelta
+from functools import partial
 from math import ceil
 from typing import NamedTuple
 
+from msgspec.structs import astuple
 from starlette.requests import Request
 from starlette.responses import Response
 
+from witty_insight.insights.quota import QuotaWindow
 from witty_insight.insights.usage import UsageRow, added, usage_row
 from witty_insight.model.counts import UNKNOWN_PROJECT, Counts, Dimension
 from witty_insight.model.filters import Filters
+from witty_insight.model.group import title_of
 from witty_insight.query import MOST_SAVINGS_SESSIONS, Queries
 from witty_insight.query.periods import Rows
 from witty_insight.render.figures import dollars
 from witty_insight.server.list_page import Values, filtered_page
 from witty_insight.server.responses import ROWS, address, filters_in, page_reply
 from witty_insight.viewer import charts
+from witty_insight.viewer.rendering import folder_name
 
 _DIMENSIONS: tuple[Dimension, ...] = ("model", "agent", "project", "role", "host", "tool", "day")
-_FEWEST_DAYS = 14
+_FEWEST_DAYS, _SHARES = 14, 3
 _DATES_ON_THE_AXIS = 4
 
 
@@ -78,9 +84,22 @@ def _usage(request: Request, store: Queries, filters: Filters) -> Values:
             at: one[0][shown] for at, one in enumerate(stretches) if (len(stretches) - 1 - at) % every == 0
         },
         "sessions_of": sessions_of,
+        "quota": [] if store.is_fleet else store.quota(),
+        "shares_of": partial(_shares, store),
         "all_rows": address("/usage", request, rows="all"),
         "savings_page": address("/savings", request, rows=""),
     }
+
+
+def _shares(store: Queries, window: QuotaWindow) -> Iterator[tuple[str, float, str]]:
+    """Each with its name, and the address that it leads to."""
+    for id, percent in map(astuple, window.sessions[:_SHARES]):
+        yield f"Session: {title_of(store.listed(id)) or id}", percent, f"/sessions/{id}"
+    yield "Other sessions", sum(one.percent for one in window.sessions[_SHARES:]), ""
+    yield "Used elsewhere", window.elsewhere_percent, ""
+    yield from ((f"Project: {folder_name(one.name)}", one.percent, "") for one in window.projects[:_SHARES])
+    yield "By sub-agents", sum(one.percent for one in window.subagents), ""
+    yield "By cache breaks", window.cache_breaks_percent, ""
 
 
 def _table(rows: Rows, most: int | None) -> _UsageTable:
