@@ -44,6 +44,7 @@ COMPARISONS = {
     "next-call": next_call.next_call,
     "million": scale.million,
     "questions": scale.questions,
+    "commands": scale.commands,
     "tags": scale.tags,
     "groups": scale.groups,
     "upgrade": upgrade.upgrade,

@@ -86,6 +86,31 @@ def questions(folder, count, scaled):
         )
 
 
+def commands(folder, count, scaled):
+    with Ingest(db := folder / "commands.db") as ingest:
+        for number in range(sessions := scaled(200)):
+            ingest.add(run(number))
+    ask(db, "list")
+    asked = {
+        "--help": 1,
+        "show": 2,
+        "context": 2,
+        "search needle1": 2,
+        "effects": 2,
+        "savings": 2,
+        "quota": 2,
+    }
+    for words, most in asked.items():
+        command, environment = [*WITTY_INSIGHT, *words.split()], bare_environment(folder, WITTY_INSIGHT_DB=db)
+        pairs = interleave(partial(ask, db, "list"), partial(measure, command, environment), count)
+        compared(
+            f"`{words}` on {sessions * CALLS_A_SESSION:,} calls, against `list`: wall",
+            pairs,
+            "wall",
+            most=most,
+        )
+
+
 def tags(folder, count, scaled):
     db, sessions = folder / "tags.db", scaled(100_000)
     with Ingest(db, summarise=False) as ingest:
