@@ -118,3 +118,15 @@ def test_the_steps_alone_show_it_too(name):
         *(read(documents(converse(Wire(), "one", **one).wire.exchanges)[0]) for one in ({}, change))
     ).first_divergence
     assert (first and first.differences) == (named and [named])
+
+
+def test_an_elided_result_is_a_difference_in_the_history():
+    wire = Wire()
+    for pid, kept in ((1, "A"), (2, "[elided]")):
+        agent = Agent(wire, pid=pid).user("Q").read("a", "A").reply("mid").user("next")
+        agent.history[2]["content"] = kept
+        agent.reply("end").wait()
+    record(wire.exchanges)
+    first = answer("compare", *(one["id"] for one in answer("list")))["first_divergence"]
+    assert first["excerpts"] == {"history": ["A", "[elided]"]}
+    assert [len(answer("list", "traces", one["id"])) for one in answer("list")] == [2, 2]

@@ -152,6 +152,7 @@ class _Aligner:
         self._comparer = Comparer.of_agent(profile_of(runs[0]), self._renaming, times)
         # A trace's requests also hold the traces before it.
         self._compares_history = all(run.kind != "trace" for run in runs)
+        self._has_requests = all(any(move.sent for move in moves) for moves in (a, b))
         self.setup: Excerpts = {}
         first, other = (next((move for move in moves if move.step.is_call), None) for moves in (a, b))
         if first and other:
@@ -181,7 +182,9 @@ class _Aligner:
         return self._comparer.key(text, "message")
 
     def _pair(self, a: _Move | None, b: _Move | None) -> Pair:
-        if a is None or b is None or a.deed != b.deed:
+        # Whether a message is the user's or the agent's own is an inference. The requests show what really differs.
+        are_inputs = a and b and self._has_requests and not (a.step.is_call or b.step.is_call)
+        if a is None or b is None or (a.deed != b.deed and not are_inputs):
             self._compares_history = False
             return Pair(_side(a), _side(b), ["only_b" if a is None else "only_a" if b is None else "tools"])
         found = self._of_setup(a, b) if a.step.is_call and b.step.is_call else {}

@@ -16,6 +16,7 @@ from witty_insight.lineage.past import (
     same_own_thread,
 )
 from witty_insight.lineage.timing import RETRY_WITHIN_NS, gap_ns
+from witty_insight.lineage.turns import echo_digest
 from witty_insight.model.fingerprint import Fingerprint, Linked
 from witty_insight.model.message import digest
 
@@ -91,6 +92,11 @@ def find_parents(new: Linked, reading: Reading, past: Past) -> Iterator[Parent]:
             found.sort(key=lambda other: _rank(new.call, other.call, seek, latest), reverse=True)
         fitting = (other for other in found[:_RIVALS_TRIED] if _may_continue(new, other, seek, past))
         if best := next(fitting, None):
+            # A short reply has no key left once the result before it is elided, but the reply before leads to it.
+            said = echo_digest(reading.last_turn.said) if seek.turn == 1 else 0
+            for child in past.children(best) if said else ():
+                if child.call.reply == said and not child.call.declared:
+                    yield Parent(child, keys.Seek(digest("after", best.call.id, said), "echo"))
             yield Parent(best, seek, _is_ambiguous(new.call, best, found, seek, latest))
 
 
