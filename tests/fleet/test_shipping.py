@@ -277,5 +277,6 @@ def test_tags_reach_the_fleet_and_filter_there_as_in_the_store(fleet, tmp_path):
             ["savings"],
         ):
             assert witty(*words, "--tag", test, "--db", fleet).stdout == witty(*words, "--tag", test).stdout
+    assert [one["tags"]["score"] for one in answer("list", "--tag", "score=1000", "--db", fleet)] == ["1e3"]
     gate = ["compare", "side=base", "side=new", "--by", "task"]
     assert answer(*gate, "--db", fleet) == answer(*gate)
