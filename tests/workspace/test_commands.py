@@ -49,6 +49,7 @@ def test_the_users_edits_are_never_the_agents(either):
     assert tree(either.work / ".git") == git
     first, second, _, third, _ = either.steps()
     assert b"+by the user" not in patch_of("last") and b"notes" not in patch_of("last")
+    assert "does not fit the starting files, as somebody else changed cart.py" in witty("diff").stderr
     assert "+1 -1 lines in cart.py" in witty("show").stdout
     assert "+1 -1 lines in cart.py" in witty("show", answer("list", "traces")[-1]["id"]).stdout
     assert [(hit["step_id"], hit["field"]) for hit in answer("search", "TEAPOT")] == [(second, "file")]

@@ -1,6 +1,7 @@
 """`restore`: put the files back as they were before a step."""
 
 import shutil
+import signal
 import sys
 import time
 from collections import defaultdict
@@ -67,12 +68,20 @@ def command(
             if (again := _plan(store, id, step, paths)).conflicts or again.swaps != plan.swaps:
                 raise WittyError("nothing was changed, as the files changed while you were asked; try again")
     _note(plan, path)
+    stops = [one for one in (signal.SIGTERM, signal.SIGHUP) if signal.getsignal(one) == signal.SIG_DFL]
     try:
+        for number in stops:
+            signal.signal(number, signal.default_int_handler)
         plan.carry_out()
+    except KeyboardInterrupt:
+        raise WittyError("nothing was changed, as the restore was stopped") from None
     except OSError as error:
         raise WittyError(
             f"nothing was changed, as {error.filename or 'a file'} could not be written: {error.strerror}"
         ) from None
+    finally:
+        for number in stops:
+            signal.signal(number, signal.SIG_DFL)
     return say(f"restored {counted(len(plan.swaps), 'file')}; `witty-insight restore --undo` takes that back")
 
 
@@ -102,7 +111,7 @@ def _show(plan: RestorePlan) -> None:
 def _note(plan: RestorePlan, store: Path) -> None:
     """This comes first, so that a restore can be undone wherever it is cut off."""
     now_ns, changes = time.time_ns(), defaultdict[Tracking, list[FileChange]](list)
-    for tracking, path, present, wanted in plan.swaps:
+    for tracking, path, present, wanted in (*plan.settled, *plan.swaps):
         changes[tracking].append(FileChange(path, present, wanted, now_ns, now_ns, now_ns, is_restore=True))
     with Ingest(store) as ingest:
         ingest.add(FileFacts(tracking, [], own, plan.contents) for tracking, own in changes.items())

@@ -14,7 +14,7 @@ _GIT_INTERNAL = re.compile(r"/\.git/(?!config$|hooks/[^/.]+$)")
 
 class Net(NamedTuple):
     files: list[Effect]
-    """For each path that differs from before, its last effect with an action that sums them up. Then the commits."""
+    """For each path that differs from before, the effect that created it or else its last one. Then the commits."""
     credentials: list[Effect]
     failed_commands: list[Effect]
     servers: list[Effect]
@@ -57,6 +57,7 @@ class _Files:
     def __init__(self) -> None:
         self._existed: dict[str, bool] = {}
         self._last: dict[str, Effect] = {}
+        self._creations: dict[str, Effect] = {}
         self._origins: dict[str, str | None] = {}
         """For each touched path that exists now, the path that its file had at the start, or None for a new file."""
         self._written: set[str | None] = set()
@@ -98,11 +99,18 @@ class _Files:
                     yield replace(net, action="deleted")
             elif origin and moved.get(origin) == path:
                 yield replace(net, action="renamed", old_path=origin)
+            elif not self._existed[path]:
+                yield replace(self._creations.get(path, net), path=path, old_path=None, action="created")
             elif origin != path or path in self._written:
-                yield replace(net, action="modified" if self._existed[path] else "created")
+                yield replace(net, action="modified")
 
     def _touch(self, path: str, change: Effect, *, existed: bool) -> None:
         self._existed.setdefault(path, existed)
+        # An editor may take a file away for a moment, to put a new one in its place.
+        if path not in self._origins and (
+            path not in self._last or self._last[path].step_id != change.step_id
+        ):
+            self._creations[path] = change
         self._last[path] = change
         while (path := path.rpartition("/")[0]) and path not in self._folders:
             self._folders.add(path)

@@ -31,7 +31,7 @@ class Hit(Struct, frozen=True, kw_only=True):
     timestamp: str
     agent: str
     field: str
-    """message, reasoning, arguments, result, effect, or file for a line that the step wrote."""
+    """message, reasoning, arguments, result, effect, file (a line that the step wrote) or shared_file (it may have)."""
     snippet: str
     anchor: str
     """Names the step in a link to the viewer."""
@@ -46,7 +46,8 @@ def texts(step: Step) -> Iterator[tuple[str, str]]:
     for effects in step.effects.values():
         yield "effect", "\n".join(one.text for one in effects)
     for file in step.changes:
-        yield "file", "\n".join([file.path, *_ADDED_LINE.findall(file.patch.partition("@@ -")[2])])
+        field = "shared_file" if file.doubt or file.step_ids[1:] else "file"
+        yield field, "\n".join([file.path, *_ADDED_LINE.findall(file.patch.partition("@@ -")[2])])
 
 
 def searched(steps: Iterable[Step]) -> set[str]:

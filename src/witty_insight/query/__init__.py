@@ -353,7 +353,7 @@ class Queries:
                 why = (
                     f", as {refusals[0]}"
                     if refusals
-                    else "; `run` and `replay` keep them, without --no-contents"
+                    else ": its recorder was killed too early, had --no-contents, or was not `run` or `replay`"
                 )
                 raise NoFiles(f"the files of {session.id} were not kept{why}")
             if step and step > (last := len(files.session.steps)):

@@ -31,7 +31,14 @@ def blame(reader: LocalReader, named: Path) -> list[BlamedLine]:
         workspaces = reader.workspaces()
         trackings = workspaces.trackings
         tracing = Blame(trackings.of_folders(folders), trackings, workspaces.read, workspaces.place)
-        for author in tracing.authors(file, content):
+        authors = tracing.authors(file, content)
+        if None in authors and (
+            top := next((one for one in folders if os.path.lexists(f"{one}/.git")), None)
+        ):
+            path = os.path.relpath(file, top)
+            merged = tracing.merged_authors(top, path, content, trackings.elsewhere(top, path))
+            authors = [own or other for own, other in zip(authors, merged, strict=True)]
+        for author in authors:
             session = author and workspaces.session_named(author.session)
             credits.append(
                 (session, session.steps[author.step - 1], "contents") if session and author else None

@@ -1,6 +1,7 @@
 """Takes credentials and other secrets out of whatever is about to be stored."""
 
 import os
+import re
 from collections.abc import Mapping
 from enum import Enum
 from typing import Any
@@ -16,6 +17,11 @@ from witty_insight.redact.options import without_passwords
 from witty_insight.redact.secrets import Finder, placeholder, users_patterns
 from witty_insight.redact.sources import secrets_in_variables
 from witty_insight.redact.streams import hide_in_response, in_fragments
+
+_WIDE_TEXTS = {
+    "utf-16": re.compile(rb"\0[ -~]\0[ -~]\0[ -~]\0"),
+    "utf-32": re.compile(rb"\0\0\0[ -~]\0\0\0[ -~]"),
+}
 
 
 class Redactor:
@@ -79,6 +85,12 @@ class Redactor:
         return hide_in_body(data, self._finder)
 
     def file(self, content: bytes) -> bytes:
+        """Text in UTF-16 or UTF-32 is searched too. It need have no byte order mark, nor fill the file."""
+        for family in (name for name, sign in _WIDE_TEXTS.items() if sign.search(content)):
+            for encoding in (f"{family}-le", f"{family}-be"):
+                text = content.decode(encoding, "replace").encode()
+                if (hidden := self._finder.hide(text)) != text:
+                    content = hidden.decode(errors="replace").encode(encoding)
         return self._finder.hide(content)
 
     def command(self, words: tuple[str, ...]) -> tuple[str, ...]:

@@ -64,6 +64,11 @@ class Trackings:
         names = list(map(os.fsencode, folders))
         return self._trackings(f"folder IN ({', '.join('?' * len(names))})", *names)
 
+    def elsewhere(self, folder: str, path: str) -> list[Tracking]:
+        """Those of other folders in which the same path changed."""
+        has_it = "EXISTS (SELECT 1 FROM file_changes WHERE tracking = started_ns AND path = ?)"
+        return self._trackings(f"folder != ? AND {has_it}", os.fsencode(folder), os.fsencode(path))
+
     def last_restored(self) -> str:
         """A session that has the tracking of the last restore, if there was one."""
         query = f"SELECT session FROM file_changes JOIN ({_JOINED}) USING (tracking) WHERE is_restore ORDER BY row DESC"

@@ -2,16 +2,19 @@
 
 import os
 from collections.abc import Callable, Container
+from contextlib import suppress
+from math import inf
 from typing import NamedTuple, Protocol
 
 from msgspec.structs import replace
 
 from witty_insight.model.files import FileChange, FileVersion, ReadContent, Tracking, hash_of
-from witty_insight.workspace.git import GitFailed, git
+from witty_insight.workspace.git import GitFailed, blob_id, git
 from witty_insight.workspace.lines import lines_of, most_alike, shared_blocks
 from witty_insight.workspace.timeline import Author, PlacedChange
 
 _MOST_GONE_TRIED = 50
+_LOG_OF_BLOBS = "log", "--full-history", "--format=", "--raw", "--no-abbrev", "--no-show-signature"
 
 
 class FileHistory(Protocol):
@@ -75,7 +78,7 @@ class Blame:
             origins[version.hash] = traced.origins
             return traced
 
-        for path, seen in self._without_halves(files):
+        for path, seen in (ordered := self._without_halves(files)):
             tracking, change = seen
             old = latest[path] = as_found(path, change.before) if change.before else _Traced()
             if source := sources.get(seen):
@@ -87,15 +90,70 @@ class Blame:
                     latest[path] = old.carried_to(data, seen)
                     origins[change.after.hash] = latest[path].origins
         found = origins.get(hash_of(content)) or as_found(file, None).carried_to(content, None).origins
-        authors = {seen: self._author(seen) for seen in set(found) if seen}
-        return [seen and authors[seen] for seen in found]
+
+        def credit(text: bytes, found: list[_Seen | None], before_ns: float) -> list[Author | None]:
+            """What git brings back, as from a stash, belongs to whoever wrote it before git took it away."""
+            authors = {seen: self._author(seen) for seen in set(found) if seen}
+            credited = [seen and authors[seen] for seen in found]
+            for back in (seen for seen, author in authors.items() if not author and _order(seen) < before_ns):
+                own = [seen for _, seen in ordered if seen[0] == back[0] and seen[1].path == back[1].path]
+                if shelving := self._shelving(own, back):
+                    (_, away), stasher = shelving
+                    shelved = as_found("", away.before).carried_to(text, back).origins
+                    for at, author in enumerate(credit(text, shelved, _order(back))):
+                        if found[at] == back:
+                            credited[at] = stasher if shelved[at] == back else author
+            return credited
+
+        return credit(content, found, inf)
+
+    def merged_authors(
+        self, top: str, path: str, content: bytes, elsewhere: list[Tracking]
+    ) -> list[Author | None]:
+        """A version from another worktree or clone counts if a commit has brought it into this one's history."""
+        lines = lines_of(content)
+        credited: list[Author | None] = [None] * len(lines)
+        for tracking in (one for one in elsewhere[-_MOST_GONE_TRIED:] if "" in one.start.commits):
+            with suppress(GitFailed):  # It may be another project.
+                commit = tracking.start.commits[""]
+                log = git(top, *_LOG_OF_BLOBS, f"{commit}..HEAD", "--", path, GIT_LITERAL_PATHSPECS="1")
+                changes = reversed(self._history.changes(tracking, path))
+                kept = (self._read(one.after) for one in changes if one.after)
+                if old := next(
+                    (one for one in kept if one and blob_id(one, is_long=len(commit) > 40) in log), None
+                ):
+                    there = Blame(elsewhere, self._history, self._read, self._place)
+                    authors = there.authors(f"{tracking.folder}/{path}", old)
+                    for old_at, new_at, size in shared_blocks(lines_of(old), lines):
+                        for at in range(size):
+                            credited[new_at + at] = credited[new_at + at] or authors[old_at + at]
+        return credited
+
+    def _shelving(self, changes: list[_Seen], back: _Seen) -> tuple[_Seen, Author | None] | None:
+        """The change by which git took lines away, and the step that wrote those which went before they were seen."""
+        at, placed = changes.index(back), self._place(*back)
+        if not placed.is_from_git:
+            return None
+        if placed.stash == "push":  # It may have been read just before it was stashed.
+            later = (self._place(*one) for one in changes[at + 1 :] if one[1].after == back[1].after)
+            return (back, _sole_author(placed)) if any(one.stash == "pop" for one in later) else None
+        for away in reversed(changes[:at]):
+            earlier = self._place(*away)
+            if (
+                earlier.is_from_git
+                and earlier.authors != placed.authors
+                and away[1].before
+                and away[1].before.hash
+            ):
+                is_pair = (earlier.stash, placed.stash) == ("push", "pop") and away == changes[at - 1]
+                return away, _sole_author(earlier) if is_pair and _sole_author(placed) else None
+        return None
 
     def _author(self, seen: _Seen) -> Author | None:
         placed, before = self._place(*seen), seen[1].before
-        is_sure = len(placed.authors) == 1 and not (placed.may_be_users or placed.is_from_git)
         # If what was there before is not known, neither is what is new.
         is_known = not placed.change.before or not before or self._read(before) is not None
-        return next(iter(placed.authors)) if is_sure and is_known else None
+        return _sole_author(placed) if is_known and not placed.is_from_git else None
 
     def _related(
         self, present: str, content: bytes
@@ -180,6 +238,10 @@ class Blame:
         )
         is_cut = len(half) < len(old) and new.startswith(half) and bool(new)
         return is_cut and self._place(*first).authors == self._place(*second).authors
+
+
+def _sole_author(placed: PlacedChange) -> Author | None:
+    return next(iter(placed.authors)) if len(placed.authors) == 1 and not placed.may_be_users else None
 
 
 def _order(seen: _Seen) -> int:

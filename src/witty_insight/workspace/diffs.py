@@ -49,7 +49,14 @@ class SessionFiles:
         ]
         if step is None and (others := self.changed_by_others(wanted, 1)):
             notes.append(f"The changes to {some(others)} that no step made are left out.")
-        return self._summed(step, found, [*notes, *self.gaps()]), [one.patch for one in found]
+        if step is None and (mixed := list(_after_others(wanted, id))):
+            notes.append(
+                f"The patch does not fit the starting files, as somebody else changed {some(mixed)} before a step did. "
+                "If `git apply` refuses it, take one step at a time: `restore --into` builds the files that each fits."
+            )
+        return self._summed(step, found, [*notes, *unwatched(wanted), *self.gaps()]), [
+            one.patch for one in found
+        ]
 
     def by_step(self) -> list[Diff]:
         own: dict[int, list[PlacedChange]] = defaultdict(list)
@@ -159,7 +166,7 @@ class SessionFiles:
         patch, added, removed = (
             (b"", 0, 0) if old is None or new is None else patch_of(change, old_path, old, new)
         )
-        if change.lack and b"[REDACTED" in patch:
+        if change.lack and (b"[REDACTED" in patch or b"\nGIT binary patch\n" in patch):
             # Applying it would fail, or put the mark in the secret's place.
             patch = b"# " + patch[:-1].replace(b"\n", b"\n# ") + b"\n"
         steps = placed.steps_in(id)
@@ -186,6 +193,22 @@ class SessionFiles:
             patch=patch.decode(errors="replace"),
         )
         return RawDiff(file, patch)
+
+
+def unwatched(changes: list[PlacedChange]) -> list[str]:
+    left_out = (one.change for one in changes if one.change.lack == "ignored")
+    folders = [one.path for one in left_out if one.after and stat.S_ISDIR(one.after.mode)]
+    return [f"Changes inside ignored folders are not watched: {some(folders)}."] * bool(folders)
+
+
+def _after_others(changes: list[PlacedChange], session: str) -> Iterator[str]:
+    """The paths that a step changed after somebody else had."""
+    others = set[str]()
+    for one in (one for one in changes if one.change.until_ns and one.change.lack != "ignored"):
+        if not one.steps_in(session):
+            others.add(one.change.path)
+        elif one.change.path in others:
+            yield one.change.path
 
 
 def _joined(changes: list[PlacedChange]) -> list[list[PlacedChange]]:

@@ -7,13 +7,16 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from witty_insight.insights.findings.results import has_failed, profile_of
+from witty_insight.insights.findings.results import has_failed, profile_of, was_stopped
 from witty_insight.model.json_text import Json, as_dicts, as_str
 from witty_insight.model.step import Step, ToolUse
 from witty_insight.model.trajectory import Trajectory
 from witty_insight.workspace.lines import differences, lines_of, shared_blocks
 
 _EDITING = re.compile(r"(?i)edit|write|replace|create")
+_WRITING_NOTHING = re.compile(
+    r"(?i)read|grep|glob|list_dir|web_?(fetch|search)|ask_?user|exit_?plan|todo|update_plan"
+)
 _PATH = ("file_path", "filePath", "path", "absolute_path")
 _OLD, _NEW = (
     ("old_string", "oldString", "oldText", "old_str"),
@@ -40,8 +43,24 @@ def edits_to(file: str, session: Trajectory, folder: str) -> Iterator[tuple[Step
         for use in step.tools:
             start = Path(folder, as_str(use.arguments.get("workdir")).replace("\0", ""))
             own = [edit for path, edit in _edits_in(use) if os.path.realpath(start / path) == file]
-            if own and use.result is not None and not has_failed(step, use, profile):
+            if (
+                own
+                and use.result is not None
+                and not (was_stopped(use, profile) or has_failed(step, use, profile))
+            ):
                 yield from ((step, edit) for edit in own)
+
+
+def may_write(use: ToolUse, file: str, folder: str) -> bool:
+    """A command may write any file, and so may a tool that is not known."""
+    named = [path for path, _ in _edits_in(use)]
+    if named and _EDITING.search(use.name):
+        return not use.is_error and os.path.realpath(file) in (
+            os.path.realpath(Path(folder, one)) for one in named
+        )
+    if use.name == "apply_patch":
+        return any(Path(file).name in str(value) for value in use.arguments.values())
+    return not _WRITING_NOTHING.match(use.name)
 
 
 def lines_written(edit: ToolEdit, content: bytes) -> set[int]:

@@ -9,12 +9,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
+from witty_insight.errors import WittyError
 from witty_insight.model.files import LACKS, FileVersion, Lack, ReadContent, Tracking, hash_of
-from witty_insight.workspace.diffs import SessionFiles, is_among, shown, some
+from witty_insight.workspace.diffs import SessionFiles, is_among, shown, some, unwatched
 from witty_insight.workspace.timeline import PlacedChange
 from witty_insight.workspace.tracker import read_file
 
 _DRAFT = ".witty-insight-restore"
+_COARSEST_CLOCK_NS = 2 * 10**9
 
 
 class Swap(NamedTuple):
@@ -35,13 +37,20 @@ class Swap(NamedTuple):
 class RestorePlan:
     read: ReadContent
     swaps: list[Swap] = field(default_factory=list)
+    settled: list[Swap] = field(default_factory=list)
+    """They need no work, after an attempt that was cut off, but an undo must take them back too."""
     conflicts: list[str] = field(default_factory=list)
     """If there are any, nothing may be changed. Like the remarks, each is a sentence."""
     remarks: list[str] = field(default_factory=list)
     contents: dict[str, bytes] = field(default_factory=dict)
 
     def want(
-        self, tracking: Tracking, path: str, wanted: FileVersion | None, known: set[FileVersion | None]
+        self,
+        tracking: Tracking,
+        path: str,
+        wanted: FileVersion | None,
+        known: set[FileVersion | None],
+        risk: str = "",
     ) -> None:
         """The file may be replaced only if it is one of the `known` versions, so that nothing is lost."""
         try:
@@ -52,6 +61,8 @@ class RestorePlan:
             return None
         if not any(_is_same(present, one) for one in known):
             return self.refuse(path, "it has changed since")
+        if risk:
+            return self.refuse(path, f"{risk}; name the file with --path to restore it all the same")
         for version in filter(None, (present, wanted)):
             if (content := self.read(version)) is None or hash_of(content) != version.hash:
                 return self.refuse(path, "the store has lost it")
@@ -102,12 +113,12 @@ class RestorePlan:
 def plan_restore(files: SessionFiles, step: int, paths: Sequence[str]) -> RestorePlan:
     """It takes back the session's steps from this one on, and what earlier restores did to them."""
     plan, id, ignored = RestorePlan(files.read), files.session.id, []
-    chosen = [one for one in files.changes if is_among(one, paths)]
+    chosen, moved_in = _chosen(files.changes, paths), _moved_in(files, step)
     by_path: dict[tuple[str, str], list[PlacedChange]] = defaultdict(list)
     for one in chosen:
         if one.steps_in(id) or one.change.is_restore:
             by_path[one.tracking.folder, one.change.path].append(one)
-    for (_, path), history in sorted(by_path.items()):
+    for (folder, path), history in sorted(by_path.items()):
         own = [one for one in history if not one.change.is_restore]
         first = next((at for at, one in enumerate(own) if one.steps_in(id)[-1] >= step), len(own))
         later, restores = own[first:], [one.change for one in history if one.change.is_restore]
@@ -119,7 +130,8 @@ def plan_restore(files: SessionFiles, step: int, paths: Sequence[str]) -> Restor
         lack: Lack = next(
             (one.lack for one in (wanted, changes[-1].after if changes else None) if one and one.lack), ""
         )
-        if lack == "ignored" and not any(f"/{one}".endswith(f"/{path}") for one in paths):
+        is_named = path in paths or f"{folder}/{path}" in paths
+        if lack == "ignored" and not is_named:
             ignored.append(path)
         elif lack:
             plan.refuse(path, LACKS[lack])
@@ -134,26 +146,83 @@ def plan_restore(files: SessionFiles, step: int, paths: Sequence[str]) -> Restor
         elif any(one.before not in known for one in changes):
             plan.refuse(path, "somebody else changed it between two steps")
         else:
-            plan.want(history[-1].tracking, path, wanted, {one for one in known if not (one and one.lack)})
+            risk = "it may be the only copy of a file that was moved there" * (Path(folder, path) in moved_in)
             if any(one.may_be_users for one in later):
-                plan.remarks.append(f"the user may have a share in the change to {shown(path)}")
+                risk = "the user may have a share in its change"
+            whole = {one for one in known if not (one and one.lack)}
+            plan.want(history[-1].tracking, path, wanted, whole, "" if is_named else risk)
     own_paths = {path for _, path in by_path}
     others = [path for path in files.changed_by_others(chosen, step) if path not in own_paths]
     for names, why in ((ignored, "are ignored"), (others, "no step changed")):
         plan.remarks += [f"files that {why} stay as they are: {some(names)}"] * bool(names)
+    plan.remarks += unwatched(chosen)
     (plan.remarks if paths else plan.conflicts).extend(files.gaps(step))
+    if not set(last := _last_restore(files.changes)).isdisjoint(plan.swaps):
+        plan.settled = [one for one in set(last) - set(plan.swaps) if _is_done(one)]
     return plan.check_room()
 
 
 def plan_undo(files: SessionFiles, paths: Sequence[str]) -> RestorePlan:
     """It takes back the last restore, however far that got."""
-    plan, restores = RestorePlan(files.read), [one for one in files.changes if one.change.is_restore]
-    last_ns = max((one.change.until_ns for one in restores), default=0)
-    for tracking, change, *_ in (
-        one for one in restores if one.change.until_ns == last_ns and is_among(one, paths)
-    ):
-        plan.want(tracking, change.path, change.before, {change.after})
+    plan, chosen = (
+        RestorePlan(files.read),
+        {(one.tracking, one.change.path) for one in _chosen(files.changes, paths)},
+    )
+    for swap in (one.reversed() for one in _last_restore(files.changes) if one[:2] in chosen):
+        if _is_done(swap):
+            plan.settled.append(swap)
+        elif lack := next((one.lack for one in (swap.present, swap.wanted) if one and one.lack), None):
+            plan.refuse(swap.path, LACKS[lack])
+        else:
+            plan.want(swap.tracking, swap.path, swap.wanted, {swap.present})
     return plan.check_room()
+
+
+def _chosen(changes: list[PlacedChange], paths: Sequence[str]) -> list[PlacedChange]:
+    """A path may be given twice: whole, and as it was typed."""
+    chosen = [one for one in changes if is_among(one, paths)]
+    for whole in filter(os.path.isabs, paths):
+        forms = [whole, *(one for one in paths if whole.endswith(f"/{os.path.normpath(one)}"))]
+        if not any(is_among(one, forms) for one in chosen):
+            raise WittyError(f"nothing was changed, as the session has no change to {shown(whole)}")
+    return chosen
+
+
+def _last_restore(changes: list[PlacedChange]) -> list[Swap]:
+    restores = [(one.tracking, one.change) for one in changes if one.change.is_restore]
+    last_ns = max((one.until_ns for _, one in restores), default=0)
+    return [Swap(own, one.path, one.before, one.after) for own, one in restores if one.until_ns == last_ns]
+
+
+def _is_done(swap: Swap) -> bool:
+    with suppress(OSError):
+        return _is_same(_version_on_disk(swap.tracking.folder, swap.path), swap.wanted)
+    return False
+
+
+def _moved_in(files: SessionFiles, step: int) -> set[Path]:
+    """The files that may have come from where no restore puts them back, such as an ignored folder.
+
+    Such a file is older than its arrival, or it appeared in the step in which a file that was not kept went.
+    """
+    later = [one for one in files.changes if max(one.steps_in(files.session.id), default=0) >= step]
+    first = {one.change.path: one.change.before for one in reversed(later)}
+    put_back = {one.hash for one in first.values() if one}
+    unkept = {path for path, one in first.items() if one and not one.hash}
+    removers = {
+        by for one in later if one.change.path in unkept and not one.change.after for by in one.authors
+    }
+    found, hashes, start_ns = set[Path](), set[str](), files.time_of(step)
+    for tracking, change, authors, *_ in later:
+        if change.after and change.after.hash not in put_back:
+            file = Path(tracking.folder, change.path)
+            with suppress(OSError):
+                if file.lstat().st_mtime_ns < min(start_ns, change.since_ns) - _COARSEST_CLOCK_NS:
+                    found.add(file)
+            if file in found or change.after.hash in hashes or (authors & removers and not change.before):
+                found.add(file)
+                hashes.add(change.after.hash)
+    return found
 
 
 def leftover_drafts(changes: list[PlacedChange]) -> Iterator[Path]:

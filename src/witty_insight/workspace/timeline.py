@@ -11,7 +11,7 @@ from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from itertools import accumulate
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
 
@@ -21,6 +21,7 @@ from witty_insight.model.group import timestamp
 from witty_insight.model.json_text import dumps
 from witty_insight.model.step import Step
 from witty_insight.model.trajectory import Trajectory
+from witty_insight.workspace.edit_tools import may_write
 
 _NEVER = ALL_TIME[1]
 _MS, _SECOND = 10**6, 10**9
@@ -28,6 +29,8 @@ _FETCHING = re.compile(
     r"\bgit(?: +-[cC] +\S+| +--\S+)* +(?:(?:checkout|switch)(?! +-[bcBC] +\S+ *(?:[;&\"]|$))"
     r"|restore|reset|stash|merge|rebase|pull|cherry-pick|revert|clone|am)\b"
 )
+_STASHING = re.compile(r'\bgit stash(?: +(?:push|save|-)| *[;&"])')
+_ONLY_POPPING = re.compile(r'"git stash (?:pop|apply)(?: -q| --quiet)?"')
 
 
 class Author(NamedTuple):
@@ -44,6 +47,8 @@ class PlacedChange(NamedTuple):
     """The user may have a share in it."""
     is_from_git: bool = False
     """git may have put it there, so that its text is not the step's own."""
+    stash: Literal["", "push", "pop"] = ""
+    """Its step stashed the changes, or did nothing but bring them back."""
 
     def steps_in(self, session: str) -> list[int]:
         return sorted(step for own, step in self.authors if own == session)
@@ -58,6 +63,10 @@ class _Period(NamedTuple):
     is_waiting: bool = False
     """All its tools only wait for sub-agents."""
     is_last: bool = False
+
+    def may_be_over(self, at_ns: int) -> bool:
+        """Nothing tells when the user stopped a tool. Where no call follows, the user may have done so and quit."""
+        return self.is_interrupted or (self.is_last and at_ns > _ended_ns(self.step) + 2 * _SECOND)
 
 
 class _Periods:
@@ -155,7 +164,9 @@ class StepTimes:
         )
         old, new = change.before, change.after
         is_new_mode = bool(old and new and old.mode != new.mode and (writes or old.hash == new.hash))
+        may_be_over = any(span.may_be_over(change.written_ns) for span in spans)
         if writes:
+            may_be_users |= may_be_over and writes[-1][0].at_ns < change.written_ns - _SECOND
             authors = {author for _, some in writes for author in some}
             # The kernel does not report a change of mode.
             unseen = spans if is_new_mode else last if new and _is_executable(new.mode) else []
@@ -172,12 +183,19 @@ class StepTimes:
         else:
             is_others = self._has_effects and not is_new_mode and not (new and stat.S_ISDIR(new.mode))
             authors = set() if is_others and not self._may_lack_effects else {span.author for span in spans}
-            may_be_users |= is_others or any(span.is_interrupted for span in spans)
+            may_be_users |= (
+                is_others
+                or may_be_over
+                or not any(_may_have_made(span.step, tracking, change) for span in spans)
+            )
             commands = [dumps(use.arguments) for span in spans for use in span.step.tools]
         if not authors or (is_in_pause and not last):
             return PlacedChange(tracking, change)
         is_from_git = any(map(_FETCHING.search, commands))
-        return PlacedChange(tracking, change, frozenset(authors), may_be_users or is_in_pause, is_from_git)
+        stash = _stash_of([span.step for span in spans if span.author in authors]) if is_from_git else ""
+        return PlacedChange(
+            tracking, change, frozenset(authors), may_be_users or is_in_pause, is_from_git, stash
+        )
 
     def _removers(self, deletion: PlacedChange, missing_until_ns: int) -> set[Author]:
         """A step may have brought a file back unseen, so that it is missing only because of a later one."""
@@ -238,6 +256,18 @@ def started_ns(step: Step) -> int:
 
 def _ended_ns(step: Step) -> int:
     return started_ns(step) + (step.call.duration_ms or 0) * _MS
+
+
+def _may_have_made(step: Step, tracking: Tracking, change: FileChange) -> bool:
+    file, start = f"{tracking.folder}/{change.path}", f"{tracking.folder}/{tracking.start.subfolder}"
+    return not step.tools or any(may_write(use, file, start) for use in step.tools)
+
+
+def _stash_of(steps: list[Step]) -> Literal["", "push", "pop"]:
+    calls = [dumps(use.arguments) for step in steps for use in step.tools]
+    if len(calls) != 1 or len(_FETCHING.findall(calls[0])) != 1:
+        return ""
+    return "pop" if _ONLY_POPPING.search(calls[0]) else "push" if _STASHING.search(calls[0]) else ""
 
 
 def _as_reported(tracking: Tracking, change: FileChange) -> str:

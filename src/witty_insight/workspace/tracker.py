@@ -208,7 +208,9 @@ class Tracker:
         if self._is_first and not stamp:
             if not after or self._is_committed(path, after, content):
                 return
-            self.changes += [FileChange(path, None, after)] * (after.lack != "ignored")
+            self.changes += [FileChange(path, None, after)] * (
+                after.lack != "ignored" or stat.S_ISDIR(after.mode)
+            )
             # A tool may have been quicker than we were.
             is_late = _latest(changed_ns) >= self.started_ns and after.lack != "ignored"
             before, old_content = FileVersion(after.mode, lack="unread") if is_late else after, None

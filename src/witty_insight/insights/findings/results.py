@@ -21,8 +21,13 @@ def without_noise(use: ToolUse, profile: Profile) -> str:
     return result.strip()
 
 
+def was_stopped(use: ToolUse, profile: Profile) -> bool:
+    """Whether the user refused or interrupted it."""
+    return holds(profile.interruptions, text_of(use.result)[:_OPENING])
+
+
 def has_failed(step: Step, use: ToolUse, profile: Profile) -> bool:
-    if holds(profile.interruptions, text_of(use.result)[:_OPENING]):
+    if was_stopped(use, profile):
         return False
     if use.is_error:
         return True
