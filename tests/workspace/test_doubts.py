@@ -32,11 +32,12 @@ def test_the_only_copy_of_a_moved_file_stays(shop):
     shop.commit("printf 'data\\ncache\\n' > .gitignore")
     shop.sh(
         "mkdir -p data cache/deep; echo a > data/a; echo b > cache/deep/b; echo c > ../c;"
-        "touch -d yesterday cache/deep/b ../c"
+        "touch -d yesterday cache/deep/b ../c; echo d > cache/deep/d; echo 'mv cache/deep/b ../c .' > ../script"
     )
-    shop.record(["mv cache/deep/b ../c .", "mv data set; echo more >> set/a"])
+    commands = ["sh ../script", "mv data set; echo more >> set/a", "mv cache/deep/d .; echo more >> d"]
+    shop.record(commands, pause=SLOW)
     changed, refused = tree(shop.work), witty(*RESTORE, status=1).stderr
-    for name in ("set/a", "b", "c"):
+    for name in ("set/a", "b", "c", "d"):
         assert f" {name} cannot be restored, as it may be the only copy" in refused
     for printed in (refused, witty("diff").stderr):
         assert "ignored folders are not watched: " in printed

@@ -1,6 +1,7 @@
 """Works out how to put files back as they were before a step, and does it."""
 
 import os
+import re
 import stat
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -11,12 +12,15 @@ from typing import NamedTuple
 
 from witty_insight.errors import WittyError
 from witty_insight.model.files import LACKS, FileVersion, Lack, ReadContent, Tracking, hash_of
+from witty_insight.model.json_text import dumps
+from witty_insight.model.places import is_within
 from witty_insight.workspace.diffs import SessionFiles, is_among, shown, some, unwatched
-from witty_insight.workspace.timeline import PlacedChange
+from witty_insight.workspace.timeline import Author, PlacedChange
 from witty_insight.workspace.tracker import read_file
 
 _DRAFT = ".witty-insight-restore"
 _COARSEST_CLOCK_NS = 2 * 10**9
+_MOVED = re.compile(r"""(?:\b|\\n)mv +(?:-\S+ +)*[\\"']*([^\s\\"']+)""")
 
 
 class Swap(NamedTuple):
@@ -203,7 +207,7 @@ def _is_done(swap: Swap) -> bool:
 def _moved_in(files: SessionFiles, step: int) -> set[Path]:
     """The files that may have come from where no restore puts them back, such as an ignored folder.
 
-    Such a file is older than its arrival, or it appeared in the step in which a file that was not kept went.
+    Such a file is older than its arrival, or it appeared in a step that removed or moved one that was not kept.
     """
     later = [one for one in files.changes if max(one.steps_in(files.session.id), default=0) >= step]
     first = {one.change.path: one.change.before for one in reversed(later)}
@@ -212,6 +216,7 @@ def _moved_in(files: SessionFiles, step: int) -> set[Path]:
     removers = {
         by for one in later if one.change.path in unkept and not one.change.after for by in one.authors
     }
+    removers.update(_movers(files))
     found, hashes, start_ns = set[Path](), set[str](), files.time_of(step)
     for tracking, change, authors, *_ in later:
         if change.after and change.after.hash not in put_back:
@@ -223,6 +228,23 @@ def _moved_in(files: SessionFiles, step: int) -> set[Path]:
                 found.add(file)
                 hashes.add(change.after.hash)
     return found
+
+
+def _movers(files: SessionFiles) -> Iterator[Author]:
+    """The steps whose command moves something out of a place that is not watched."""
+    ignored = [
+        Path(one.tracking.folder, one.change.path) for one in files.changes if one.change.lack == "ignored"
+    ]
+    for author, span in files.timeline.spans.items():
+        own = files.tracking_at(span.opened_ns)
+        for name in _MOVED.findall(dumps([use.arguments for use in span.step.tools])):
+            source = os.path.realpath(Path(own.folder, own.start.subfolder, name))
+            if (
+                name[0] in "~$"
+                or not is_within(source, own.folder)
+                or any(one in Path(source).parents for one in ignored)
+            ):
+                yield author
 
 
 def leftover_drafts(changes: list[PlacedChange]) -> Iterator[Path]:
