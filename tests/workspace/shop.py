@@ -53,6 +53,24 @@ def _has_read_workspace(recorder):
         return any(os.getpriority(os.PRIO_PROCESS, int(pid)) > os.nice(0) for pid in children)
 
 
+def _is_at_work(pid):
+    """Whether a thread of the process, or of one below it, runs or waits for a core or a disk."""
+    with suppress(FileNotFoundError, ProcessLookupError):
+        return any(
+            (task / "stat").read_text().rpartition(") ")[2][0] in "RD"
+            or any(map(_is_at_work, (task / "children").read_text().split()))
+            for task in Path(f"/proc/{pid}/task").iterdir()
+        )
+
+
+def _think(seconds, recorder):
+    """On a busy machine a pause lasts longer, since only the time in which the recorder is idle counts."""
+    latest = time.monotonic() + seconds + 5
+    while seconds > 0 and time.monotonic() < latest:
+        time.sleep(0.02)
+        seconds -= 0 if _is_at_work(recorder) else 0.02
+
+
 class Shop:
     def __init__(self, folder, capture="proxy"):
         self.folder, self.work, self.capture = folder, folder / "work", capture
@@ -89,7 +107,7 @@ class Shop:
             may_answer.wait(30)
             if request.target != "/query":
                 self.trees += [tree(self.work)] if is_watched else []
-                time.sleep(pause)
+                _think(pause, recorder.pid) if is_watched else time.sleep(pause)
                 return model(request)
             for number, turn in waiting:
                 if isinstance(turn, list):

@@ -24,8 +24,6 @@ from witty_insight.workspace.restoring import plan_restore
 from witty_insight.workspace.timeline import StepTimes
 
 RESTORE = "restore", "last", "--before", "1", "--yes"
-SLOW = 0.5
-"""A model's pause, where a test needs each step to be told from the next."""
 
 
 def test_the_only_copy_of_a_moved_file_stays(shop):
@@ -35,7 +33,7 @@ def test_the_only_copy_of_a_moved_file_stays(shop):
         "touch -d yesterday cache/deep/b ../c; echo d > cache/deep/d; echo 'mv cache/deep/b ../c .' > ../script"
     )
     commands = ["sh ../script", "mv data set; echo more >> set/a", "mv cache/deep/d .; echo more >> d"]
-    shop.record(commands, pause=SLOW)
+    shop.record(commands)
     changed, refused = tree(shop.work), witty(*RESTORE, status=1).stderr
     for name in ("set/a", "b", "c", "d"):
         assert f" {name} cannot be restored, as it may be the only copy" in refused
@@ -64,7 +62,7 @@ def test_an_edit_after_a_stopped_tool_may_be_the_users(either):
 
 def test_an_edit_tool_changes_only_its_own_file_and_a_refused_one_none(shop):
     shop.commit(CART)
-    shop.record(["echo new > made; echo mine > notes"], pause=SLOW)
+    shop.record(["echo new > made; echo mine > notes"])
     with open_store(shop.folder / "store.db") as store, store.files("last") as files:
         session, (tracking,), step = files.session, files.trackings, files.session.calls[0]
         write = ToolUse("a", "Write", {"file_path": "made", "content": "new\n"}, "Done.")
@@ -118,7 +116,7 @@ def test_a_restore_that_is_stopped_or_run_again_stays_whole(shop):
 
     shop.commit("for name in a b c; do echo old > $name; done")
     start = tree(shop.work)
-    shop.record(["for name in a b c; do echo new > $name; done"], pause=SLOW)
+    shop.record(["for name in a b c; do echo new > $name; done"])
     changed = tree(shop.work)
     assert b"nothing was changed, as the restore was stopped" in stopped(signal.SIGTERM, *RESTORE).stderr
     assert tree(shop.work) == changed
@@ -145,7 +143,7 @@ def test_lines_come_back_from_a_stash(either):
         "sed -i '1i top' cart.py; git commit -qam top",
         "git stash pop -q",
     ]
-    either.record(commands, pause=SLOW)
+    either.record(commands)
     steps = either.steps()
     lines = {text: step for text, (step, _) in blamed("cart.py").items()}
     assert lines == {"top": steps[4], "first": steps[0], "second": steps[1]}
@@ -154,9 +152,7 @@ def test_lines_come_back_from_a_stash(either):
 def test_lines_are_followed_out_of_a_worktree_once_it_is_merged(shop):
     shop.commit(CART)
     shop.sh("git worktree add -q ../feature")
-    shop.record(
-        ["echo agent >> cart.py; git commit -qam more"], under=("env", "-C", "../feature"), pause=SLOW
-    )
+    shop.record(["echo agent >> cart.py; git commit -qam more"], under=("env", "-C", "../feature"))
     shop.sh("echo agent >> cart.py")
     assert blamed("cart.py") == {}
     shop.sh("git checkout -q .; sed -i '1i top' cart.py; git commit -qam top; git merge -q feature -m both")
