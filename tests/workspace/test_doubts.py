@@ -94,7 +94,9 @@ def test_a_secret_in_wide_text_is_redacted(encoding):
 def test_wide_secrets_reach_no_patch_or_export_and_an_undo_names_a_redaction(shop, monkeypatch):
     (shop.work / "old").write_text(PLANTED_KEY, "utf-16")
     shop.commit("echo pin_1234 > pin")
-    shop.record(["cp old new; echo more >> pin"])
+    (shop.work / ".env").write_text("DB_PASSWORD=moonlight77x\n", "utf-16")
+    shop.record(["cp old new; echo more >> pin; iconv -f utf-16 .env > copied"])
+    assert b"+DB_PASSWORD=[REDACTED]" in patch_of("last", "--path", "copied")
     assert patch_of("last", "--path", "new").startswith(b"# diff")
     har = json.loads(witty("export", "last", "--format", "har", "--include", "files").stdout)
     kept = {one["path"]: one["content"] for one in har["log"]["_witty_files"]["committed"]}

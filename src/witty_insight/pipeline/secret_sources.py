@@ -1,5 +1,6 @@
 """Learns secrets from where they come: the variables of recorded programs, and the files that hold credentials."""
 
+import codecs
 import os
 import stat
 import time
@@ -94,7 +95,13 @@ class SecretSources:
             if stat.S_ISREG(status.st_mode) and self._files.get(path) != version:
                 self._files[path] = version
                 with os.fdopen(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
-                    self._learn(secrets_in_file(file.read(LARGEST_FILE).decode("utf-8-sig", "replace"), path))
+                    data = file.read(LARGEST_FILE)
+                is_wide = data.startswith(
+                    (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+                )  # As PowerShell saves it.
+                self._learn(
+                    secrets_in_file(data.decode("utf-16" if is_wide else "utf-8-sig", "replace"), path)
+                )
 
     def _read_variables(self, variables: list[bytes]) -> None:
         if not self._variables.issuperset(variables):
