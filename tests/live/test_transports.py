@@ -43,6 +43,7 @@ CASES = [("ebpf", *pair) for pair in PAIRS] + [
 CODINGS = [(coding, close) for close in (True, False) for coding in ("gzip", "deflate", "br", "zstd")]
 NO_CALL = b"a note that is for no model"
 OF_THE_RUN = {
+    "project",
     "timestamp",
     "port",
     "duration_ms",

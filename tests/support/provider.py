@@ -69,6 +69,8 @@ class Provider:
         self.authority = trustme.CA()
         self.context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
         self.context.set_alpn_protocols(["h2", "http/1.1"] if http2 else ["http/1.1"])
+        # The websockets library reads in a second thread, and may hang if a ticket comes while it writes.
+        self.context.num_tickets = 0
         self.authority.issue_cert(*HOSTS).configure_cert(self.context)
 
     def answer(self, transport, target, headers, body):

@@ -59,6 +59,16 @@ def test_an_answer_that_was_read_before_its_write_returned_comes_after_it():
     ) == [Opened(1, None, tls=False), Chunk(1, True, b"ask", 1009), Chunk(1, False, b"answer", 1009)]
 
 
+def test_a_write_of_tls_that_began_before_an_early_answer_comes_first():
+    events = decode(
+        record(records.RECEIVED, b"answer", flags=records.EARLY, at_ns=9),
+        record(records.SENT, b"ask", received=6, at_ns=5),
+        record(records.RECEIVED, b"too", received=6, sent=3, flags=records.EARLY, at_ns=19),
+        record(records.SENT, b"more", received=9, sent=3, flags=records.EARLY, at_ns=15),
+    )
+    assert [event.data for event in events[1:]] == [b"ask", b"answer", b"more", b"too"]
+
+
 def test_an_early_answer_does_not_wait_for_ever():
     decoder = Decoder(0)
     assert len(decoder.decode(record(records.RECEIVED, b"no", flags=records.PLAIN | records.EARLY))) == 1

@@ -104,7 +104,10 @@ class Decoder:
             if connection.awaits_first_write and (sent or kind == records.SENT):
                 connection.awaits_first_write = False
                 sockets = self.unprobed.read(
-                    _pid(identity), sent or size, at_ns, spoke_first=bool(sent or not received)
+                    _pid(identity),
+                    sent or size,
+                    at_ns,
+                    spoke_first=bool(sent or not received or flags & records.EARLY),
                 )
                 connection.endings = [socket.ending for socket in sockets]
                 self._dropped.may_carry(sockets, connection, sent or size)
@@ -112,7 +115,10 @@ class Decoder:
                 for ending in connection.endings:
                     ending.take_plaintext(kind == records.SENT, size)
             is_early = flags & records.EARLY and kind != records.CLOSED
-            if not is_early and connection in self._early:
+            if connection in self._early and kind == records.SENT and not flags & records.PLAIN:
+                # A write of TLS has the time of its start, and so tells which bytes came before it.
+                events += self._release(connection, at_ns)
+            elif connection in self._early and not is_early:
                 events += self._release(connection)
             # A lost request comes before its lost response.
             if sent > connection.sent.offset:
@@ -165,9 +171,12 @@ class Decoder:
                 events += [HungUp(connection.number, "client", at_ns), Closed(connection.number, at_ns)]
         return events
 
-    def _release(self, connection: _TracedSocket) -> list[Chunk | Gap]:
+    def _release(self, connection: _TracedSocket, before_ns: float = math.inf) -> list[Chunk | Gap]:
         early = self._early.pop(connection)
-        return [replace(event, at_ns=max(event.at_ns, early.written_ns)) for event in early.events]
+        due = [event for event in early.events if event.at_ns < before_ns]
+        if later := early.events[len(due) :]:
+            self._early[connection] = _Early(later)
+        return [replace(event, at_ns=max(event.at_ns, early.written_ns)) for event in due]
 
     def _process(self, identity: bytes, kind: int, command_line: bytes, started_ns: int) -> Process | None:
         if kind != records.OPENED:

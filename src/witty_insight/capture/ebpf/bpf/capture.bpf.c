@@ -30,6 +30,8 @@ struct call {
 
 /* LRU, because a thread that is killed inside a call never returns from it. */
 MAP(calls, MAP_LRU_HASH, 16384, struct call_key, struct call);
+/* The connections on which a write has yet to return. Another thread can read its answer first. */
+MAP(writing, MAP_LRU_HASH, 4096, struct connection_key, u32);
 
 INLINE int enter(u64 *registers, enum kind direction, u64 count_at)
 {
@@ -38,16 +40,23 @@ INLINE int enter(u64 *registers, enum kind direction, u64 count_at)
         return 0;
     struct connection_key key = key_of(process, ARG1(registers));
     struct call_key call_key = {current_pid_tgid(), STACK(registers)};
+    struct connection *connection = map_lookup(&connections, &key);
     struct call call = {
         .handle = key.handle,
         .buffer = ARG2(registers),
         .count_at = count_at,
-        .offset = offset_of(map_lookup(&connections, &key), direction),
+        .offset = offset_of(connection, direction),
         .entered_ns = boot_ns(),
         .direction = direction,
     };
     if (map_update(&calls, &call_key, &call, 0))
         count_untracked();
+    if (direction == SENT) {
+        u32 yes = 1;
+        map_update(&writing, &key, &yes, 0);
+        if (connection)
+            connection->flags = 0;
+    }
     return 0;
 }
 
@@ -66,6 +75,29 @@ int enter_write_internal(u64 *registers)
     return enter(registers, SENT, fourth < 4 * KB ? fifth : fourth);
 }
 
+INLINE void hand_on(struct process *process, const struct connection_key *key, const struct call *call, int result)
+{
+    if (result <= 0)
+        return;
+    u64 size = result;
+    if (call->count_at && read_user(&size, sizeof(size), (void *)call->count_at)) {
+        count_untracked();
+        return;
+    }
+    struct connection *connection = map_lookup(&connections, key);
+    /* If the stream has moved since the entry, a probed function inside this one has sent these bytes. */
+    if (!size || offset_of(connection, call->direction) != call->offset)
+        return;
+    if (!connection)
+        connection = open_connection(process, key);
+    if (!connection)
+        return;
+    if (call->direction == RECEIVED)
+        connection->flags = map_lookup(&writing, key) ? EARLY : 0;
+    transfer(key, connection, call->direction, call->buffer, size,
+             call->direction == SENT ? call->entered_ns : boot_ns());
+}
+
 /* Handles the return of a read or write. Only now is it known how many bytes a write has taken. */
 SEC("uretprobe/site")
 int leave(u64 *registers)
@@ -79,25 +111,10 @@ int leave(u64 *registers)
         return 0;
     struct call call = *entered;
     map_delete(&calls, &call_key);
-
-    int result = RESULT(registers);
-    if (result <= 0)
-        return 0;
-    u64 size = result;
-    if (call.count_at && read_user(&size, sizeof(size), (void *)call.count_at)) {
-        count_untracked();
-        return 0;
-    }
     struct connection_key key = key_of(process, call.handle);
-    struct connection *connection = map_lookup(&connections, &key);
-    /* If the stream has moved since the entry, a probed function inside this one has sent these bytes. */
-    if (!size || offset_of(connection, call.direction) != call.offset)
-        return 0;
-    if (!connection)
-        connection = open_connection(process, &key);
-    if (connection)
-        transfer(&key, connection, call.direction, call.buffer, size,
-                 call.direction == SENT ? call.entered_ns : boot_ns());
+    hand_on(process, &key, &call, RESULT(registers));
+    if (call.direction == SENT)
+        map_delete(&writing, &key);
     return 0;
 }
 
