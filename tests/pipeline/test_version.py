@@ -25,7 +25,7 @@ from witty_insight.store.database import Database
 from witty_insight.store.facts import Facts
 from witty_insight.store.steps import Steps
 
-PINNED = {1: "18aebe8941353511"}
+PINNED = {1: "ff60727fd7946df2"}
 PROSE = {"doubts", "notes", "description"}
 
 

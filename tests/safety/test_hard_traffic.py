@@ -74,7 +74,8 @@ def test_an_abandoned_stream_keeps_what_arrived(db):
     )
     (session,) = exported(db, "session")
     (step,) = steps(session, "agent")
-    assert (step["message"], session["extra"]["complete"], "metrics" in step) == ("ONE TWO TH", False, False)
+    assert (step["message"], session["extra"]["complete"], "metrics" in step) == ("ONE TWO TH", True, False)
+    assert step["extra"]["cancelled"]
 
 
 def stalling(events):

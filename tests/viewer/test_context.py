@@ -41,3 +41,8 @@ def test_usage_shows_each_window_of_a_plan(page, serve):
     assert_accessible(page)
     page.locator("#quota").get_by_role("link").first.click()
     expect(page.locator(".figures")).to_contain_text("a plan paid")
+
+
+def test_a_step_that_does_not_exist_is_not_found(page, serve):
+    site = serve(Talk(Wire()).turn().wire.exchanges)
+    assert page.request.get(f"{site.url}/sessions/last/context?step=999").status == 404

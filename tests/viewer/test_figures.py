@@ -289,6 +289,7 @@ def test_two_groups_have_pass_rates_with_intervals_and_grouped_failures(page, se
     expect(page.locator("#failures tbody a")).to_have_text(["2 (12.5%)", "13 (81.2%)"])
     expect(page.locator("#failures small")).to_have_text(["reward 0 with, 1 without"] * 2)
     assert page.evaluate("document.documentElement.scrollWidth") <= 360
+    expect(page.locator("main")).to_contain_text("Sum of task means")
     page.locator("#failures a").last.click()
     expect(page.locator(".step:focus")).to_contain_text("Error: no line")
 

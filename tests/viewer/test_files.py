@@ -8,6 +8,7 @@ from tests.support.commands import witty
 from tests.support.parts import require_programs
 from tests.viewer.sites import assert_accessible
 from tests.workspace.shop import Shop
+from witty_insight.viewer.text import diff
 
 SECRET = "sk-ant-api03-PLANTED0123456789PLANTED0123456789"
 
@@ -43,3 +44,7 @@ def test_a_diff_leads_to_the_files_whose_blame_leads_to_the_step(page, serve, tm
             *shlex.split(page.locator("#restore pre").inner_text())[1:], "--path", shop.work / name, "--yes"
         )
         assert (shop.work / name).read_text() == text
+
+
+def test_a_changed_line_shows_its_ending_and_its_odd_spaces():
+    assert diff(" a\r\n-b\r\n+b\xa0\n").striptags() == r"a -b\r +b\xa0"

@@ -3,7 +3,7 @@
 import click
 
 from witty_insight.cli.output import PLUS_MEANS, print_table
-from witty_insight.comparing.gate import GroupComparison, PairedRuns
+from witty_insight.comparing.gate import GroupComparison, PairedRuns, totals_title
 from witty_insight.comparing.runs import Figure
 from witty_insight.comparing.statistics import Estimate, ScoreStatistics
 from witty_insight.model.printable import printable, shortened
@@ -45,7 +45,7 @@ def print_groups(groups: GroupComparison) -> None:
             figure_row(f"mean {name}", "", one) for name, one in groups.scores.items() if name not in scores
         ]
         rows += [figure_row("share that died", "", groups.died)] if groups.died.a or groups.died.b else []
-        title = "TOTAL" if groups.by else "MEAN OF A RUN"
+        title = totals_title(groups).upper()
         print_table([{title: row.pop(""), **row} for row in rows], [title])
     for key, score in groups.statistics.items():
         _print_score(shortened(key, 40), score, len(groups.unscored[key]))
@@ -74,12 +74,12 @@ def _print_score(key: str, score: ScoreStatistics, unscored: int) -> None:
         interval = "" if found.low is None else f" ({found.low:{sign},.3f} to {found.high:{sign},.3f})"
         return f"{found.mean:{sign},.3f}{interval}"
 
-    rows = [("mean (95% interval)", cell(score.a), cell(score.b), cell(score.change, "+"))]
+    rows = [(f"mean {printable(key)} (95% interval)", cell(score.a), cell(score.b), cell(score.change, "+"))]
     for rates in score.passes[1:][-1:]:
         tasks = f" in {counted(rates.tasks, 'task')}" * (rates.tasks < score.units)
         for sign, (a, b) in (("@", rates.pass_at_k), ("^", rates.pass_all_k)):
             rows.append((f"pass{sign}{rates.k}{tasks}", f"{a:.3f}", f"{b:.3f}", f"{b - a:+.3f}"))
-    title = f"{printable(key).upper()} "
+    title = "SCORE"
     click.echo()
     print_table([dict(zip((title, "A", "B", "CHANGE"), row, strict=True)) for row in rows], [title])
     click.echo(

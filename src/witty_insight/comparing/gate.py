@@ -252,3 +252,8 @@ def _over(how: Callable[[list[float]], float], figures: list[Figure]) -> Figure:
     a, a_lacks = _combined(how, [one.a for one in figures], [one.a_lacks_calls for one in figures])
     b, b_lacks = _combined(how, [one.b for one in figures], [one.b_lacks_calls for one in figures])
     return figure(a, b, a_lacks, b_lacks)
+
+
+def totals_title(groups: GroupComparison) -> str:
+    has_tries = any(pair.a[1:] or pair.b[1:] for pair in groups.pairs)
+    return "Mean of a run" if not groups.by else "Sum of task means" if has_tries else "Total"

@@ -6,6 +6,7 @@ end is then worked out as if one more task had pulled that way, which for pass o
 """
 
 import math
+import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from functools import cache
@@ -16,6 +17,7 @@ from msgspec import Struct
 
 from witty_insight.model.tags import SCORE
 
+_NAMES_A_RUN = re.compile(r"(?i)(?:\b|_)(?:task|trial|try|attempt|rollout|run|seed|epoch|id|index)$")
 FEWEST_UNITS = 6
 """With fewer, even a fall in every one of them is within chance."""
 
@@ -63,9 +65,11 @@ class ScoreStatistics(Struct, frozen=True, kw_only=True):
 
 
 def score_keys(numeric: Iterable[str], asked: Collection[str] = ()) -> list[str]:
-    """Of the tags that are numbers: those that were asked for or are named like a score, or else all."""
+    """Of the tags that are numbers: those that were asked for or are named like a score, or else all but names."""
     keys = sorted(numeric)
-    return [key for key in keys if key in asked or SCORE.search(key)] or keys
+    return [key for key in keys if key in asked or SCORE.search(key)] or [
+        key for key in keys if not _NAMES_A_RUN.search(key)
+    ]
 
 
 def score_statistics(tasks: Sequence[tuple[Tries, Tries]]) -> ScoreStatistics:

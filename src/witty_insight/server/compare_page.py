@@ -6,8 +6,9 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from witty_insight.comparing.finding_groups import FindingGroup, finding_groups
+from witty_insight.comparing.gate import GroupComparison, totals_title
 from witty_insight.model.filters import Filters
-from witty_insight.model.tags import parse_filter, written
+from witty_insight.model.tags import number_in, parse_filter, value_of, written
 from witty_insight.query import NoneTagged, Queries, Unchecked
 from witty_insight.query.ids import Ambiguous, NotFound
 from witty_insight.server.responses import page_reply
@@ -31,7 +32,8 @@ def compare(request: Request, store: Queries) -> Response:
                 f"You chose {len(sides)} runs. Choose two, or give them tags and compare the groups."
             )
         elif len(sides) == 2 and (by or any(map(store.names_group, sides))):
-            page["groups"] = store.compare_groups(sides[0], sides[1], by or None, {})
+            page["groups"] = groups = store.compare_groups(sides[0], sides[1], by or None, {})
+            page |= {"totals_title": totals_title(groups), "examples": _examples(store, sides, groups)}
             page |= _failures(store, sides)
         elif len(sides) == 2:
             page["runs"] = runs = [store.listed(side) for side in sides]
@@ -39,6 +41,17 @@ def compare(request: Request, store: Queries) -> Response:
     except (NoneTagged, NotFound, Ambiguous) as error:
         return page_reply(request, "compare.html", 404, **page, sides=sides, problem=str(error))
     return page_reply(request, "compare.html", 200, **page, sides=sides)
+
+
+def _examples(store: Queries, sides: list[str], groups: GroupComparison) -> dict[str, tuple[str, str]]:
+    """For each pair, A's best run and B's worst by the first score. Of equals, the latest."""
+    key, filters = next(iter(groups.statistics), ""), map(parse_filter, filter(store.names_group, sides))
+    runs = (run for one in filters for run in store.groups("session", Filters(tags=(one,))))
+    scores = defaultdict(float, {run.id: number_in(value_of(run.tags, key) or "") or 0 for run in runs})
+    return {
+        pair.key: (max(pair.a[::-1], key=scores.__getitem__), min(pair.b[::-1], key=scores.__getitem__))
+        for pair in groups.pairs
+    }
 
 
 def _failures(store: Queries, sides: list[str]) -> dict[str, object]:

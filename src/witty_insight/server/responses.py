@@ -88,6 +88,8 @@ def _failure_as_page(error: Exception) -> Response:
         status, title, explanation = error.status_code, HTTPStatus(error.status_code).phrase, error.detail
     elif isinstance(error, Ambiguous):
         status, title, explanation = 400, "Which session?", "Several ids start like this one."
+    elif isinstance(error, NoSuchCall):
+        status, title = 404, "No such call"
     elif isinstance(error, NotFound):
         status, title = 404, "No such session"
         explanation = f"Nothing here has the id {error.id}. Check it, and that the server has the right --db."

@@ -21,6 +21,8 @@ _SHORT_CELL = 32
 _LONGEST_STYLED = 200_000
 _HAN = re.compile("[\u4e00-\u9fff]")
 _KANA_OR_HANGUL = re.compile("[\u3040-\u30ff\uac00-\ud7af]")
+_CHANGED_LINE = re.compile(r"(?m)^[-+].*")
+_ODD_SPACE = re.compile("[\r\xa0\u2000-\u200a\u202f\u205f]")
 _LINE = re.compile(r"[^\n]*\n|[^\n]+")
 _INLINE = re.compile(r"(`)([^`\n]+)`|(?<![*/A-Za-z0-9])(\*\*)([^*\s/][^*\n]*)(?<!\s)\*\*(?![*A-Za-z0-9])")
 _CELL = re.compile(r"\|?(?:`[^`\n]*`|\\\||[^|])+|\|")
@@ -52,7 +54,9 @@ def prose(text: str) -> Markup:
 
 
 def diff(text: str) -> Markup:
-    lines = _LINE.findall(printable(text, keep_lines=True))
+    """In a changed line, a line's ending and an odd space are spelled out, as they may be all that changed."""
+    spelled = _CHANGED_LINE.sub(lambda line: _ODD_SPACE.sub(lambda one: ascii(one[0])[1:-1], line[0]), text)
+    lines = _LINE.findall(printable(spelled, keep_lines=True))
     return _block("verbatim diff", text, Markup().join(_span(_CHANGES.get(line[0]), line) for line in lines))
 
 

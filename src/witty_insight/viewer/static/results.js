@@ -3,19 +3,27 @@ import { morphChildren, parsed } from "./morph.js";
 import { poll } from "./polling.js";
 import { get } from "./status.js";
 
-// A slow answer is asked for less often, so that an open page takes at most this share of the server's time.
+// A slow answer is asked for less often, so that an open page takes about this share of the server's time.
 const SERVERS_SHARE = 0.1;
+const LONGEST_PAUSE = 10_000;
 const results = document.getElementById("results");
 
 async function load(element, url, isSlow) {
   morphChildren(element, parsed(await get(url, isSlow)).getElementById(element.id));
 }
 
-const timed = (work) => async () => {
-  const began = performance.now();
-  await work();
-  return (performance.now() - began) / SERVERS_SHARE;
-};
+// One slow answer, as while a recorder is busy, says little. So the quicker of the last two counts.
+function timed(work) {
+  let before = 0;
+  return async () => {
+    const began = performance.now();
+    await work();
+    const took = performance.now() - began;
+    const pause = Math.min(took, before) / SERVERS_SHARE;
+    before = took;
+    return Math.min(pause, Math.max(took, LONGEST_PAUSE));
+  };
+}
 
 async function refresh() {
   await load(results, location.href);
