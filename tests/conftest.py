@@ -88,6 +88,14 @@ def own_settings(tmp_path_factory, monkeypatch):
     use_folders(tmp_path_factory.mktemp("xdg"), monkeypatch)
 
 
+@pytest.fixture(autouse=True)
+def own_signals():
+    """A command that runs in this process may block signals, and later tests' programs would inherit that."""
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, [])
+    yield
+    signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+
 def use_folders(home, monkeypatch):
     for name in HISTORY_VARIABLES:
         monkeypatch.delenv(name, raising=False)

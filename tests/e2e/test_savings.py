@@ -11,12 +11,14 @@ from tests.support.billing_model import BillingModel
 from tests.support.commands import answer
 from tests.support.product import bare_environment, recording, succeed
 from witty_insight.demo.loopback import serve_https
-from witty_insight.insights.savings import KINDS
+from witty_insight.insights import savings as estimates
 
 pytestmark = pytest.mark.slow
 
 AGENT = Path(__file__).with_name("agents") / "spendthrift.py"
 PATHS = ["a", "b", "log", "a", "c", "b", "a", "d", "c", "e"]
+# A longer lifetime pays only after pauses of minutes, so tests/insights holds it to a made-up recording.
+KINDS = [kind for kind in estimates.KINDS if kind != "longer_cache"]
 
 
 @cache

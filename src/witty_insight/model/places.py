@@ -1,9 +1,10 @@
 """Sorts a path into an agent's workspace, a place for throwaway files, or the rest of the machine."""
 
 import re
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
-from witty_insight.model.exchange import Workspace
+if TYPE_CHECKING:
+    from witty_insight.model.exchange import Workspace
 
 Place = Literal["workspace", "scratch", "outside"]
 
@@ -27,7 +28,7 @@ def below(folder: str, path: str, levels: int) -> str:
     return "/".join(path.split("/")[: folder.rstrip("/").count("/") + 1 + levels]) or "/"
 
 
-def place_of(path: str, workspace: Workspace) -> tuple[Place, str]:
+def place_of(path: str, workspace: "Workspace") -> tuple[Place, str]:
     """Returns the place, and the folder at which that place begins."""
     if is_within(path, workspace.folder):
         return "workspace", workspace.folder
@@ -42,7 +43,7 @@ def place_of(path: str, workspace: Workspace) -> tuple[Place, str]:
     return "outside", "/"
 
 
-def is_agents_state(path: str, workspace: Workspace, agent: str) -> bool:
+def is_agents_state(path: str, workspace: "Workspace", agent: str) -> bool:
     """Agents keep their state under their own name, as in ~/.codex and ~/.local/share/opencode."""
     name = re.escape(agent.partition("-")[0])
     own = rf"/(?:\.|\.config/|\.local/share/){name}\b"
