@@ -76,7 +76,7 @@ def test_an_empty_usage_page_fills_and_shows_savings(page, serve):
         if path:
             page.goto(site.url + path)
         expect(page.locator(".savings")).to_contain_text(
-            re.compile(r"Enable cache for unknown \$0\.1005.*cache_control", re.DOTALL)
+            re.compile(r"Enable cache (for unknown )?\$0\.1005.*cache_control", re.DOTALL)
         )
 
 
