@@ -32,7 +32,6 @@ except ImportError:
 LONGEST_ANSWER = 20_000
 _ROOM = LONGEST_ANSWER - 500
 _MOST_ROWS = 200
-_RECENT_SESSIONS = 200
 _LISTED = (
     "id",
     "started",
@@ -92,15 +91,13 @@ class _Tools:
         except WittyError as error:
             raise ToolError(printable(str(error))) from None
 
-    def _latest(self, store: Queries, limit: int) -> tuple[list[Group], str]:
-        sessions = store.groups(
-            "session", self._filters, limit=max(limit, _RECENT_SESSIONS), newest_first=True
-        )
-        return sessions, _asking_session(store, sessions[:_RECENT_SESSIONS])
+    def _latest(self, store: Queries) -> tuple[list[Group], str]:
+        sessions = store.groups("session", self._filters, limit=_MOST_ROWS, newest_first=True)
+        return sessions, _asking_session(store, sessions)
 
     def _id(self, store: Queries, id: str) -> str:
         if id.strip().lower() == "last":
-            sessions, asking = self._latest(store, 2)
+            sessions, asking = self._latest(store)
             if not (id := next((one.id for one in sessions if one.id != asking), "")):
                 raise WittyError("this project has no earlier session")
         if self._project not in (None, store.session_of(id).project):
@@ -110,7 +107,8 @@ class _Tools:
     def list(self, limit: int = 20) -> str:
         """List the latest sessions, newest first."""
         with self._store() as store:
-            sessions, asking = self._latest(store, limit := max(1, min(limit, _MOST_ROWS)))
+            limit = max(1, min(limit, _MOST_ROWS))
+            sessions, asking = self._latest(store)
         rows = (
             {name: getattr(one, name) for name in _LISTED} | {"is_yours": one.id == asking}
             for one in sessions[:limit]
@@ -124,7 +122,7 @@ class _Tools:
         if not text.strip():
             raise ToolError("give some words to search for")
         with self._store() as store:
-            asking, hits = self._latest(store, 1)[1], store.search(text, self._filters, _MOST_ROWS)
+            asking, hits = self._latest(store)[1], store.search(text, self._filters, _MOST_ROWS)
         # The asking session always has the words, in this very call.
         others = [one for one in hits if (one.session_id, one.field) != (asking, "arguments")]
         return _as_data([dumps(replace(one, anchor="")) for one in others[: max(1, limit)]])

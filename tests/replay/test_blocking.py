@@ -45,6 +45,10 @@ for url in sys.argv[1:]:
 """
 
 
+def replay_without(lacking, recording):
+    return [sys.executable, "-IS", "-c", WITHOUT, lacking, *WITTY_INSIGHT, "replay", recording]
+
+
 @pytest.fixture
 def attempt():
     """Gives the command's end, and what the model and another service received."""
@@ -61,16 +65,7 @@ def attempt():
         urls = {"direct": f"direct={call}", "proxied": f"proxied={call}", "service": f"direct={service.url}/"}
 
         def run(*ways, lacking="", as_user=False, options=(), names_service=""):
-            words = [
-                sys.executable,
-                "-IS",
-                "-c",
-                WITHOUT,
-                lacking,
-                *WITTY_INSIGHT,
-                "replay",
-                folder / "run.har",
-            ]
+            words = replay_without(lacking, folder / "run.har")
             words += [
                 "--capture=proxy",
                 *options,

@@ -3,17 +3,16 @@
 import json
 import os
 import subprocess
-import sys
 import tempfile
 from pathlib import Path
 
 import pytest
 
 from tests.replay.runs import SHELL_AGENT
-from tests.replay.test_blocking import LANDLOCK, UNSHARE, WITHOUT
+from tests.replay.test_blocking import LANDLOCK, UNSHARE, replay_without
 from tests.support.dialogue import Agent, Wire, har
 from tests.support.parts import require, require_root
-from tests.support.product import WITTY_INSIGHT, bare_environment
+from tests.support.product import bare_environment
 from tests.support.users import UID, User
 from witty_insight.replay.originals import way_to_original
 
@@ -34,16 +33,7 @@ def attempt():
         (parent / "run.har").write_text(json.dumps(har(agent.result("").reply("Done.").wire.exchanges)))
 
         def run(*options, lacking="", user=""):
-            words = [
-                sys.executable,
-                "-IS",
-                "-c",
-                WITHOUT,
-                lacking,
-                *WITTY_INSIGHT,
-                "replay",
-                parent / "run.har",
-            ]
+            words = replay_without(lacking, parent / "run.har")
             words = ["env", "-C", parent / "copy", *words, "--capture=proxy", *options, "--", *SHELL_AGENT]
             words, variables = [*words, "https://llm.test"], {}
             if user == "sudo":

@@ -335,7 +335,6 @@ class Ingest:
     def hide_in_transcripts(self) -> None:
         """Applies the secrets that were learned here to the transcripts of the calls that were added."""
         from witty_insight.store.derived import Derived
-        from witty_insight.store.revisions import Revisions
 
         self._catch_up()
         with self._database.writing():

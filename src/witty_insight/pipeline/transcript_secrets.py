@@ -40,8 +40,9 @@ def _between(pieces: list[bytes], line: bytes) -> Iterator[str]:
 
 def hide_in_stored(transcripts: Transcripts, ids: Iterable[str], redactor: Redactor) -> bool:
     """For what an import has stored while the agent ran. Returns whether anything changed."""
-    changed = [(id, old, _redacted(old, redactor)) for id in ids for old in transcripts.chunks(id)]
-    for id, old, new in (changed := [one for one in changed if one[1] != one[2]]):
+    stored = [(id, old) for id in ids for old in transcripts.chunks(id)]
+    changed = [(id, old, new) for id, old in stored if (new := _redacted(old, redactor)) != old]
+    for id, old, new in changed:
         transcripts.replace(id, old, new)
     return bool(changed)
 

@@ -40,7 +40,7 @@ from witty_insight.pipeline.reader import LocalReader
 from witty_insight.pricing.prices import Prices
 from witty_insight.query.data_sets import DataSet
 from witty_insight.query.exports import Export, Version, export
-from witty_insight.query.ids import find
+from witty_insight.query.ids import find, session_around
 from witty_insight.query.periods import Rows, exact_counts
 from witty_insight.query.reader import Reader
 from witty_insight.query.step_rows import step_rows
@@ -248,7 +248,7 @@ class Queries:
                 raise WittyError(
                     f"a fleet holds trajectories, and their calls stay on the host; ask on {group.host}"
                 )
-            session = find(self._reader, group.session_id or group.id, "session")
+            session = session_around(self._reader, group)
             return self._reader.entries(session), self._reader.follow(session).trajectory
 
     def answered_calls(self, id: str) -> tuple[Trajectory, list[tuple[Call, bytes]]]:
@@ -259,7 +259,7 @@ class Queries:
                 raise WittyError(
                     f"a fleet holds no traffic to replay; export the session on {group.host} with --format har"
                 )
-            session = find(self._reader, group.session_id or group.id, "session")
+            session = session_around(self._reader, group)
             if self._reader.bundle(session):
                 raise WittyError(
                     f"{session.id} was imported as ATIF, which holds no traffic to replay; use a recording or a HAR"
@@ -346,7 +346,7 @@ class Queries:
         """Those of the session that holds whatever the id names. Raises NoFiles, also if it lacks the step."""
         with self._reader.reading():
             group = find(self._reader, id, None)
-            session = find(self._reader, group.session_id or group.id, "session")
+            session = session_around(self._reader, group)
             files = self._workspaces().files_of(session)
             refusals = [one.start.refusal for one in files.trackings] if files else []
             if not (files and "" in refusals):

@@ -8,7 +8,7 @@ from witty_insight.model.group import Group
 from witty_insight.model.step import Step
 from witty_insight.pricing.price_list import context_window
 from witty_insight.query.data_sets import dialogues_of
-from witty_insight.query.ids import NoSuchCall, find
+from witty_insight.query.ids import NoSuchCall, session_around
 from witty_insight.query.reader import Reader
 from witty_insight.trajectory.dialogues import Sent
 
@@ -17,7 +17,7 @@ class Contexts:
     """Runs while the reader is reading. Step numbers are the session's, whatever the id names."""
 
     def __init__(self, reader: Reader, group: Group) -> None:
-        session = find(reader, group.session_id or group.id, "session")
+        session = session_around(reader, group)
         self._reader, self._group, self._session = reader, group, reader.follow(session).trajectory
         self._dialogues = dialogues_of(reader, session, self._session)
         self._calls = [one for one in self._session.calls if one.call.llm_call_count == 1]

@@ -51,6 +51,10 @@ def find(reader: Reader, id: str, kind: Kind | None) -> Group:
     return group
 
 
+def session_around(reader: Reader, group: Group) -> Group:
+    return find(reader, group.session_id or group.id, "session")
+
+
 def _named(reader: Reader, id: str, kind: Kind) -> Group | None:
     return reader.last(kind) if id == "last" else reader.exact(id, kind) or _by_prefix(reader, id, kind)
 
