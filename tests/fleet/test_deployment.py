@@ -2,13 +2,13 @@
 
 import signal
 import subprocess
-import time
 from pathlib import Path
 
 import yaml
 
 from tests.support.commands import answer
 from tests.support.ebpf import require_ebpf
+from tests.support.fleet import wait_until_shipped
 from tests.support.product import WITTY_INSIGHT
 from tests.support.watching import Agent, answered, shouting_model, watching
 from witty_insight.demo.loopback import serve_https
@@ -31,11 +31,7 @@ def test_what_the_first_container_records_the_second_ships(fleet, monkeypatch):
             # A test records only what it started.
             with watching(default_store(), "--pid", agent.pid, *watch[2:]):
                 agent.do("ask hello")
-            deadline = time.monotonic() + 120
-            while not subprocess.run(
-                [*WITTY_INSIGHT, "search", "hello", "--db", fleet], capture_output=True
-            ).stdout:
-                assert time.monotonic() < deadline
+            wait_until_shipped()
         finally:
             shipper.send_signal(signal.SIGTERM)
     assert (answered(fleet), answer("list", "--db", fleet)[0]["host"]) == (["hello"], "node-1")

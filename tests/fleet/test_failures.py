@@ -77,6 +77,8 @@ def test_a_data_node_killed_in_mid_shipment_loses_and_duplicates_nothing(
     try:
         witty("ship", gateway.url)
         assert len(gateway.bulks) > 5
+        killed[0].join()
+        cluster.wait_until_green()
         assert_same(fleet)
     finally:
         killed[0].join()

@@ -55,6 +55,7 @@ def test_the_list_usage_and_comparison_of_a_fleet(fleet):
         page.get_by_role("link", name="gpt-4.1").click()
         page.get_by_role("link", name="highest cost").click()
         expect(page).to_have_url(re.compile("sort=cost"))
+        page.wait_for_load_state()
         for box in page.locator("tbody input").all():
             box.check()
         page.get_by_role("button", name="Compare two").click()

@@ -1,7 +1,5 @@
-import json
 import signal
 import subprocess
-import time
 from pathlib import Path
 
 import pytest
@@ -9,7 +7,7 @@ from msgspec.structs import replace
 
 from tests.support.commands import all_documents, answer, document, refusal, witty
 from tests.support.dialogue import SECOND, START_NS, Agent, Wire
-from tests.support.fleet import assert_same, documents_in, gateway_to, record
+from tests.support.fleet import assert_same, documents_in, gateway_to, record, wait_until_shipped
 from tests.support.product import WITTY_INSIGHT
 from tests.support.stories import harbor_job, png, query, recorded_run, reply, trajectory, write
 from tests.support.transcripts import WRITERS, first_turn
@@ -208,18 +206,34 @@ def test_follow_waits_out_an_outage_and_ships_the_backlog(cluster, fleet, monkey
                 assert "trying again" in follower.stderr.readline()
                 for hours in (0, 30):
                     record(run_at(hours))
-                    gateway.interfere, deadline = passing, time.monotonic() + 120
-                    listing = [*WITTY_INSIGHT, "list", "--json", "--db", fleet]
-                    while len(json.loads(subprocess.run(listing, capture_output=True).stdout or "[]")) < len(
-                        answer("list")
-                    ):
-                        assert time.monotonic() < deadline
+                    gateway.interfere = passing
+                    wait_until_shipped()
             finally:
                 follower.send_signal(signal.SIGTERM)
                 follower.communicate()
     assert follower.returncode == 0
-    witty("ship", fleet)
     assert_same(fleet)
+
+
+@pytest.mark.parametrize("is_down", [False, True])
+def test_a_follower_that_is_stopped_leaves_all_readable_or_says_so(cluster, fleet, monkeypatch, is_down):
+    record([])
+    witty("ship", fleet)
+    # No shard shows anything new by itself.
+    cluster.ask("PUT", f"/{fleet.rpartition('/')[2]}-*/_settings", {"refresh_interval": -1})
+    record(run_at(0))
+    with gateway_to(cluster, fleet, monkeypatch) as gateway:
+        command = [*WITTY_INSIGHT, "ship", gateway.url, "--follow"]
+        with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as follower:
+            try:
+                wait_until_shipped()
+                if is_down:
+                    gateway.interfere = lambda *_: (503, {})
+            finally:
+                follower.send_signal(signal.SIGTERM)
+                said = follower.communicate()[1]
+    assert (follower.returncode, "may not show yet" in said) == (0, is_down)
+    assert len(answer("list", "--db", fleet)) == (0 if is_down else 1)
 
 
 @pytest.mark.parametrize(

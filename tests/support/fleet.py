@@ -1,13 +1,17 @@
 """Comparing a fleet with a store, and a gateway before the cluster through which a test can watch and interfere."""
 
 import json
-from contextlib import contextmanager
+import time
+from contextlib import closing, contextmanager
 from http.client import HTTPConnection
 
 from tests.support.commands import answer, witty
 from witty_insight.demo.loopback import LoopbackResponse, serve_https
 from witty_insight.paths import default_store
 from witty_insight.pipeline.ingest import Ingest
+from witty_insight.pipeline.reader import LocalReader
+from witty_insight.pricing.prices import Prices
+from witty_insight.store.shipped import unshipped
 
 KINDS = ("session", "trace", "conversation")
 
@@ -15,6 +19,22 @@ KINDS = ("session", "trace", "conversation")
 def record(exchanges, db=None):
     with Ingest(db or default_store()) as ingest:
         ingest.add(exchanges)
+
+
+def wait_until_shipped(db=None):
+    """Asks the store what was acknowledged, as a search tells only of the copies of the shards that answer it."""
+    deadline = time.monotonic() + 120
+    with closing(LocalReader(db or default_store(), Prices())) as reader:
+        while True:
+            with reader.reading():
+                if (
+                    reader.database.state("ships")
+                    and reader.last("session")
+                    and not unshipped(reader.database)
+                ):
+                    return
+            assert time.monotonic() < deadline, "a session was not shipped"
+            time.sleep(0.1)
 
 
 def assert_same(fleet, db=None, kinds=KINDS, versions=("1.6",)):

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from witty_insight.fleet.shipper import Shipper
 
 PATIENCE_SECONDS = 90
-_POLL_SECONDS = 1
+_POLL_SECONDS, _STOP_SECONDS = 1, 10
 # A long session is read whole each time that it grows, so the pause after a round grows with the round.
 _SPACING, _LONGEST_PAUSE_SECONDS = 5, 30
 _RETRY_REFUSED_SECONDS = 600
@@ -67,6 +67,12 @@ def command(url: str, follow: bool, again: bool, shards: int, db: str | None) ->
                 _follow(reader, shipper, lambda: patiently(lambda: cluster.create(shards)))
             shipper.ship(fleet)
             patiently(cluster.refresh)
+    if follow and shipper.documents:
+        # Each copy of a shard shows new documents in its own time. A stop does not wait out an outage, though.
+        try:
+            cluster.refresh(_STOP_SECONDS)
+        except WittyError as error:
+            say(f"what was shipped last may not show yet: {error}")
     amount = f"{counted(shipper.sessions, 'session')} in {counted(shipper.documents, 'document')}"
     say(f"shipped {amount} to {cluster.address}")
     if shipper.refused and not follow:

@@ -60,7 +60,7 @@ class Cluster:
         return f"{self.address.prefix}-{name}"
 
     def request(
-        self, method: str, path: str, body: object = None, allow: Sequence[int] = (), **query: str
+        self, method: str, path: str, body: object = None, allow: Sequence[int] = (), **query: object
     ) -> Json:
         """A status in `allow` gives an empty answer."""
         data = body if body is None or isinstance(body, bytes) else msgspec.json.encode(body)
@@ -135,9 +135,9 @@ class Cluster:
             if new_counts or wanted.keys() - known.keys():
                 self.request("PUT", f"{path}/_mapping", {"properties": wanted})
 
-    def refresh(self) -> None:
-        answer = self.request("POST", f"/{self.alias('parts')},{self.alias('summaries')}/_refresh")
-        if answer["_shards"]["failed"]:
+    def refresh(self, seconds: float = _TIMEOUT_SECONDS) -> None:
+        path = f"/{self.alias('parts')},{self.alias('summaries')}/_refresh"
+        if self.request("POST", path, request_timeout=seconds)["_shards"]["failed"]:
             raise self.partial()
 
     def search(self, name: Name, body: Json, session: str = "") -> Json:
