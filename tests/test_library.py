@@ -10,7 +10,7 @@ from tests.support.dialogue import har
 from tests.support.product import succeed
 from tests.support.stories import recorded_run, write
 
-MANUAL = (Path(__file__).parents[1] / "docs/python.md").read_text()
+MANUAL = (Path(__file__).parents[1] / "docs/api.md").read_text()
 EXAMPLES = "\n".join(re.findall(r"^```python\n(.*?)^```", MANUAL, re.DOTALL | re.MULTILINE))
 
 

@@ -1,4 +1,4 @@
-"""The Python API. What `witty_insight` exports from here lasts; docs/python.md describes it."""
+"""The Python API. What `witty_insight` exports from here lasts; docs/api.md describes it."""
 
 import os
 from collections.abc import Iterator, Mapping

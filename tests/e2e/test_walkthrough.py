@@ -13,10 +13,11 @@ from tests.support.product import bare_environment, succeed
 ROOT = Path(__file__).parents[2]
 
 
-@pytest.mark.parametrize("page", ["walkthrough.md", "decisions.md"])
-def test_the_walkthrough(tmp_path, page):
+@pytest.mark.parametrize(("page", "start"), [("walkthrough.md", "# "), ("findings.md", "## Savings")])
+def test_the_walkthrough(tmp_path, page, start):
     require_ebpf()
-    blocks = re.findall(r"^```(\w*)\n(.*?)^```", (ROOT / "docs" / page).read_text(), re.DOTALL | re.MULTILINE)
+    section = (ROOT / "docs" / page).read_text().partition(start)[2]
+    blocks = re.findall(r"^```(\w*)\n(.*?)^```", section, re.DOTALL | re.MULTILINE)
     script = "".join(text for language, text in blocks if language == "sh")
     shown = [line for language, text in blocks if not language for line in text.splitlines()]
     environment = bare_environment(

@@ -1,4 +1,4 @@
-"""Says what a call is for. The first rule that fits decides, as in the table in docs/lineage.md."""
+"""Says what a call is for. The first rule that fits decides."""
 
 from collections.abc import Callable
 from typing import NamedTuple
