@@ -18,7 +18,7 @@ from bench.capture import new_store
 from bench.pairs import Cost, check, compared, interleave, measure, row, spread, verdict
 from tests.support.product import WITTY_INSIGHT, bare_environment, fetch, free_port, succeed
 from tests.support.scripted_model import Reply, openai_events
-from tests.support.watching import Agent, shouting_model, watching
+from tests.support.watching import Agent, shouting_model, wakeups, watching
 from witty_insight.demo.loopback import LoopbackResponse, serve_https
 
 UNPACED = 1e9
@@ -144,9 +144,10 @@ def idle(folder, count, scaled):
         Flood(model, calls, 400) as client,
         watching(db, "--pid", client.pid) as watcher,
     ):
-        time.sleep(1)
-        before = _cpu(watcher)
+        time.sleep(15)  # It slows down by degrees.
+        before, woken = _cpu(watcher), wakeups(watcher)
         time.sleep(seconds)
+        rate = (wakeups(watcher) - woken) / seconds
         share, fresh, sizes = (_cpu(watcher) - before) / seconds * 100, _megabytes(watcher), []
         client.go()
         while not select.select([client.stdout], [], [], 0.5)[0]:
@@ -159,6 +160,7 @@ def idle(folder, count, scaled):
     check(stored(db) == (calls, calls), "calls")
     first, second = max(sizes[: len(sizes) // 2], default=fresh), max(sizes[len(sizes) // 2 :], default=fresh)
     row("`watch` and its loader when idle: % of a core", "", f"{share:.2f}", "", verdict(share, most=0.2))
+    row("Their wake-ups a second", "", f"{rate:.1f}", "", verdict(rate, most=2))
     cells = f"{fresh:.0f} MB", f"{rested:.0f} MB", f"{rested / fresh:.2f}", verdict(rested, most=80)
     row(f"Their resident memory when idle, after {calls:,} calls against before", *cells)
     row(

@@ -7,6 +7,8 @@ import sys
 from contextlib import contextmanager
 from pathlib import Path
 
+import psutil
+
 from tests.support.product import WITTY_INSIGHT, exported, steps
 from tests.support.scripted_model import Reply, openai_events
 from witty_insight.demo.loopback import LoopbackResponse
@@ -40,6 +42,13 @@ class Agent(subprocess.Popen):
         for line in lines:
             print(line, file=self.stdin, flush=True)
             assert self.stdout.readline() == "done\n"
+
+
+def wakeups(watcher):
+    """How often the threads of `watch` and its loader have gone to sleep so far."""
+    family = [psutil.Process(watcher.pid), *psutil.Process(watcher.pid).children(recursive=True)]
+    threads = (psutil.Process(thread.id) for process in family for thread in process.threads())
+    return sum(thread.num_ctx_switches().voluntary for thread in threads)
 
 
 def said_until_ready(watcher):

@@ -3,6 +3,7 @@
 import shutil
 import signal
 import subprocess
+import time
 from pathlib import Path
 
 import psutil
@@ -12,7 +13,7 @@ from tests.live.runtimes import runtime, write_plan
 from tests.support.parts import require_programs
 from tests.support.product import WITTY_INSIGHT, bare_environment, exported, fetch, free_port, succeed
 from tests.support.stories import recorded_run
-from tests.support.watching import ASKER, Agent, answered, watching
+from tests.support.watching import ASKER, Agent, answered, wakeups, watching
 from tests.watch.test_containers import joining
 from witty_insight.pipeline.ingest import Ingest
 
@@ -25,6 +26,19 @@ def test_a_pid_with_its_later_children_and_nothing_of_a_neighbour(url, db, stop)
             neighbour.do("ask private", "child private child")
             agent.do("ask on an open connection", "child of a child", "ask last")
     assert answered(db) == ["last", "of a child", "on an open connection"]
+    assert watcher.said == "witty-insight: recorded 3 calls\n"
+
+
+def test_an_idle_watch_seldom_wakes_and_misses_nothing_afterwards(url, db):
+    with Agent(url) as agent, watching(db, "--pid", agent.pid) as watcher:
+        agent.do("ask before")
+        counts = [wakeups(watcher)]
+        while len(counts) < 4 or counts[-1] - counts[-4] > 9:
+            assert len(counts) < 90, counts
+            time.sleep(1)
+            counts.append(wakeups(watcher))
+        agent.do("child on a new connection", "ask on the old one")
+    assert answered(db) == ["before", "on a new connection", "on the old one"]
     assert watcher.said == "witty-insight: recorded 3 calls\n"
 
 

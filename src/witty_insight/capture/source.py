@@ -1,6 +1,6 @@
 """What a recorder needs of a live capture, whichever kind it is."""
 
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from typing import NamedTuple, Protocol
 
 from witty_insight.model.exchange import Annotation
@@ -20,8 +20,8 @@ class Source(Protocol):
     has_effects: bool
     """Whether its batches hold what processes did to the machine."""
 
-    def batches(self, idle_seconds: float) -> Generator[Batch, None, None]:
-        """Yields all that was captured before `stop`. A batch, if only an empty one, comes every `idle_seconds`."""
+    def batches(self, idle_seconds: Callable[[], float]) -> Generator[Batch, None, None]:
+        """Yields all that was captured before `stop`. A batch, if only an empty one, comes every `idle_seconds()`."""
 
     def stop(self, status: int | None = None) -> None:
         """Ends the capture. `status` is the command's wait status. Any thread may call this."""

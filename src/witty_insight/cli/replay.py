@@ -235,7 +235,7 @@ def _run(
     def conclude(status: int) -> int:
         if ebpf:
             proxy.stop()
-            for _ in proxy.batches(1):
+            for _ in proxy.batches(lambda: 1):
                 pass
         report = proxy.report
         has_failed = _tell(report, model, marker, is_strict)

@@ -31,7 +31,7 @@ _DERIVE_SPACING = 4
 # If events have waited this long, all time goes to storing them, since only they can be lost.
 _LATE_NS = 10**9
 _RELEASE_SECONDS = 60
-_IDLE_SECONDS = 0.5
+_IDLE_SECONDS, _LONGEST_IDLE_SECONDS = 0.5, 3
 _BATCHES_AHEAD = 128
 _SILENCE_SECONDS, _HURRIED_SILENCE_SECONDS = 30, 2
 _UNFINISHED = "The capture stopped answering, so its last calls may be missing."
@@ -79,6 +79,7 @@ class Recorder:
         self.waits_for_store = True
         """Whether the end may take more than a moment for a store that is locked or behind."""
         self.is_stopping = self.is_hurried = self.is_paused = False
+        self._busy_at = time.monotonic()
         self._batches: Generator[_ParsedBatch, None, None] | None = None
 
     def hurry(self) -> None:
@@ -138,6 +139,8 @@ class Recorder:
             if not self.is_stopping:
                 _import_deriving()
             is_idle = not (events or annotations)
+            if derive_at < math.inf or not self._storing.is_whole:
+                self._busy_at = began
             if (began >= derive_at or (is_behind and is_idle)) and not _are_late(events):
                 is_behind = self._storing.derive_some()
                 pause = max(_DERIVE_SECONDS, _DERIVE_SPACING * (time.monotonic() - began))
@@ -148,9 +151,11 @@ class Recorder:
 
     def _parse(self) -> Generator[_ParsedBatch, None, None]:
         heard_at = time.monotonic()
-        with closing(self._source.batches(_IDLE_SECONDS)) as batches:
+        with closing(self._source.batches(self._idle_seconds)) as batches:
             for batch in batches:
                 came_at = time.monotonic()
+                if batch.events or batch.annotations:
+                    self._busy_at = came_at
                 yield self._counted(
                     batch, [one for event in batch.events for one in self.traffic.feed(event)]
                 )
@@ -160,6 +165,11 @@ class Recorder:
                     say(_UNFINISHED)
                     yield _ParsedBatch(Batch([], [Miss(at_ns=time.time_ns(), note=_UNFINISHED)]), [], [])
                     return
+
+    def _idle_seconds(self) -> float:
+        """What waits for a time to pass began at the last event, so it is late by a quarter at most."""
+        quiet_seconds = 0 if self.is_stopping else time.monotonic() - self._busy_at
+        return min(max(_IDLE_SECONDS, quiet_seconds / 4), _LONGEST_IDLE_SECONDS)
 
     def _counted(self, batch: Batch, exchanges: list[Exchange]) -> _ParsedBatch:
         exchanges = [with_project(self._folders.place(one)) for one in exchanges]

@@ -42,11 +42,11 @@ class PortSource:
             ) from None
         threading.Thread(target=asyncio.run, args=(self._listen(),), daemon=True).start()
 
-    def batches(self, idle_seconds: float) -> Generator[Batch, None, None]:
+    def batches(self, idle_seconds: Callable[[], float]) -> Generator[Batch, None, None]:
         while True:
             events = []
             with suppress(queue.Empty):
-                events.append(self._events.get(timeout=idle_seconds))
+                events.append(self._events.get(timeout=idle_seconds()))
                 while True:
                     events.append(self._events.get_nowait())
             yield Batch([event for event in events if event], [])

@@ -18,7 +18,7 @@ with ThreadPoolExecutor(1) as supervisor:
     ending.add_done_callback(lambda _: source.stop())
     while Path(f"{output}.stall").exists():
         time.sleep(0.01)
-    batches = list(source.batches(1))
+    batches = list(source.batches(lambda: 1))
 events = [event for batch in batches for event in batch.events]
 facts = [fact for batch in batches for fact in batch.annotations]
 misses, exits = ([fact for fact in facts if isinstance(fact, kind)] for kind in (Miss, Exit))

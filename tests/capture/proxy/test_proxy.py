@@ -68,7 +68,7 @@ def proxied(tmp_path, code, *arguments):
 def finish(client, recording):
     output = client.communicate(timeout=60)[0].splitlines()
     recording.stop(client.returncode << 8)
-    batches = list(recording.batches(5))
+    batches = list(recording.batches(lambda: 5))
     facts = [fact for batch in batches for fact in batch.annotations]
     traffic = Traffic(lambda method, url: True)
     exchanges = [exchange for batch in batches for event in batch.events for exchange in traffic.feed(event)]
@@ -303,7 +303,7 @@ def test_only_the_command_can_use_the_proxy(tmp_path, server):
 def test_the_command_keeps_its_network_when_the_recorder_goes_and_nothing_is_left_after(tmp_path, server):
     with proxied(tmp_path, "input()\n" + FETCH, server.url) as (client, recording):
         bundle = Path(recording.variables["SSL_CERT_FILE"])
-        batches = recording.batches(0.01)
+        batches = recording.batches(lambda: 0.01)
         next(batches)
         batches.close()
         assert b"PRIVATE KEY" not in bundle.read_bytes()

@@ -7,9 +7,10 @@ import threading
 import time
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NoReturn
 
 from witty_insight.capture.ebpf.cgroups import cgroup_of, way_to
-from witty_insight.capture.ebpf.libbpf import BpfObject, Map
+from witty_insight.capture.ebpf.libbpf import BpfObject
 from witty_insight.errors import WittyError
 
 _PULSE_SECONDS = 0.2
@@ -29,16 +30,27 @@ def delay_handshakes(bpf: BpfObject, pids: Sequence[int], cgroups: Sequence[Path
             bpf.attach_to_cgroup("on_packet", top)
     except (OSError, WittyError):  # A connection that then comes before its probes is reported.
         return False
-    if not tops:
-        return False
-    threading.Thread(target=_show_life, args=(bpf.map("silence"),), daemon=True).start()
-    return True
+    return bool(tops)
 
 
-def _show_life(silence: Map) -> None:
-    while True:
-        silence.set(bytes(4), bytes(8))
-        time.sleep(_PULSE_SECONDS)
+class Pulse:
+    """Shows the kernel that the loader is alive, for as long as a handshake may be waiting for it."""
+
+    def __init__(self, bpf: BpfObject) -> None:
+        self._silence, self._is_needed = bpf.map("silence"), threading.Event()
+
+    def beat(self) -> NoReturn:
+        while True:
+            self._is_needed.wait()
+            self._silence.set(bytes(4), bytes(8))
+            time.sleep(_PULSE_SECONDS)
+
+    def start(self) -> None:
+        self._is_needed.set()
+
+    def stop(self) -> None:
+        self._is_needed.clear()
+        self._silence.set(bytes(4), bytes(8))
 
 
 def hasten(pid: int, fd: int) -> None:

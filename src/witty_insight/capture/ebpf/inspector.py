@@ -4,21 +4,22 @@ import contextlib
 import math
 import os
 import select
+import threading
 import time
 from collections.abc import Callable
 from pathlib import Path
 
 from witty_insight.capture.ebpf import records
-from witty_insight.capture.ebpf.delay import hasten
+from witty_insight.capture.ebpf.delay import Pulse, hasten
+from witty_insight.capture.ebpf.dozing import TICK_SECONDS, Dozing
 from witty_insight.capture.ebpf.libbpf import BpfObject
 from witty_insight.capture.ebpf.mappings import INODE_BITS, MappedFiles
-from witty_insight.capture.ebpf.probes import Probes
+from witty_insight.capture.ebpf.probes import Probes, lease_signals
 from witty_insight.capture.ebpf.records import FrameKind
 from witty_insight.capture.ebpf.ring import Ring
 from witty_insight.capture.ebpf.scope import Scope
 from witty_insight.capture.ebpf.searches import WAITING, Need, Searches
 
-_TICK_SECONDS = 0.1
 _LOOK_SECONDS = 0.2
 # Among many processes a look for idle files is slow, so a pause of this many times its length follows.
 _LOOK_SPACING = 20
@@ -52,6 +53,20 @@ class Inspector:
         self._questions: dict[int, _Question] = {}
         self._wakeups = select.epoll()
         self._wakeups.register(ring.fd, select.EPOLLIN | select.EPOLLET)
+        self._dozing, self._is_scope_active = Dozing(bpf, "questions", self._ring), True
+        self._stirred, self._lease_signals = os.eventfd(0), lease_signals()
+        self._wakeups.register(self._stirred, select.EPOLLIN | select.EPOLLET)
+        self._pulse = Pulse(bpf)
+
+    @property
+    def has_questions(self) -> bool:
+        return bool(self._questions)
+
+    def note_activity(self, *, is_active: bool) -> None:
+        """While the scope's processes act, one may end and leave a file idle. Another thread calls this."""
+        was_active, self._is_scope_active = self._is_scope_active, is_active
+        if is_active and not was_active:
+            os.eventfd_write(self._stirred, 1)
 
     def inspect_running(self) -> None:
         for pid in self._scope.running():
@@ -69,6 +84,7 @@ class Inspector:
 
     def serve(self, mark: Callable[[], None], *, delaying: bool) -> None:
         """Answers the kernel's questions and releases idle probes, until stdin ends or the scope is over."""
+        threading.Thread(target=self._pulse.beat, daemon=True).start()
         look_at, searches_seen = time.monotonic() + _LOOK_SECONDS, 0
         while not (is_asked := _wait_for([_STDIN], 0)) or _read_request():
             if is_asked:
@@ -76,7 +92,7 @@ class Inspector:
                 mark()
             self._forget(self.probes.release_overwritten())
             # If handshakes wait for us, we can wait a moment too, and skip programs that end at once.
-            self._take_questions(grace_seconds=_TICK_SECONDS if delaying else 0)
+            self._take_questions(grace_seconds=TICK_SECONDS if delaying else 0)
             self._searches.collect()
             if searches_seen != (searches_seen := self._searches.finished):
                 for question in self._questions.values():
@@ -92,9 +108,18 @@ class Inspector:
                 self._forget(self.probes.release_idle(can_wait=delaying))
                 look_at = time.monotonic() + max(_LOOK_SECONDS, _LOOK_SPACING * (time.monotonic() - now))
             if not due and not self.probes.detach_one():
-                _wait_for([_STDIN, self._wakeups.fileno(), *self._searches.pipes], _TICK_SECONDS)
-                self._wakeups.poll(0)
+                self._rest()
         self._take_questions(grace_seconds=0)  # To report any last handshakes that could not wait.
+
+    def _rest(self) -> None:
+        if not self._questions:
+            self._pulse.stop()
+        is_busy = self._is_scope_active or self.has_questions or self.probes.needs_looking
+        seconds = self._dozing.seconds(is_busy=is_busy or self._scope.may_be_over)
+        _wait_for([_STDIN, self._wakeups.fileno(), self._lease_signals, *self._searches.pipes], seconds)
+        self._wakeups.poll(0)
+        with contextlib.suppress(BlockingIOError):
+            os.read(self._lease_signals, 1024)
 
     def _take_questions(self, grace_seconds: float) -> None:
         due = time.monotonic() + grace_seconds
@@ -109,6 +134,8 @@ class Inspector:
                 self.probes.warn("a TLS handshake could not wait for its probes, so calls may be missing")
             else:
                 question.files.add(payload)
+        if self._questions:
+            self._pulse.start()
 
     def _answer(self, pid: int, delaying: bool) -> None:
         question, before = self._questions[pid], self.probes.files_probed

@@ -21,6 +21,7 @@ from witty_insight.capture.ebpf.batching import batches
 from witty_insight.capture.ebpf.cgroups import find_cgroup
 from witty_insight.capture.ebpf.clock import since_boot_ns
 from witty_insight.capture.ebpf.delay import delay_handshakes
+from witty_insight.capture.ebpf.dozing import Dozing
 from witty_insight.capture.ebpf.inspector import Inspector
 from witty_insight.capture.ebpf.libbpf import BpfObject
 from witty_insight.capture.ebpf.records import FrameKind
@@ -29,7 +30,6 @@ from witty_insight.capture.ebpf.scope import Scope
 from witty_insight.errors import WittyError
 from witty_insight.process_name import set_process_name
 
-_TICK_SECONDS = 0.1
 _LONGEST_NAME = 63
 _FIRST_PID = 1
 # The kernel takes as long to verify these programs as all the others.
@@ -74,6 +74,7 @@ class Loader:
         )
         self._connections, ring = bpf.map("connections"), bpf.map("ring")
         self._ring = Ring(ring.fd, ring.capacity)
+        self._dozing = Dozing(bpf, "ring", self._ring)
         self._backlog = Backlog(sys.stdout.fileno())
         self._finish, self._mark = os.eventfd(0), os.eventfd(0)
         self._wakeups = select.epoll()
@@ -105,7 +106,7 @@ class Loader:
 
     def hand_on(self) -> None:
         losses: tuple[int, ...] = (0, 0)
-        while self._finish not in (ready := dict(self._wakeups.poll(_TICK_SECONDS))):
+        while self._finish not in (ready := self._wait()):
             if ready.get(sys.stdout.fileno(), 0) & select.EPOLLERR:
                 return
             wants_mark = self._mark in ready and os.eventfd_read(self._mark)
@@ -123,6 +124,11 @@ class Loader:
         totals = records.TOTALS.pack(*self._scope.losses(), len(self._scope.members()))
         self._backlog.add(FrameKind.DONE, totals)
         self._backlog.write_all()
+
+    def _wait(self) -> dict[int, int]:
+        seconds = self._dozing.seconds(is_busy=self._inspector.has_questions or bool(self._untold))
+        self._inspector.note_activity(is_active=not self._dozing.is_dozing)
+        return dict(self._wakeups.poll(seconds))
 
     def _tell_probed(self) -> None:
         record = records.RECORD.pack(b"", 0, 0, 0, 0, since_boot_ns(), records.PROBED, 0, 0)

@@ -30,6 +30,8 @@ _SYSTEM_LIBRARIES = [
 _IDLE_SECONDS, _STRAY_SECONDS = 0.4, 60
 _VERSIONS_KEPT = 16384
 _OVERLAY = 0x794C7630
+_LEASE_SIGNAL = signal.SIGURG
+"""Unlike SIGIO, it does nothing by default."""
 
 _File = tuple[int, int]
 """A device and an inode."""
@@ -137,6 +139,11 @@ class Probes:
             else:
                 self._release(file)
         return newly_idle
+
+    @property
+    def needs_looking(self) -> bool:
+        """Whether a file is on its way to being released, or could be overwritten without a signal."""
+        return any(probed.idle_since is not None or not probed.is_leased for probed in self._probed.values())
 
     def release_overwritten(self) -> set[int]:
         """Removes the probes that would corrupt an overwritten file, and returns the inodes of those files."""
@@ -247,10 +254,17 @@ def _version(status: os.stat_result) -> tuple[int, int]:
     return status.st_size, status.st_mtime_ns
 
 
+def lease_signals() -> int:
+    """A descriptor that is readable once a writer waits for a lease. Call this before there is any thread."""
+    signal.pthread_sigmask(signal.SIG_BLOCK, [_LEASE_SIGNAL])
+    mask = (ctypes.c_uint64 * 16)(1 << _LEASE_SIGNAL - 1)
+    return int(ctypes.CDLL(None).signalfd(-1, mask, os.O_NONBLOCK | os.O_CLOEXEC))
+
+
 def _lease(fd: int) -> bool:
     """Takes a lease, which makes writers wait until we close the file. Not every file system or user can."""
     try:
-        fcntl.fcntl(fd, fcntl.F_SETSIG, signal.SIGURG)  # Unlike SIGIO, it does nothing by default.
+        fcntl.fcntl(fd, fcntl.F_SETSIG, _LEASE_SIGNAL)
         fcntl.fcntl(fd, fcntl.F_SETLEASE, fcntl.F_RDLCK)
     except OSError:
         return False

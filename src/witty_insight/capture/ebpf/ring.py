@@ -24,6 +24,11 @@ class Ring:
         self._consumed = memoryview(mmap.mmap(fd, _PAGE)).cast("Q")
         self._produced = memoryview(self._data).cast("Q")
 
+    @property
+    def produced(self) -> int:
+        """It grows with each record."""
+        return self._produced[0]
+
     def drain(self, room: int = sys.maxsize) -> Iterator[tuple[Head, bytes]]:
         """Yields the head and the payload of each waiting record, until `room` is used up."""
         data, consumed, size, read = self._data, self._consumed, self._size, _SLOT_AND_HEAD.unpack_from

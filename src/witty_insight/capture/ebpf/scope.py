@@ -52,7 +52,7 @@ class Scope:
         self._bpf, self._only_user = bpf, only_user
         self._state, self._named, self._members = map(bpf.map, ("state", "named", "scope"))
         self._folders: list[Path] = []
-        self._is_everyone = self._can_end = self._was_empty = False
+        self._is_everyone = self._can_end = self.may_be_over = False
 
     def open(
         self,
@@ -95,11 +95,9 @@ class Scope:
 
     def is_over(self) -> bool:
         """Whether no process is in the scope, or can ever be. One look could miss a daemon that forks and exits."""
-        was_empty, self._was_empty = (
-            self._was_empty,
-            self._can_end and self._members.is_empty() and self._named.is_empty(),
-        )
-        return was_empty and self._was_empty
+        was_empty = self.may_be_over
+        self.may_be_over = self._can_end and self._members.is_empty() and self._named.is_empty()
+        return was_empty and self.may_be_over
 
     def may_look_into(self, pid: int) -> bool:
         return not self._only_user or status_of(pid).get("Uid", [])[:2] == [str(self._only_user)] * 2

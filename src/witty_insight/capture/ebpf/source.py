@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 
 from witty_insight.capture.ebpf import launch
 from witty_insight.capture.ebpf.channel import Channel
@@ -41,10 +41,10 @@ class EbpfSource:
             raise launch.no_privilege()
         raise WittyError("the process that loads eBPF did not start: reinstall witty-insight, and try again")
 
-    def batches(self, idle_seconds: float) -> Generator[Batch, None, None]:
+    def batches(self, idle_seconds: Callable[[], float]) -> Generator[Batch, None, None]:
         try:
             while True:
-                if not self._channel.has_frame(idle_seconds):
+                if not self._channel.has_frame(idle_seconds()):
                     yield self._batch(self._decoder.advance(self._booted_ns + since_boot_ns()))
                     continue
                 kind, payload = self._next_frame()

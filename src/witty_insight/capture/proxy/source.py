@@ -7,7 +7,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from contextlib import suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -86,9 +86,9 @@ class ProxySource:
         url = f"http://{_USER}:{password}@127.0.0.1:{port}"
         self.variables = proxy_variables(url, words, os.environ) | trust | wrappers
 
-    def batches(self, idle_seconds: float) -> Generator[Batch, None, None]:
+    def batches(self, idle_seconds: Callable[[], float]) -> Generator[Batch, None, None]:
         try:
-            while (batch := self._line.recv() if self._line.poll(idle_seconds) else []) is not None:
+            while (batch := self._line.recv() if self._line.poll(idle_seconds()) else []) is not None:
                 if batch == MARK:
                     yield Batch([], self._take_exit(), is_mark=True)
                     continue

@@ -54,6 +54,6 @@ SEPARATE int send_cgroup(void)
         /* A cgroup begins with its own state. */
         at = (struct cgroup *)KERNEL_FIELD(at, self.parent);
     }
-    ring_submit(record, RING_NO_WAKEUP);
+    ring_submit(record, unhurried(OF_RING));
     return 0;
 }

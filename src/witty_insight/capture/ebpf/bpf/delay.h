@@ -18,7 +18,7 @@ struct sk_buff {
     struct sock *sk;
 } RELOCATED;
 
-/* When a handshake first found the loader silent. The loader keeps setting it to 0. */
+/* When a handshake first found the loader silent. The loader keeps setting it to 0 while it has questions. */
 MAP(silence, MAP_ARRAY, 1, u32, u64);
 
 /* Notes which process connected a socket. Call it only for a process that is known to be in the scope. */

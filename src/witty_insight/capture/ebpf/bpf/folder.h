@@ -69,7 +69,7 @@ SEPARATE int send_path(u64 kind, u64 path, u64 text, u64 detail)
          * then starts where there is no way further up. */
         u64 off_root = ((u64)at ^ (u64)root) | ((u64)mount ^ (u64)root_mount);
         if (!off_root || (at == top ? outer == mount : above == at)) {
-            ring_submit(record, unread >= WAKE_AT ? RING_FORCE_WAKEUP : RING_NO_WAKEUP);
+            ring_submit(record, unread >= WAKE_AT ? RING_FORCE_WAKEUP : unhurried(OF_RING));
             return 1;
         }
         if (at == top) {

@@ -22,6 +22,17 @@ struct {
 
 MAP(state, MAP_ARRAY, 1, u32, struct state);
 
+enum reader { OF_RING, OF_QUESTIONS };
+/* RING_FORCE_WAKEUP for a reader that dozes, and otherwise 0. The loader sets these. */
+MAP(wakeups, MAP_ARRAY, 2, u32, u32);
+
+/* The flags for a record that can wait for its reader's timer, if that is running. */
+INLINE u64 unhurried(u32 reader)
+{
+    u32 *wakeup = map_lookup(&wakeups, &reader);
+    return RING_NO_WAKEUP | (wakeup ? *wakeup : 0);
+}
+
 INLINE struct state *shared_state(void)
 {
     u32 first = 0;
@@ -57,7 +68,7 @@ INLINE void send_head(const struct record *head)
         return;
     }
     *record = *head;
-    ring_submit(record, RING_NO_WAKEUP);
+    ring_submit(record, unhurried(OF_RING));
 }
 
 /* Sends up to `capacity` bytes of user memory, and says whether it could. The verifier wants a constant there. */
@@ -79,7 +90,7 @@ INLINE int send_piece(const struct record *head, u64 from, u64 size, const u64 c
     }
     *record = *head;
     record->size = size;
-    ring_submit(record, capacity == PIECE || unread + capacity >= WAKE_AT ? RING_FORCE_WAKEUP : RING_NO_WAKEUP);
+    ring_submit(record, capacity == PIECE || unread + capacity >= WAKE_AT ? RING_FORCE_WAKEUP : unhurried(OF_RING));
     return 1;
 }
 

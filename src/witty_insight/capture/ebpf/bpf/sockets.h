@@ -70,7 +70,7 @@ INLINE int send_peer(const struct record *head, u64 sock)
         read_kernel(&peer->address, 4, &common->skc_daddr);
     else if (KERNEL_HAS(common->skc_v6_daddr))
         read_kernel(&peer->address, 16, &common->skc_v6_daddr);
-    ring_submit(record, RING_NO_WAKEUP);
+    ring_submit(record, unhurried(OF_RING));
     return 1;
 }
 

@@ -42,7 +42,7 @@ INLINE void announce(struct process *process, const struct state *shared, const 
     process->asked_ns = boot_ns();
     /* Most programs never connect. Where handshakes are delayed, one that does asks again in time. */
     if (shared->delays_handshakes)
-        ask(process, MAPPED, 0, file, RING_NO_WAKEUP);
+        ask(process, MAPPED, 0, file, unhurried(OF_QUESTIONS));
     else if (!ask(process, MAPPED, 0, file, RING_FORCE_WAKEUP))
         count_untracked();
 }
