@@ -8,7 +8,7 @@ from typing import Any, TextIO
 LARGEST_VALUE = 256 << 20
 """In characters: one entry of a HAR, or the steps of one trajectory."""
 
-_WINDOW = 4 << 20
+_WINDOW = 1 << 17
 _SPACE = re.compile(r"[ \t\r\n]*")
 _decode = json.JSONDecoder(strict=False, parse_constant=str).raw_decode
 
@@ -19,7 +19,7 @@ class JsonStream:
     def __init__(self, text: TextIO) -> None:
         self._text = text
         self._window = ""
-        self._at = self._dropped = 0
+        self._at = self._dropped = self._last_length = 0
 
     def peek(self) -> str:
         """The next character that is not white space, or nothing at the end."""
@@ -34,6 +34,9 @@ class JsonStream:
 
     def value(self) -> Any:
         self.peek()
+        # Values are like their neighbours, and a parse that meets the window's end is lost work.
+        if len(self._window) - self._at < min(self._last_length * 5 // 4, LARGEST_VALUE):
+            self._read_more(self._last_length * 5 // 4)
         while True:
             try:
                 value, end = _decode(self._window, self._at)
@@ -49,7 +52,7 @@ class JsonStream:
             else:
                 # A number may go on beyond the window.
                 if not isinstance(value, int | float) or end < len(self._window) - 2 or not self._read_more():
-                    self._at = end
+                    self._at, self._last_length = end, end - self._at
                     return value
 
     def keys(self) -> Iterator[str]:
@@ -91,12 +94,12 @@ class JsonStream:
     def _broken(self, position: int) -> ValueError:
         return ValueError(f"is not whole JSON: it breaks off or goes wrong at character {position + 1:,}")
 
-    def _read_more(self) -> bool:
+    def _read_more(self, wanted: int = 0) -> bool:
         """Doubling keeps the work linear, although a value is parsed from its start each time."""
         held = len(self._window) - self._at
         if held > LARGEST_VALUE:
             raise ValueTooLarge(f"has a single value of more than {LARGEST_VALUE >> 20} MB")
-        more = self._text.read(max(_WINDOW, min(held, LARGEST_VALUE + 1 - held)))
+        more = self._text.read(max(_WINDOW, min(max(held, wanted), LARGEST_VALUE + 1 - held)))
         if more:
             self._window, self._at, self._dropped = (
                 self._window[self._at :] + more,
