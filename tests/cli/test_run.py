@@ -445,3 +445,10 @@ def test_a_call_can_be_exported_while_the_command_runs(run, agent, tmp_path):
         assert recorder.stdout.readline() == "answered\n"
         export = [*WITTY, "export", "session", "last", "--db", tmp_path / "store.db"]
         eventually(lambda: "Hello" in finished(export).stdout)
+
+
+@pytest.mark.parametrize("stored", [0, 1])
+def test_the_end_derives_only_if_a_call_was_stored(stored):
+    storing, source = Mock(stored=stored), Mock(batches=lambda _: (batch for batch in ()))
+    recorder_module.Recorder(source, storing, Mock(), Mock(), contents=Mock(take=lambda *_: [])).record()
+    assert storing.derive_some.call_count == stored

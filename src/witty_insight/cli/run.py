@@ -168,11 +168,12 @@ def _prepare(
 
 def with_ebpf(credentials: CredentialFiles | None, words: tuple[str, ...]) -> tuple["Source", Child]:
     from witty_insight.capture.ebpf.channel import Channel
-    from witty_insight.capture.ebpf.command_files import loader_arguments
+    from witty_insight.capture.ebpf.command_files import command_files
 
     channel, child = Channel(credentials), Child(words)
-    channel.open(loader_arguments(child.pid, words[0]))
-    # The loader needs a fifth of a second, which is time for the rest of our imports.
+    channel.open([f"--from-exec={child.pid}", "--files"])
+    # The loader needs a sixth of a second, which is time for `ldd` and the rest of our imports.
+    channel.name_files(command_files(words[0]))
     from witty_insight.capture.ebpf.source import EbpfSource
 
     import_module(_SUPERVISION)

@@ -115,7 +115,8 @@ class Recorder:
         self._add(last, unparsed, [], None)
         if self._contents:
             self._contents.ask_for_last()
-            self._storing.derive_some()  # There is time for it while the files are read.
+            if self._storing.stored:
+                self._storing.derive_some()  # There is time for it while the files are read.
             self._add_files(lambda: self.is_hurried)
         self._storing.finish(lambda: self.is_hurried or not self.waits_for_store)
 

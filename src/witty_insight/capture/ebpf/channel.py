@@ -6,6 +6,7 @@ import os
 import select
 import socket
 from collections.abc import Sequence
+from pathlib import Path
 
 from witty_insight.capture.credential_files import CredentialFiles
 from witty_insight.capture.ebpf import launch
@@ -35,6 +36,11 @@ class Channel:
         with loader_end:
             launch.start_loader([*self._command, *arguments], loader_end.fileno(), frames_end)
         os.close(frames_end)
+
+    def name_files(self, files: Sequence[Path]) -> None:
+        """A loader that was given `--files` waits for this."""
+        with contextlib.suppress(OSError):  # Its frames say why it has gone.
+            self._requests.sendall(b"".join(bytes(file) + b"\0" for file in files) + b"\0")
 
     def has_frame(self, seconds: float) -> bool:
         waiting = select.poll()

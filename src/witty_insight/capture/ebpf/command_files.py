@@ -17,11 +17,6 @@ _FILES_WALKED = 5000
 _SMALLEST_BUNDLED_BYTES = 4 << 20
 
 
-def loader_arguments(pid: int, command: str) -> list[str]:
-    """For recording a process that is about to become this command."""
-    return [f"--from-exec={pid}", *(f"--file={file}" for file in command_files(command))]
-
-
 def command_files(name: str) -> list[Path]:
     """Lists the program behind any #! lines, then its libraries. The list is empty for an unknown command."""
     found: list[Path] = []

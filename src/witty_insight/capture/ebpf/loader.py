@@ -87,7 +87,7 @@ class Loader:
         self._scope.open(
             arguments.from_exec, arguments.pid, cgroups, everyone=arguments.all, effects=arguments.effects
         )
-        for path in arguments.file:
+        for path in _named_files() if arguments.files else ():
             self._inspector.probes.inspect_ahead(path)
         # This can take long, so no handshake is delayed until it is done.
         self._inspector.inspect_running()
@@ -160,13 +160,21 @@ def _closing(key: bytes, connection: bytes, at_ns: int, more_flags: int = 0) -> 
     return records.RECORD.pack(identity, *offsets, at_ns, records.CLOSED, flags | more_flags, 0)
 
 
+def _named_files() -> list[str]:
+    """Each name ends in a NUL, and an empty one ends the list. Nothing else is sent before we are ready."""
+    names = b"\0"
+    while not names.endswith(b"\0\0") and (more := os.read(sys.stdin.fileno(), 1 << 16)):
+        names += more
+    return [os.fsdecode(name) for name in names.split(b"\0") if name]
+
+
 def _arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     parser.add_argument("--from-exec", type=int, default=0, metavar="PID", help="from its next exec on")
     parser.add_argument("--pid", type=int, action="append", default=[], help="a running process")
     parser.add_argument("--cgroup", action="append", default=[])
     parser.add_argument("--all", action="store_true")
-    parser.add_argument("--file", action="append", default=[], help="inspect this before all else")
+    parser.add_argument("--files", action="store_true", help="first inspect the files that stdin names")
     parser.add_argument("--effects", action="store_true", help="record commands, files and connections too")
     parser.add_argument(
         "--credential",
