@@ -19,6 +19,7 @@ from witty_insight.model.json_text import dumps
 from witty_insight.model.printable import printable, shortened
 from witty_insight.paths import Place
 from witty_insight.query import Queries, open_store
+from witty_insight.query.ids import check_steps
 from witty_insight.render.context import context_rows, fullness, stay_sentence
 from witty_insight.render.markdown import markdown
 
@@ -131,9 +132,7 @@ class _Tools:
         """Read a session step by step. The fewer the steps, the less of each is cut."""
         with self._store() as store:
             run = store.numbered(self._id(store, id))
-        steps = range(first_step, (last_step or 10**9) + 1)
-        if not any(step.number in steps for step in run.steps):
-            raise ToolError(f"{run.id} has no such step; its last is {run.steps[-1].number}")
+            check_steps(run, steps := range(first_step, (last_step or 10**9) + 1))
         return _as_data([markdown(run, _ROOM - 1, steps=steps)])
 
     def findings(self, id: str = "last") -> str:

@@ -4,7 +4,7 @@ import re
 import time
 from collections.abc import Iterable
 from contextlib import suppress
-from itertools import chain, compress
+from itertools import chain
 from typing import Any
 
 import click
@@ -12,12 +12,12 @@ import click
 from witty_insight.cli.common import db_option, latest_first, store_place
 from witty_insight.cli.output import json_option, local_time, print_json
 from witty_insight.cli.values import Parsed
-from witty_insight.errors import WittyError
 from witty_insight.model.finding import identity_of
 from witty_insight.model.printable import printable, shortened
 from witty_insight.model.tags import written
 from witty_insight.model.trajectory import OutOfOrder
 from witty_insight.query import Queries, open_store
+from witty_insight.query.ids import check_steps
 from witty_insight.render.markdown import SMALLEST, markdown
 from witty_insight.render.terminal import say
 from witty_insight.render.transcript import Paragraph, Style, Transcript, cut, heading, sources_line
@@ -95,16 +95,11 @@ def command(
         if not as_json:
             store.add_changes(followed.trajectory)
         trajectory = store.renumbered(followed.trajectory)
-        chosen = [not steps or step.number in steps for step in trajectory.steps]
-        if not any(chosen):
-            first, last = trajectory.steps[0].number, trajectory.steps[-1].number
-            raise WittyError(
-                f"{trajectory.id} has no such step; its first is {first}, and its last is {last}"
-            )
+        check_steps(trajectory, steps)
         if as_json:
             document = store.export(None, id)
-            pairs = compress(zip(document["steps"], trajectory.steps, strict=False), chosen)
-            print_json([one | {"step_id": step.number} for one, step in pairs] if steps else document)
+            pairs = zip(document["steps"], (step.number for step in trajectory.steps), strict=False)
+            print_json([one | {"step_id": at} for one, at in pairs if at in steps] if steps else document)
         elif form == "markdown":
             click.echo(markdown(trajectory, None if full else max_chars or 20_000, steps=steps), nl=False)
         else:

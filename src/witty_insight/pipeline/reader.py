@@ -14,7 +14,7 @@ from witty_insight.errors import Unwritable, WittyError
 from witty_insight.model.call import Call, Kind
 from witty_insight.model.counts import ByTag, Counts, Dimension, Indexed, Totals
 from witty_insight.model.effect import Effect
-from witty_insight.model.exchange import NEAR_NS, Exchange, subject_of
+from witty_insight.model.exchange import ALL_TIME, NEAR_NS, Exchange, Workspace, subject_of
 from witty_insight.model.filters import Filters
 from witty_insight.model.finding import Finding
 from witty_insight.model.group import Group
@@ -156,7 +156,7 @@ class LocalReader:
         return self._sessions.advance(followed)
 
     def revision(self, group: Group) -> int:
-        return Revisions(self.database).state(group.session_id or group.id).revision
+        return Revisions(self.database).state(group.session).revision
 
     def entries(self, session: Group) -> list[Entry]:
         if self.bundle(session):
@@ -173,6 +173,12 @@ class LocalReader:
         bodies = ((row, facts.response_body(row)) for row, *_ in self._derived.members(session.id))
         return [(dialects.read_call(*facts.fact(row), body), body) for row, body in bodies]
 
+    def may_have_effects(self, listed: Group) -> bool:
+        """It reads no steps. Nothing is known of a session that could not be examined."""
+        facts, subjects = Processes(self.database), Revisions(self.database).subjects(listed.id)
+        is_watched = any(facts.find(Workspace, one, *ALL_TIME) for one in subjects)
+        return is_watched or listed.findings is None or bool(self.bundle(listed))
+
     def housekeeping(self, session: Group) -> list[Effect]:
         if self.bundle(session):
             return []
@@ -182,7 +188,7 @@ class LocalReader:
         return self._sessions.workspaces()
 
     def bundle(self, group: Group) -> "Bundle | None":
-        return self._sessions.bundle(group.session_id or group.id)
+        return self._sessions.bundle(group.session)
 
     def file(self, name: str) -> bytes | None:
         row = self._derived.row_with_image(name)
@@ -199,7 +205,7 @@ class LocalReader:
         return None if row is None else self._whole(row)
 
     def recording(self, group: Group) -> Recording:
-        members = self._derived.members(group.session_id or group.id)
+        members = self._derived.members(group.session)
         if group.session_id:
             own = {step.call.call_id for step in self.follow(group).trajectory.calls}
             members = [member for member in members if member.linked.call.id in own]
@@ -218,7 +224,7 @@ class LocalReader:
     ) -> list[Group]:
         return self._index.groups(kind, filters, after, limit, newest_first=newest_first)
 
-    def figures(self, filters: Filters) -> list[RunFigures | str]:
+    def figures(self, filters: Filters) -> list[RunFigures | Group]:
         return self._index.figures(filters)
 
     def plan_calls(self, seconds: int) -> list[PlanCall]:

@@ -52,7 +52,9 @@ def _texts_of(id: str, database: Database, reader: SessionReader) -> Iterable[st
     """A session that we fail to read is named by the search, as one that could not be examined."""
     reader.forget()
     try:
-        steps = reader.workspaces().add_changes(group).steps if (group := Derived(database).group(id)) else []
+        steps = (
+            reader.workspaces().with_changes(group).steps if (group := Derived(database).group(id)) else []
+        )
     except (WittyError, sqlite3.Error):
         raise
     except Exception as error:

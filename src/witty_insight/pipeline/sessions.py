@@ -66,7 +66,7 @@ class SessionReader:
         self._calls.cache_clear()
 
     def follow(self, group: Group, first_calls: int | None = None) -> Followed:
-        id = group.session_id or group.id
+        id = group.session
         revision = self._revisions.state(id).revision
         if bundle := self.bundle(id):
             followed = Followed(bundle.trajectory(group, self.prices), revision, self.prices.stamp)

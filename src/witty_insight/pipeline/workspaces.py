@@ -45,10 +45,10 @@ class Workspaces:
         ]
         return SessionFiles(self.session(session), trackings, timeline, changes, self.read)
 
-    def add_changes(self, session: Group) -> Trajectory:
-        """Gives the session with the changed files on its steps."""
-        files, trajectory = self.files_of(session), self.session(session)
-        if files:
+    def with_changes(self, session: Group, part: Trajectory | None = None) -> Trajectory:
+        """Gives the session, or a part of it that has been read, with the changed files on its steps."""
+        trajectory = part or self.session(session)
+        if files := self.files_of(session):
             files.put_on(trajectory)
         return trajectory
 

@@ -19,7 +19,7 @@ from witty_insight.insights.examination import Examination
 from witty_insight.insights.quota import LONGEST_WINDOW_SECONDS, QuotaWindow, quota_windows
 from witty_insight.insights.run_endings import figures_of
 from witty_insight.insights.savings import Saving, savings
-from witty_insight.insights.tokens import Breakdown
+from witty_insight.insights.tokens import Breakdown, Prompts
 from witty_insight.insights.usage import UsageRow, usage_row
 from witty_insight.model.anchors import numbered_as_in
 from witty_insight.model.call import Call, Kind
@@ -290,15 +290,16 @@ class Queries:
             return exact_counts(self._reader, self.prices, dimensions, self._resolved(filters))
 
     def tokens(self, id: str) -> Breakdown:
-        return Examination(self.renumbered(self.trajectory(None, id)), self.prices).prompts.breakdown()
+        prompts = Prompts(trajectory := self.renumbered(self.trajectory(None, id)), self.prices)
+        for step in trajectory.steps:
+            prompts.add(step)
+        return prompts.breakdown()
 
     def findings(self, id: str | None = None, filters: Filters = EVERYTHING) -> list[Finding]:
         """Raises Unchecked rather than pass over a session whose rules could not run."""
         with self._reader.reading(indexed=True):
             group = None if id is None else find(self._reader, id, None)
-            filters = (
-                replace(filters, session=group.session_id or group.id) if group else self._resolved(filters)
-            )
+            filters = replace(filters, session=group.session) if group else self._resolved(filters)
             found = self._reader.findings(filters)
         if group:
             found = [one for one in found if group.id in (one.session_id, one.trace_id, one.conversation_id)]
@@ -314,32 +315,34 @@ class Queries:
             raise WittyError(
                 "a fleet holds the effects of tool calls; an agent's housekeeping stays on its host"
             )
-        ids = [id] if id else [group.id for group in self.groups("session", filters)]
-        found = [effects for one in ids if (effects := self._effects(one, housekeeping)) is not None]
+        with self._reader.reading(indexed=not id):
+            groups = [find(self._reader, id, None)] if id else self._with_effects(self._resolved(filters))
+            found = [effects for one in groups if (effects := self._effects(one, housekeeping)) is not None]
         # Sessions of one process share its housekeeping, and to each the tool calls of the others look like that.
         claimed = {_bare(one) for one in chain(*found) if one.linked_by}
         own = {_bare(one): one for one in chain(*found) if not one.linked_by and _bare(one) not in claimed}
         effects = [*(one for one in chain(*found) if one.linked_by), *own.values()]
         return sorted(effects, key=lambda one: one.time) if found else None
 
-    def _effects(self, id: str, housekeeping: bool) -> list[Effect] | None:
-        with self._reader.reading():
-            group = find(self._reader, id, None)
-            # Step numbers are those of the session, as in findings.
-            session = find(self._reader, group.session_id, "session") if group.session_id else group
-            trajectory = self._reader.follow(session).trajectory
-            if not trajectory.has_effects:
-                return None
-            steps = (
-                step for step in trajectory.steps if group.id in (session.id, step.trace, step.conversation)
-            )
-            effects = [one for step in steps for some in step.effects_in(session.id).values() for one in some]
-            if housekeeping and isinstance(self._reader, LocalReader):
-                own = (replace(one, session_id=session.id) for one in self._reader.housekeeping(session))
-                effects += (
-                    one for one in own if group is session or group.started <= one.time <= group.ended
-                )
-            return effects
+    def _with_effects(self, filters: Filters) -> list[Group]:
+        """At least the sessions whose effects were recorded."""
+        sessions = self._reader.groups("session", filters, None, None, newest_first=False)
+        if isinstance(self._reader, LocalReader):
+            return list(filter(self._reader.may_have_effects, sessions))
+        return sessions
+
+    def _effects(self, group: Group, housekeeping: bool) -> list[Effect] | None:
+        # Step numbers are those of the session, as in findings.
+        session = session_around(self._reader, group)
+        trajectory = self._reader.follow(session).trajectory
+        if not trajectory.has_effects:
+            return None
+        steps = (step for step in trajectory.steps if group.id in (session.id, step.trace, step.conversation))
+        effects = [one for step in steps for some in step.effects_in(session.id).values() for one in some]
+        if housekeeping and isinstance(self._reader, LocalReader):
+            own = (replace(one, session_id=session.id) for one in self._reader.housekeeping(session))
+            effects += (one for one in own if group is session or group.started <= one.time <= group.ended)
+        return effects
 
     @contextmanager
     def files(self, id: str, step: int | None = None) -> Iterator["SessionFiles"]:
@@ -373,8 +376,9 @@ class Queries:
 
     def add_changes(self, trajectory: Trajectory) -> None:
         """Puts the changed files on the steps of a session, a trace or a conversation."""
-        with suppress(NoFiles), self.files(trajectory.session_id) as files:
-            files.put_on(trajectory)
+        if not self.is_fleet:
+            with self._reader.reading():
+                self._workspaces().with_changes(find(self._reader, trajectory.session_id, None), trajectory)
 
     def starting_point(self, id: str) -> "StartBundle":
         from witty_insight.capture.credential_files import CredentialFiles
@@ -411,7 +415,7 @@ class Queries:
         return (
             self._reader.follow(session).trajectory
             if self.is_fleet
-            else self._workspaces().add_changes(session)
+            else self._workspaces().with_changes(session)
         )
 
     def unchecked(self, filters: Filters = EVERYTHING) -> list[str]:
@@ -471,14 +475,14 @@ class Queries:
         return compare_groups((a, b), runs(a), runs(b), by, limits, scores)
 
     def _figures(self, which: Filters | str) -> list[RunFigures]:
-        def read(id: str) -> RunFigures:
-            return figures_of(self._reader.follow(find(self._reader, id, None)).trajectory)
+        def read(group: Group) -> RunFigures:
+            return figures_of(self._reader.follow(group).trajectory)
 
         if isinstance(which, Filters) and isinstance(self._reader, LocalReader):
             with self._reader.reading(indexed=True):
-                return [read(one) if isinstance(one, str) else one for one in self._reader.figures(which)]
+                return [read(one) if isinstance(one, Group) else one for one in self._reader.figures(which)]
         with self._choosing(None, which) as groups:
-            return [figures_of(self._reader.follow(group).trajectory) for group in groups]
+            return list(map(read, groups))
 
     def savings(
         self, id: str | None = None, filters: Filters = EVERYTHING, limit: int = MOST_SAVINGS_SESSIONS

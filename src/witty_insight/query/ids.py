@@ -3,6 +3,7 @@
 from witty_insight.errors import WittyError
 from witty_insight.model.call import Kind
 from witty_insight.model.group import Group
+from witty_insight.model.trajectory import Trajectory
 from witty_insight.query.reader import Reader
 
 HOW_TO_RECORD = "record with `witty-insight run -- CMD`, or `witty-insight import FILE.har`"
@@ -52,7 +53,13 @@ def find(reader: Reader, id: str, kind: Kind | None) -> Group:
 
 
 def session_around(reader: Reader, group: Group) -> Group:
-    return find(reader, group.session_id or group.id, "session")
+    return find(reader, group.session_id, "session") if group.session_id else group
+
+
+def check_steps(run: Trajectory, numbers: range | None) -> None:
+    if numbers is not None and not any(step.number in numbers for step in run.steps):
+        first, last = run.steps[0].number, run.steps[-1].number
+        raise NoSuchCall(f"{run.id} has no such step; its first is {first}, and its last is {last}")
 
 
 def _named(reader: Reader, id: str, kind: Kind) -> Group | None:

@@ -24,7 +24,7 @@ from witty_insight.server.responses import (
     text_reply,
 )
 from witty_insight.trajectory.assembly import Followed
-from witty_insight.viewer.session import SessionPage, first_screen
+from witty_insight.viewer.session import SessionPage, early_steps, first_screen
 
 # A longer session comes in parts.
 WHOLE_UP_TO_CALLS = 25
@@ -35,7 +35,8 @@ _KEPT = 4
 @dataclass
 class _Slot:
     lock: threading.Lock = field(default_factory=threading.Lock)
-    held: tuple[Followed, SessionPage] | None = None
+    followed: Followed | None = None
+    page: SessionPage | None = None
 
 
 class SessionPages:
@@ -63,7 +64,7 @@ class SessionPages:
         )
         if known == f"{revision}.{revision}":
             return Response(status_code=204, headers=HEADERS)
-        with self._page(group.session_id or group.id, store, is_updated=True) as page:
+        with self._page(group.session, store, is_updated=True) as page:
             page.redraw(store.add_changes, now=not known)
             if known == page.mark:
                 return Response(status_code=204, headers=HEADERS)
@@ -73,9 +74,14 @@ class SessionPages:
             return json_reply({"mark": page.mark, "parts": texts, "pages": page.page_marks})
 
     def steps(self, request: Request, store: Queries) -> Response:
-        if "at" in request.query_params:
-            with self._page(store.session_of(request.path_params["id"]).id, store, is_updated=True) as page:
-                return html_reply(page.steps(page.page_with(request.query_params["at"])))
+        if (at := request.query_params.get("at")) is not None:
+            group = store.session_of(request.path_params["id"])
+            with self._slot(group.id) as slot:
+                followed = _update(slot, group.id, store)
+                if slot.page:
+                    return html_reply(slot.page.steps(slot.page.page_with(at)))
+                # Examining takes twice as long as reading, and the index has the findings.
+                return html_reply(early_steps(group, followed.trajectory, store.findings(group.id), at))
         with self._last_seen(request, store) as page:
             return html_reply(page.steps(number_in(request, "page", 0, 0, 10**6)))
 
@@ -106,15 +112,22 @@ class SessionPages:
 
     @contextmanager
     def _page(self, id: str, store: Queries, *, is_updated: bool) -> Iterator[SessionPage]:
+        with self._slot(id) as slot:
+            if is_updated or not slot.page:
+                followed = _update(slot, id, store)
+                slot.page = slot.page or SessionPage(
+                    store.peek(id)[0], Examination(followed.trajectory, store.prices), followed.revision
+                )
+            yield slot.page
+
+    @contextmanager
+    def _slot(self, id: str) -> Iterator[_Slot]:
         with self._lock:
             slot = self._slots[id] = self._slots.pop(id, _Slot())
             if len(self._slots) > _KEPT:
                 del self._slots[next(iter(self._slots))]
         with slot.lock:
-            # A page that an error interrupted is not kept.
-            held, slot.held = slot.held, None
-            slot.held = held if held and not is_updated else _updated(id, store, held)
-            yield slot.held[1]
+            yield slot
 
 
 def _holds(store: Queries, id: str | None) -> bool:
@@ -123,15 +136,13 @@ def _holds(store: Queries, id: str | None) -> bool:
     return False
 
 
-def _updated(
-    id: str, store: Queries, held: tuple[Followed, SessionPage] | None
-) -> tuple[Followed, SessionPage]:
-    if held:
-        with suppress(OutOfOrder):
-            if change := store.advance(held[0]):
-                held[1].add(store.peek(id)[0], held[0].revision, change)
-            return held
-    followed = store.follow("session", id)
-    return followed, SessionPage(
-        store.peek(id)[0], Examination(followed.trajectory, store.prices), followed.revision
-    )
+def _update(slot: _Slot, id: str, store: Queries) -> Followed:
+    # What an error interrupts is not kept.
+    followed, page, slot.followed, slot.page = slot.followed, slot.page, None, None
+    with suppress(OutOfOrder):
+        if followed:
+            if (change := store.advance(followed)) and page:
+                page.add(store.peek(id)[0], followed.revision, change)
+            slot.followed, slot.page = followed, page
+    slot.followed = slot.followed or store.follow("session", id)
+    return slot.followed

@@ -187,7 +187,7 @@ class Derived:
         self._database.executemany("DELETE FROM derived_groups WHERE session = ?", ((id,) for id in sessions))
         self._database.executemany(
             "INSERT OR REPLACE INTO derived_groups VALUES (?, ?, ?, ?, ?, ?)",
-            ((g.id, g.kind, g.session_id or g.id, g.started, g.ended, _encode(g)) for g in groups),
+            ((g.id, g.kind, g.session, g.started, g.ended, _encode(g)) for g in groups),
         )
 
     def sessions_during(self, start: str, end: str) -> list[str]:
@@ -211,7 +211,7 @@ class Derived:
 
     def group_in(self, session: str, id: str) -> Group | None:
         group = self.group(id)
-        return group if group and (group.session_id or group.id) == session else None
+        return group if group and group.session == session else None
 
     def ids_between(self, first: str, last: str, limit: int) -> list[str]:
         query = "SELECT id FROM derived_groups WHERE id BETWEEN ? AND ? LIMIT ?"

@@ -172,13 +172,13 @@ class Index:
         )
         return [_read_group(summary) for (summary,) in self._execute(query, (kind, *values, limit or -1))]
 
-    def figures(self, filters: Filters) -> list[RunFigures | str]:
-        """Of the sessions, oldest first. One that could not be examined gives only its id."""
+    def figures(self, filters: Filters) -> list[RunFigures | Group]:
+        """Of the sessions, oldest first. One that could not be examined gives its group instead."""
         where, values = _group_conditions(filters)
-        query = (
-            f"SELECT id, figures FROM index_groups WHERE kind = 'session' AND {where} ORDER BY started, id"
-        )
-        return [_read_figures(figures) or id for id, figures in self._execute(query, values)]
+        query = f"SELECT figures, summary FROM index_groups WHERE kind = 'session' AND {where} ORDER BY started, id"
+        return [
+            _read_figures(figures) or _read_group(group) for figures, group in self._execute(query, values)
+        ]
 
     def costs(self, session: str) -> KnownCosts:
         """Those that it has so far."""

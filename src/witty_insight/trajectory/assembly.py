@@ -52,7 +52,7 @@ class Assembly:
         self.trajectory = Trajectory(
             id=group.id,
             kind=group.kind,
-            session_id=group.session_id or group.id,
+            session_id=group.session,
             agent=group.agent,
             agent_version=group.agent_version,
             model=group.model,

@@ -124,10 +124,7 @@ class SessionPage:
         return html
 
     def page_with(self, name: str) -> int:
-        """Takes an anchor or `step-N`, and gives the last page for any other name."""
-        step, numbered = self._views.by_anchor.get(name), re.fullmatch("step-([1-9][0-9]{0,8})", name)
-        last = len(self.trajectory.steps)
-        return (min(last, step.number if step else int(numbered[1]) if numbered else last) - 1) // PAGE_STEPS
+        return (self._views.number_of(name) - 1) // PAGE_STEPS
 
     def whole_text(self, id: str) -> Markup | None:
         if (step := self._views.by_anchor.get(id.partition(".")[0])) is None:
@@ -218,6 +215,15 @@ def first_screen(group: Group, start: Trajectory, findings: list[Finding], **mor
         waiting=waiting,
         page_steps=PAGE_STEPS,
     )
+
+
+def early_steps(group: Group, trajectory: Trajectory, findings: list[Finding], name: str) -> str:
+    """The page that has a step, before the session is examined. Its mark makes the browser ask for it again."""
+    views = StepViews(trajectory)
+    page = (views.number_of(name) - 1) // PAGE_STEPS
+    shown = views.between(page * PAGE_STEPS, (page + 1) * PAGE_STEPS, findings)
+    common = {"group": group, "trajectory": trajectory, "link": views.link, "offline": False}
+    return render("steps.html", **common, views=shown, number=page, mark="early")
 
 
 def offline_page(group: Group, examination: Examination, images: Images) -> str:

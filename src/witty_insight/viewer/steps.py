@@ -1,5 +1,6 @@
 """A trajectory's steps as the templates show them."""
 
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -60,6 +61,12 @@ class StepViews:
 
     def link(self, number: int) -> str:
         return f"#{self._anchors[id(self._trajectory.steps[number - 1])]}"
+
+    def number_of(self, name: str) -> int:
+        """Takes an anchor or `step-N`, and gives the last step's number for any other name."""
+        step, numbered = self.by_anchor.get(name), re.fullmatch("step-([1-9][0-9]{0,8})", name)
+        last = len(self._trajectory.steps)
+        return min(last, step.number if step else int(numbered[1]) if numbered else last)
 
     def between(self, start: int, end: int, findings: Sequence[Finding]) -> list[StepView]:
         awaited = {step.number for step in self.awaited()}

@@ -1,0 +1,55 @@
+"""A small answer reads little. These count the work, and the benchmarks `commands` and `viewer` time it."""
+
+import re
+
+import pytest
+from starlette.testclient import TestClient
+
+from tests.support.commands import answer
+from tests.support.dialogue import Agent, Wire, tokens
+from tests.support.fleet import record
+from witty_insight.insights.examination import Examination
+from witty_insight.paths import default_place
+from witty_insight.server.access import Gate
+from witty_insight.server.routes import make_app
+from witty_insight.store.steps import Steps
+
+CALLS = 60
+
+
+@pytest.fixture(autouse=True)
+def long_session():
+    agent = Agent(Wire(), headers={"x-session-id": "long"}).user("Read them all.")
+    agent.model = "gpt-4.1"
+    for number in range(1, CALLS - 1):
+        agent.read(f"file{number}", f"content{number}", usage=tokens(100 * number))
+    record(agent.fail(500).reply("Done.", usage=tokens(100 * CALLS)).wire.exchanges)
+
+
+@pytest.fixture
+def counting(monkeypatch):
+    def start(owner, name):
+        calls, original = [], getattr(owner, name)
+        monkeypatch.setattr(owner, name, lambda *args, **more: calls.append(args) or original(*args, **more))
+        return calls
+
+    return start
+
+
+def test_effects_read_no_session_that_has_none(counting):
+    reads = counting(Steps, "read")
+    assert answer("effects") == []
+    assert reads == []
+
+
+def test_the_last_steps_come_before_the_session_is_examined_and_it_is_read_once(counting):
+    reads, examinations = counting(Steps, "read"), counting(Examination, "__init__")
+    app = make_app(default_place(), Gate("token", None))
+    client = TestClient(app, "http://127.0.0.1", headers={"Authorization": "Bearer token"})
+    early = client.get("/sessions/long/steps?at=end").text
+    assert "llm error" in early
+    assert examinations == []
+    client.get("/sessions/long/parts")
+    late = client.get("/sessions/long/steps?at=end").text
+    assert re.sub(r'data-mark="\w+"', 'data-mark="early"', late) == early != late
+    assert len(reads) == len(examinations) == 1
