@@ -99,6 +99,14 @@ def test_a_write_that_the_kernel_reports_late_stays_with_its_step(shop):
         ((tracking, change, authors, *_),) = files.changes
         times = dict.fromkeys(("since_ns", "written_ns", "until_ns"), change.written_ns - 10**8)
         assert files.timeline.place(tracking, replace(change, **times)).authors == authors != set()
+        # The file's clock lags too, so its time may lie before the step.
+        opened_ns = files.timeline.spans[min(authors)].opened_ns
+        times = {
+            "since_ns": opened_ns - 10**8,
+            "written_ns": opened_ns - 10**7,
+            "until_ns": opened_ns + 10**7,
+        }
+        assert files.timeline.place(tracking, replace(change, **times)).authors == authors
 
 
 def test_neither_a_checkout_nor_a_copy_makes_a_line_the_agents(shop):

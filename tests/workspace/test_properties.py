@@ -32,12 +32,13 @@ OPERATIONS = [
 ]
 
 
+def quoted(name):
+    return shlex.quote(f"./{name}").replace("\udcff", "'$(printf '\\377')'")
+
+
 def operations(chance, count):
     def one():
-        a, b = (
-            shlex.quote(f"./{name}").replace("\udcff", "'$(printf '\\377')'")
-            for name in chance.sample(NAMES, 2)
-        )
+        a, b = map(quoted, chance.sample(NAMES, 2))
         return chance.choice(OPERATIONS).format(a=a, b=b, n=chance.randint(1, 20), m=chance.randint(20, 60))
 
     return [
@@ -83,16 +84,25 @@ def test_each_patch_gives_the_next_tree_and_each_tree_can_be_restored(either, se
 def test_with_a_model_that_answers_at_once_no_change_is_on_a_wrong_step(either, seed):
     chance = random.Random(f"{seed} at once {either.capture}")
     copy = begin(either, chance, seed + 1)
-    either.record(operations(chance, 40), pause=0)
+    either.record(commands := operations(chance, 40), pause=0)
     steps, trees = either.steps(), either.trees
     states = dict(zip(steps, pairwise(trees), strict=False))
-    for step in steps:
+    for at, step in enumerate(steps):
         diff, patch = answer("diff", "last", "--step", step), patch_of("last", "--step", step)
         now = applied(copy, patch)
         for file in diff["files"]:
             path = file["path"].replace("\\xff", "\udcff")
             if file["step_ids"] == [step] and now.get(path) == states[step][1].get(path):
                 continue
+            # Only the kernel would show that the step brought the file back, and a later one removed it at once.
+            if (
+                either.capture == "proxy"
+                and path not in now
+                and any(path not in one for one in trees[at + 2 :])
+            ):
+                names = (path[:end] for end, sign in enumerate(f"{path}/") if sign == "/")
+                if "git checkout" in commands[at] or any(quoted(name) in commands[at] for name in names):
+                    continue
             # Otherwise it must say that it is shared, itself or in the patch of a later step.
             assert file["step_ids"][1:] or any(file["path"] in note for note in diff["notes"]), (step, file)
     assert tree(copy) == trees[-1]

@@ -157,11 +157,7 @@ class StepTimes:
             min(one.closed_ns, change.until_ns) - max(one.opened_ns, change.since_ns) > _SECOND
             for one in pauses
         )
-        writes = (
-            sorted(self._writes_to(tracking, change), key=lambda pair: pair[0].at_ns)
-            if self._has_effects
-            else []
-        )
+        writes = self._writes_behind(tracking, change) if self._has_effects else []
         old, new = change.before, change.after
         is_new_mode = bool(old and new and old.mode != new.mode and (writes or old.hash == new.hash))
         may_be_over = any(span.may_be_over(change.written_ns) for span in spans)
@@ -211,7 +207,16 @@ class StepTimes:
         found = self._tools.during(start_ns, end_ns)
         return [span for span in found if not span.is_waiting] or found
 
-    def _writes_to(self, tracking: Tracking, change: FileChange) -> Iterator[tuple[Activity, set[Author]]]:
+    def _writes_behind(self, tracking: Tracking, change: FileChange) -> list[tuple[Activity, set[Author]]]:
+        """A file's time lags, so if no write explains the change, a step that began just after that time may."""
+        is_timed = change.written_ns != change.since_ns
+        found = list(self._writes_to(tracking, change, change.written_ns)) if is_timed else []
+        found = found or list(self._writes_to(tracking, change, change.until_ns))
+        return sorted(found, key=lambda pair: pair[0].at_ns)
+
+    def _writes_to(
+        self, tracking: Tracking, change: FileChange, last_ns: int
+    ) -> Iterator[tuple[Activity, set[Author]]]:
         """The kernel reports only the first of a quick run of writes, so one counts for as long as its step lasts."""
         path = _as_reported(tracking, change)
         for name in (path, *(path[: at + 1] for at, sign in enumerate(path) if sign == "/")):
@@ -219,7 +224,6 @@ class StepTimes:
             end = bisect_right(writes, change.until_ns, key=lambda one: one.at_ns)
             # A write is reported when its system call returns, which on a busy disk is well after the change.
             for late in (one for one in writes[end : end + 1] if one.at_ns < change.until_ns + _SECOND):
-                last_ns = change.until_ns if change.written_ns == change.since_ns else change.written_ns
                 at_work = {span.author for span in self._tools.during(change.written_ns, last_ns)}
                 if authors := self._authors_of(late) & at_work:
                     yield late, authors
