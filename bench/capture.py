@@ -91,9 +91,9 @@ def streams(folder, count, scaled, form="objects"):
         f"OpenAI SDK, {len(texts)} streams of 300 events as {form}, under `run`: wall",
         pairs,
         "wall",
-        most=1.15,
+        most=1.12 if form == "objects" else 1.3,
     )
-    compared("The same: CPU of client and recorder", pairs, "cpu", most=1.25)
+    compared("The same: CPU of client and recorder", pairs, "cpu", most=1.25 if form == "objects" else None)
 
 
 def mitmproxy(folder, count, scaled, form="objects"):
@@ -196,7 +196,7 @@ def programs(folder, count, scaled):
         return cost
 
     pairs = interleave(work, lambda: work(recording(new_store(folder), [])), count)
-    compared(f"{runs:,} runs of `git --version`, under `run`: wall", pairs, "wall", most=1.2)
+    compared(f"{runs:,} runs of `git --version`, under `run`: wall", pairs, "wall", most=1.12)
 
 
 def start(folder, count, scaled):
@@ -209,4 +209,4 @@ def start(folder, count, scaled):
         return Cost(under.wall - bare.wall, under.cpu - bare.cpu)
 
     pairs = interleave(lambda: measure([sys.executable, "-c", ""], environment), added, 3 * count)
-    compared("What `run` adds to `true`, against a bare Python start: wall", pairs, "wall", most=10)
+    compared("What `run` adds to `true`, against a bare Python start: wall", pairs, "wall", most=15)

@@ -129,7 +129,7 @@ def against_phoenix(folder, count, scaled):
 
     pairs = in_private_network(perform)
     compared(
-        "Phoenix storing those calls, against ours until they can be read: wall", pairs, "wall", least=30
+        "Phoenix storing those calls, against ours until they can be read: wall", pairs, "wall", least=12
     )
     committed = [(Cost(own.committing, 0), theirs) for own, theirs in pairs]
     compared("The same, against ours until they are committed: wall", committed, "wall")

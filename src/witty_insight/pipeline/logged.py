@@ -169,7 +169,7 @@ class LoggedSession:
 def marks_of(source: ReadTranscript) -> list[CallMark]:
     return [
         CallMark(
-            id_for(source.identity.agent, call.key, "call"),
+            call.id_in(source.identity.agent),
             call.at_ns,
             call.usage.prompt_tokens,
             call.usage.completion_tokens,

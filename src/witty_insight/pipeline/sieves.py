@@ -42,7 +42,7 @@ def _names_in(identity: Identity, records: list[Json]) -> set[str]:
     by_tokens = (_name_of_call(call.usage.prompt_tokens, call.at_ns) for call in calls)
     return {
         id_for(identity.session),
-        *(id_for(identity.agent, call.key, "call") for call in calls),
+        *(call.id_in(identity.agent) for call in calls),
         *(() if identity.agent in _NAMED_ON_WIRE else by_tokens),
     }
 
@@ -63,9 +63,7 @@ def _after(
     until_ns: int, identity: Identity, records: list[Json], pruned: Mapping[str, int]
 ) -> Iterator[Json]:
     """A record with no time goes with the one before it. A fork may have given its copies new times."""
-    copies = (
-        call for call in _calls_in(identity, records) if id_for(identity.agent, call.key, "call") in pruned
-    )
+    copies = (call for call in _calls_in(identity, records) if call.id_in(identity.agent) in pruned)
     until_ns, at_ns = max([until_ns, *(call.at_ns for call in copies)]), 0
     for record in records:
         if (at_ns := _time_of(record) or at_ns) > until_ns:

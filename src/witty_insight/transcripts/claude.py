@@ -11,6 +11,7 @@ from witty_insight.model.message import Message, Text
 from witty_insight.model.step import CallError
 from witty_insight.model.transcript import Identity
 from witty_insight.transcripts.log import (
+    UUID,
     AgentLog,
     LoggedCall,
     LoggedThread,
@@ -30,7 +31,6 @@ _BOOKKEEPING = {
     *("file-history-snapshot", "attribution-snapshot", "last-prompt", "mode", "tag"),
     *("permission-mode", "agent-name", "agent-color", "agent-setting", "worktree-state", "pr-link"),
 }
-_UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _SIDE_AGENT = re.compile(r"model-calls|a(prompt_suggestion|compact|side_question)-")
 _COMMAND = re.compile(r"<command-(name|args)>(.*?)</command-\1>", re.DOTALL)
 _PROVISIONAL = "The agent wrote down its output tokens before the reply had ended, so they may be too low."
@@ -46,7 +46,7 @@ def identify(opening: list[Json], path: PurePath) -> Identity | None:
         return None
     part, name = as_str(first.get("agentId")), path.name.partition(".")[0]
     # A resumed session's file may open with the lines of the one before it.
-    session = name if not part and _UUID.fullmatch(name) else first["sessionId"]
+    session = name if not part and UUID.fullmatch(name) else first["sessionId"]
     return Identity(agent=NAME, session=session, part=part, folder=as_str(first.get("cwd")))
 
 

@@ -16,11 +16,12 @@ from witty_insight.model.json_text import Json
 from witty_insight.model.message import Content, Message, Part, ToolCall, ToolResult
 from witty_insight.model.plans import QuotaReading
 from witty_insight.model.step import CallError
+from witty_insight.model.transcript import id_for
 
 RemarkKind = Literal["query", "command", "context", "summary"]
 """A command is a query only if a call follows it before the user says more."""
 
-_UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _LATEST_MS = 4 * 10**12
 _SPEECH: dict[str, RemarkKind] = {"ask": "query", "peer": "query", "summary": "summary"}
 
@@ -77,6 +78,9 @@ class LoggedCall(Event):
     @property
     def tool_calls(self) -> list[ToolCall]:
         return [part for part in self.parts if isinstance(part, ToolCall)]
+
+    def id_in(self, agent: str) -> str:
+        return id_for(agent, self.key, "call")
 
 
 @dataclass(eq=False)
@@ -182,7 +186,7 @@ def time_of(value: object, otherwise: int = 0) -> int:
 
 def id_in_name(path: PurePath) -> str:
     """For a file whose header is broken."""
-    found = _UUID.search(path.name)
+    found = UUID.search(path.name)
     return found[0] if found else ""
 
 

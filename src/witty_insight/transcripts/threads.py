@@ -160,7 +160,7 @@ class _Walk:
             )
 
     def add_call(self, call: LoggedCall) -> None:
-        id = id_for(self._agent, call.key, "call")
+        id = call.id_in(self._agent)
         started_ns = self._start(call.started_ns or min(self.now_ns or call.at_ns, call.at_ns))
         step = self._step(call, started_ns, "", "side" if call.is_side else None)
         self._fill(step, call, id)
