@@ -5,6 +5,7 @@ import pytest
 from tests.support.commands import witty
 from tests.support.dialogue import Agent, Wire, documents, outline, sessions
 from witty_insight.errors import WittyError
+from witty_insight.lineage.profile import Profiles, compiled
 from witty_insight.pipeline.ingest import Ingest
 from witty_insight.query import open_store
 
@@ -122,3 +123,12 @@ def test_opencodes_results_are_recovered_from_its_flattened_transcript():
     )
     Agent(wire, "You are a context summarization agent.", (), headers).user(transcript).reply("Summary")
     assert sessions(wire)[0][1] == "agent: read()=A bash()=two\nlines\n"
+
+
+def test_our_own_profiles_are_valid_and_loading_them_compiles_only_their_rules():
+    compiled.cache_clear()
+    profiles = Profiles()
+    loaded = compiled.cache_info().currsize
+    for profile in (profiles.default, *profiles._by_name.values()):
+        profile.check()
+    assert loaded < compiled.cache_info().currsize / 2

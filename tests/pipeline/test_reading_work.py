@@ -1,18 +1,24 @@
 """A small answer reads little. These count the work, and the benchmarks `commands` and `viewer` time it."""
 
+import json
 import re
+import sys
 
 import pytest
 from starlette.testclient import TestClient
 
-from tests.support.commands import answer
+from tests.support.commands import answer, witty
 from tests.support.dialogue import Agent, Wire, tokens
 from tests.support.fleet import record
+from tests.support.product import succeed
+from witty_insight import dialects
 from witty_insight.insights.examination import Examination
 from witty_insight.paths import default_place
+from witty_insight.pricing.price_list import context_window
 from witty_insight.server.access import Gate
 from witty_insight.server.routes import make_app
 from witty_insight.store.steps import Steps
+from witty_insight.trajectory.dialogues import Dialogues
 
 CALLS = 60
 
@@ -53,3 +59,23 @@ def test_the_last_steps_come_before_the_session_is_examined_and_it_is_read_once(
     late = client.get("/sessions/long/steps?at=end").text
     assert re.sub(r'data-mark="\w+"', 'data-mark="early"', late) == early != late
     assert len(reads) == len(examinations) == 1
+
+
+def test_a_context_reads_only_its_request_and_the_one_before(counting):
+    reads = counting(dialects, "read_call")
+    assert answer("context", "long", "--step", CALLS // 2)["from_request"]
+    assert len(reads) == 2
+
+
+def test_a_context_has_its_window_without_the_price_library():
+    words = "-X", "importtime", "-m", "witty_insight", "context", "--json"
+    result = succeed([sys.executable, *words])
+    assert json.loads(result.stdout)["window_tokens"] == context_window("gpt-4.1", "api.openai.com") > 0
+    assert "witty_insight.query" in result.stderr
+    assert "genai_prices" not in result.stderr
+
+
+def test_a_chat_goes_through_what_is_new_in_each_request(counting):
+    turns = counting(Dialogues, "_turn")
+    assert "content50" in witty("export", "session", "long", "--format", "chat").stdout
+    assert CALLS < len(turns) < 6 * CALLS

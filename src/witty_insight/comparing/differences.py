@@ -150,7 +150,7 @@ class Comparer:
         as_it_is = self._masked(new, kind)
         if (
             expected not in (given, as_it_is)
-            and self._mask(self._renaming.apply(old, is_loose=True), kind) != as_it_is
+            and self._masked(self._renaming.apply(old, is_loose=True), kind) != as_it_is
         ):
             yield Difference(what, expected, given, kind)
 

@@ -25,7 +25,7 @@ from witty_insight.model.group import Group
 from witty_insight.model.plans import PlanCall
 from witty_insight.model.step import COST_DIGITS, Step, ToolUse
 from witty_insight.model.trajectory import Change, OutOfOrder, Trajectory
-from witty_insight.pricing.cost import needs_price, price_key
+from witty_insight.pricing.cost import known_cost, needs_price
 from witty_insight.pricing.prices import Prices
 
 _Rule = Callable[[], Iterable[Finding]]
@@ -145,7 +145,7 @@ class Examination:
         findings = {key: self._found.get(key, []) for key in self._changed_keys}
         listed = list(map(self.listed, filter(None, map(group_of, ids))))
         figures = self._run.figures(self.trajectory, is_complete=bool(listed and listed[0].group.complete))
-        costs = {price_key(one): (one.metrics.cost_usd, one.metrics.cost_lacks) for one in self._unindexed}
+        costs = dict(map(known_cost, self._unindexed))
         indexed = Indexed(listed, self._tallies.changes(), findings, figures, self._plan_calls, costs)
         self._plan_calls, self._unindexed = [], []
         self._changed_keys, self._changed_groups, self._tallies.changed = set(), set(), {}

@@ -66,8 +66,9 @@ class PromptPart:
     step: Step
     category: Category
     size: float
-    label: str
     use: ToolUse | None = None
+    label: str = ""
+    """Only for what is neither a message nor a result."""
     sums: list[float] = field(default_factory=lambda: [0.0, 0.0, 0.0])
     """Calls, tokens for each token of size, and dollars for each. The sums of its holders are still to be added."""
     holders: list["_RunningPrompt"] = field(default_factory=list)
@@ -79,10 +80,11 @@ class PromptPart:
 
     def share(self) -> Share:
         calls, tokens, cost = self.sent()
+        said = self.use.call_text if self.use else text_of(self.step.message) or _calls_of(self.step)
         return Share(
             category=self.category,
             step_id=self.step.number,
-            label=self.label,
+            label=shortened(self.label or said, 80),
             tool=self.use.name if self.use else "",
             tool_call_id=self.use.id if self.use else "",
             size=round(self.size),
@@ -189,7 +191,7 @@ class Prompts:
         if call.tools is not None:
             self._definitions |= {name: self._trajectory.tools.get(name) for name in call.tools}
             offered = "".join(text_of_tool(self._definitions[name]) for name in call.tools)
-            prompt.add(_part(step, "tool_definitions", offered, ", ".join(call.tools)))
+            prompt.add(PromptPart(step, "tool_definitions", _size(offered), label=", ".join(call.tools)))
         # A fork, or a call for a summary, has the history of the call that it comes from.
         origin = self._of_call.get(call.origin_call_id)
         if origin and not prompt.last_call and call.linked_by in _HOLDS_HISTORY:
@@ -234,13 +236,16 @@ class Prompts:
         elif call.compacted or (call.prompt_change and call.prompt_change.where == "history"):
             prompt.drop_oldest(tokens)
         if prompt.size < 0.1:
-            prompt.add(PromptPart(step, "unknown", 1, "a prompt that was not recorded"))
+            prompt.add(PromptPart(step, "unknown", 1, label="a prompt that was not recorded"))
         return prompt.send(tokens, cost_of(step, self._prices, completion_tokens=0, reasoning_tokens=None))
 
 
-def _part(step: Step, category: Category, body: Body, label: str, use: ToolUse | None = None) -> PromptPart:
-    size = len(text_of(body).encode()) / BYTES_A_TOKEN + len(images_of(body)) * IMAGE_TOKENS
-    return PromptPart(step, category, size, shortened(label, 80), use)
+def _size(body: Body) -> float:
+    return len(text_of(body).encode()) / BYTES_A_TOKEN + len(images_of(body)) * IMAGE_TOKENS
+
+
+def _calls_of(step: Step) -> str:
+    return " ".join(use.call_text for use in step.tools if use.name)
 
 
 def server_of_tool(name: str) -> str:
@@ -258,11 +263,8 @@ def parts_of(step: Step) -> Iterator[PromptPart]:
     """What a step adds to the prompts after it."""
     if step.call.error or step.kind in ("unread_call", "cancelled_call"):
         return
-    calls = " ".join(use.call_text for use in step.tools if use.name)
     category = "system_prompt" if step.kind == "system_prompt" else _BY_SOURCE[step.source]
-    said = _part(step, category, step.message, text_of(step.message) or calls)
-    said.size += len(calls.encode()) / BYTES_A_TOKEN
-    yield said
+    yield PromptPart(step, category, _size(step.message) + _size(_calls_of(step)))
     for use in step.uses:
         if use.result is not None:
-            yield _part(step, "tool_result", use.result, use.call_text, use)
+            yield PromptPart(step, "tool_result", _size(use.result), use)

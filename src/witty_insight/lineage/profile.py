@@ -144,7 +144,8 @@ class Profile(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     advice: dict[str, str]
     fixed_tools: str
 
-    def __post_init__(self) -> None:
+    def check(self) -> None:
+        """Raises ValueError. It compiles every pattern, which is slow, so a test does it for our own profiles."""
         _check_patterns([self.context_tags, self.query_tags, *self.injected, *self.summaries, *self.actions])
         _check_patterns([*self.results, *self.query_headings, *self.flattened_results, *self.volatile])
         _check_patterns(
@@ -179,6 +180,8 @@ class Profiles:
             for path in sorted(set(_files(folder)) - {_BUILT_IN / "default.toml"}):
                 try:
                     profile = msgspec.convert({**defaults, **_read_file(path)}, Profile)
+                    if folder != _BUILT_IN:
+                        profile.check()
                     if not profile.name or not profile.recognise:
                         raise ValueError("it needs `name` and `recognise`")
                 except (OSError, ValueError) as error:

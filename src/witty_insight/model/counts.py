@@ -80,8 +80,8 @@ class Listed(NamedTuple):
     has_errors: bool
 
 
-KnownCosts = dict[int, tuple[float | None, tuple[str, ...]]]
-"""Each call's cost, and what that lacks, by a hash of what decides it."""
+KnownCosts = dict[int, tuple[float | None, tuple[str, ...], int | None]]
+"""Each call's cost, what that lacks, and its model's context window, by a hash of what decides it."""
 
 
 class Indexed(NamedTuple):

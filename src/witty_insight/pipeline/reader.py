@@ -23,12 +23,15 @@ from witty_insight.model.placement import parse_id
 from witty_insight.model.plans import PlanCall
 from witty_insight.model.recording import Recording
 from witty_insight.model.run_figures import RunFigures
+from witty_insight.model.step import Step
 from witty_insight.model.trajectory import Change, Trajectory
 from witty_insight.pipeline.deriving import Deriver
 from witty_insight.pipeline.housekeeping import housekeeping
 from witty_insight.pipeline.indexing import Indexer
+from witty_insight.pipeline.requests import Requests
 from witty_insight.pipeline.searching import index_words_of_new
 from witty_insight.pipeline.sessions import SessionReader
+from witty_insight.pricing.cost import window_of
 from witty_insight.pricing.prices import Prices
 from witty_insight.store.copies import private_copy
 from witty_insight.store.database import Database
@@ -166,6 +169,12 @@ class LocalReader:
                 f"{session.id} comes from its agent's transcript, which says where each call belongs"
             )
         return list(self._sessions.from_facts(session.id).entries.entries.values())
+
+    def requests(self, session: Group) -> Requests:
+        return Requests(self._derived.placements(session.id), Facts(self.database), self._deriver.profiles())
+
+    def window(self, session: str, call: Step) -> int | None:
+        return window_of(call, self._sessions.costs(session))
 
     def answered_calls(self, session: Group) -> list[tuple[Call, bytes]]:
         """In time order, each with its response's body. Warm-ups and second records of a call are among them."""

@@ -57,12 +57,12 @@ class SessionReader:
         self._ties = Ties(database)
         # Exports ask for the traces and conversations of one session one after another.
         self.bundle = lru_cache(maxsize=8)(Bundles(database).bundle)
-        self._costs = lru_cache(maxsize=8)(Index(database, prices.stamp).costs)
+        self.costs = lru_cache(maxsize=8)(Index(database, prices.stamp).costs)
         self._calls = lru_cache(maxsize=8)(self._read_calls)
 
     def forget(self) -> None:
         self.bundle.cache_clear()
-        self._costs.cache_clear()
+        self.costs.cache_clear()
         self._calls.cache_clear()
 
     def follow(self, group: Group, first_calls: int | None = None) -> Followed:
@@ -76,7 +76,7 @@ class SessionReader:
             assembly.add_callers(self._processes)
             followed = Followed(assembly.trajectory, revision, self.prices.stamp, assembly, setups)
         followed.trajectory.label(self._derived.group(id))
-        add_costs(followed.trajectory.steps, self.prices, None if bundle else self._costs(id))
+        add_costs(followed.trajectory.steps, self.prices, None if bundle else self.costs(id))
         return followed
 
     def advance(self, followed: Followed) -> Change | None:

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from witty_insight.model.call import Billing
 from witty_insight.model.counts import KnownCosts
 from witty_insight.model.step import COST_DIGITS, Metrics, Step
+from witty_insight.pricing.price_list import context_window
 from witty_insight.pricing.prices import Prices
 
 
@@ -30,6 +31,17 @@ def add_costs(steps: Iterable[Step], prices: Prices, known: KnownCosts | None = 
             step.metrics = replace(step.metrics, cost_usd=cost[0], cost_lacks=cost[1])
         else:
             step.metrics = priced(step.metrics, step.model, step.call.url, step.time, prices)
+
+
+def known_cost(step: Step) -> tuple[int, tuple[float | None, tuple[str, ...], int | None]]:
+    """An item of `KnownCosts`."""
+    return price_key(step), (step.metrics.cost_usd, step.metrics.cost_lacks, window_of(step))
+
+
+def window_of(step: Step, known: KnownCosts | None = None) -> int | None:
+    """The most tokens that its model takes. If its cost is `known`, the price library need not be imported."""
+    cost = known.get(price_key(step)) if known else None
+    return cost[2] if cost else context_window(step.model, step.call.url)
 
 
 def needs_price(step: Step) -> bool:

@@ -25,8 +25,8 @@ from witty_insight.pricing.charge import Charge, Rates, charge, counts_of, tier_
 if TYPE_CHECKING:
     from genai_prices.types import ModelPrice
 
-# Part of the stamp: raise it when a change to the rules changes a cost.
-_RULES_VERSION = 3
+# Part of the stamp: raise it when a change to the rules changes a cost, or what the index keeps of one.
+_RULES_VERSION = 4
 
 # Dollars for a million tokens. The upper bound keeps out inf.
 _Rate = Annotated[float, Meta(ge=0, le=1e6)]

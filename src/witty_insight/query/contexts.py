@@ -6,7 +6,8 @@ from witty_insight.insights.context import SentContext, Stay, context_parts, mar
 from witty_insight.insights.search import pattern_of
 from witty_insight.model.group import Group
 from witty_insight.model.step import Step
-from witty_insight.pricing.price_list import context_window
+from witty_insight.pipeline.reader import LocalReader
+from witty_insight.pricing.cost import window_of
 from witty_insight.query.data_sets import dialogues_of
 from witty_insight.query.ids import NoSuchCall, session_around
 from witty_insight.query.reader import Reader
@@ -34,7 +35,8 @@ class Contexts:
         parts = context_parts(sent, call, steps)
         if kin:
             dropped = mark_changes(context_parts(self._sent_by(kin[-1]), kin[-1], steps), parts)
-        window, tokens = context_window(call.model, call.call.url), call.usage.prompt_tokens
+        reader, tokens = self._reader, call.usage.prompt_tokens
+        window = reader.window(self._session.id, call) if isinstance(reader, LocalReader) else window_of(call)
         notes = {
             f"Step {number} is no call, so this is the first call after it.": number
             and number != call.number,

@@ -87,6 +87,6 @@ class DataSet:
 
 def dialogues_of(reader: Reader, session: Group, trajectory: Trajectory) -> Dialogues:
     """Only a store has the requests, and only those of recorded calls."""
-    has_wire = "wire" in (session.sources or {})
-    entries = reader.entries(session) if has_wire and isinstance(reader, LocalReader) else []
-    return Dialogues({one.call.id: one for one in entries}, profile_of(trajectory))
+    return Dialogues(
+        reader.requests(session) if isinstance(reader, LocalReader) else {}, profile_of(trajectory)
+    )

@@ -168,6 +168,11 @@ class Derived:
         found = self._members(f"{'+' * bool(after)}calls.session = ? AND row > ?", session, after)
         return sorted(found, key=lambda member: member.linked.call.position)
 
+    def placements(self, session: str) -> dict[str, Placement]:
+        """By the id of each call."""
+        query = "SELECT id, placement FROM derived_steps JOIN exchanges USING (row) WHERE session = ?"
+        return {id: _read_placement(placement) for id, placement in self._execute(query, (session,))}
+
     def delete(self, sessions: list[str]) -> None:
         self._execute("CREATE TEMP TABLE pruned (row INTEGER PRIMARY KEY)")
         for session in sessions:

@@ -5,8 +5,11 @@ it starts another, in which the earlier replies are mere context.
 """
 
 import base64
+from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from itertools import groupby
+from functools import cached_property
+from itertools import compress, count, groupby, pairwise
+from operator import attrgetter, is_not
 from typing import Literal, NamedTuple
 
 from witty_insight.lineage.profile import Profile
@@ -104,12 +107,13 @@ def joined(calls: Iterable[Dialogue], *, with_reasoning: bool = False) -> Iterat
 
 
 def _goes_on(last: Dialogue, call: Dialogue, with_reasoning: bool) -> bool:
-    def keys(turns: list[ChatTurn]) -> list[object]:
-        return [(turn.key, turn.message.name, with_reasoning and turn.reasoning.strip()) for turn in turns]
+    def key(turn: ChatTurn) -> object:
+        return turn.key, turn.message.name, with_reasoning and turn.reasoning.strip()
 
-    sent = call.turns[: min(call.replies, default=len(call.turns))]
+    is_longer = len(last.turns) <= min(call.replies, default=len(call.turns))
+    unshared = compress(zip(last.turns, call.turns, strict=False), map(is_not, last.turns, call.turns))
     is_set_up_alike = (last.system, last.tools) == (call.system, call.tools)
-    return is_set_up_alike and keys(last.turns) == keys(sent[: len(last.turns)])
+    return is_set_up_alike and is_longer and all(key(old) == key(new) for old, new in unshared)
 
 
 class Dialogues:
@@ -117,10 +121,19 @@ class Dialogues:
 
     def __init__(self, entries: Mapping[str, Entry], profile: Profile) -> None:
         self._entries, self._profile = entries, profile
-        self._items: dict[str, Message] = {}
-        for id, item in (pair for one in entries.values() for pair in one.call.reply.items.items()):
-            self._items[id] = item if self._items.get(id, item) == item else _UNKNOWN_ITEM
         self._turns: dict[tuple[int, ...], tuple[Sequence[Message], ChatTurn | None]] = {}
+        self._unrolled = _Unrolled()
+        self._last_sent: list[Message] = []
+        self._run_ends: list[int] = []
+        self._run_turns: list[ChatTurn | None] = []
+
+    @cached_property
+    def _items(self) -> dict[str, Message]:
+        """What a request may refer to instead of repeating it."""
+        items: dict[str, Message] = {}
+        for id, item in (pair for one in self._entries.values() for pair in one.call.reply.items.items()):
+            items[id] = item if items.get(id, item) == item else _UNKNOWN_ITEM
+        return items
 
     def of_calls(
         self, trajectory: Trajectory, steps: list[Step], file: Callable[[str], bytes | None]
@@ -165,10 +178,10 @@ class Dialogues:
         chain = [entry]
         while chain[-1].place.evidence == "response_id" and chain[-1].place.parent in self._entries:
             chain.append(self._entries[chain[-1].place.parent])
-        messages = _messages(chain[-1].prelude or History())
-        for one in reversed(chain):
-            messages += _messages(one.call.request.history) + [one.call.reply.message] * (one is not entry)
-        request, tools = entry.call.request, entry.tools
+        messages = _messages(chain[-1].prelude) + self._unrolled.of(chain[-1].call.request.history)
+        for before, one in pairwise(reversed(chain)):
+            messages += before.call.reply.message, *_messages(one.call.request.history)
+        request, tools = entry.call.request, next((one.tools for one in chain if one.tools), ())
         # A provider keeps the history for a later request, but seldom the instructions and the tools.
         if request.steers or "thread" in entry.call.fields:
             request = next((one.call.request for one in chain if one.call.request.system), request)
@@ -214,9 +227,7 @@ class Dialogues:
     def _dialogue(
         self, system: str, sent: Sent, reply: Message, has_ended: bool, is_prefilled: bool
     ) -> Dialogue:
-        # Each of the others is a run of its own.
-        runs = groupby(sent.messages, key=lambda message: message.role == "assistant" or object())
-        turns = [turn for _, run in runs if (turn := self._turn(list(run)))]
+        turns = self._turns_of(sent.messages)
         answer = self._turn([reply])
         if is_empty := has_ended and not answer:
             answer = ChatTurn(reply, None, False)
@@ -224,8 +235,20 @@ class Dialogues:
             answer = self._turn([_continued(turns.pop().message, answer.message)])
         replies = {len(turns)} if answer else set()
         turns += [answer] if answer else []
-        is_opaque = any(turn.is_opaque for turn in turns)
+        is_opaque = any(map(attrgetter("is_opaque"), turns))
         return Dialogue(system, sent.tools, turns, replies, is_opaque, "", is_prefilled, is_empty)
+
+    def _turns_of(self, messages: list[Message]) -> list[ChatTurn]:
+        """Only what follows the start that they share with the last request is gone through."""
+        ends, turns, last = self._run_ends, self._run_turns, self._last_sent
+        shared = next(compress(count(), map(is_not, messages, last)), min(len(messages), len(last)))
+        del turns[(kept := bisect_left(ends, shared)) :], ends[kept:]
+        end, self._last_sent = ends[-1] if ends else 0, messages
+        # Each of the others is a run of its own.
+        for _, same in groupby(messages[end:], key=lambda message: message.role == "assistant" or object()):
+            turns.append(self._turn(run := list(same)))
+            ends.append(end := end + len(run))
+        return list(filter(None, turns))
 
     def _turn(self, run: list[Message]) -> ChatTurn | None:
         """None if it says nothing."""
@@ -279,12 +302,29 @@ def _is_opaque(part: Part, message: Message) -> bool:
     return isinstance(part, Attachment) or (isinstance(part, Image) and message.role == "assistant")
 
 
-def _messages(history: History) -> list[Message]:
-    messages = []
-    while history.previous and history.message:
-        messages.append(history.message)
-        history = history.previous
-    return [message for message in reversed(messages) if message.tools or not message.is_silent]
+def _messages(history: History | None) -> list[Message]:
+    return _Unrolled().of(history) if history else []
+
+
+class _Unrolled:
+    """Lists the messages of histories. It goes through only what one does not share with the one before."""
+
+    def __init__(self) -> None:
+        self._messages: list[Message] = []
+        self._lengths: dict[History, int] = {}
+
+    def of(self, history: History) -> list[Message]:
+        new, lengths = [], self._lengths
+        while history.previous and history.message and history not in lengths:
+            new.append((history, history.message))
+            history = history.previous
+        while lengths and next(reversed(lengths)) is not history:
+            lengths.popitem()
+        del self._messages[lengths.get(history, 0) :]
+        for history, message in reversed(new):
+            self._messages += [message] if message.tools or not message.is_silent else []
+            lengths[history] = len(self._messages)
+        return self._messages.copy()
 
 
 def _content(body: Body | None, file: Callable[[str], bytes | None]) -> tuple[Content, ...]:

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby, islice
 from os.path import commonprefix
@@ -43,6 +43,16 @@ class _ShownSoFar:
     histories: set[int] = field(default_factory=set)
 
 
+def bare_entry(place: Placement, call: Call, part: Callable[[str], Call | None]) -> Entry:
+    """What needs no earlier call. `part` gives the call's pieces and its warm-up."""
+    call = whole_call(call, filter(None, map(part, place.pieces))) if place.pieces else call
+    prelude = warm_up.request.history if (warm_up := part(place.prelude)) else None
+    tools = call.request.tools + (prelude.tools if prelude else ()) + call.request.history.tools
+    return Entry(
+        call, place, tools=tools, prelude=prelude, notes=[*call.exchange.losses, *call.reply.problems]
+    )
+
+
 class Entries:
     """Takes a session's calls in the order in which they were placed."""
 
@@ -64,14 +74,9 @@ class Entries:
 
     def add(self, reading: Reading, place: Placement) -> set[Entry]:
         """Returns the new entry, and the earlier ones that it may have answered."""
-        call, profile = reading.call, reading.profile
-        if place.pieces:
-            call = whole_call(call, [self._parts[id] for id in place.pieces])
-        previous = self._latest.get(place.conversation)
-        entry = Entry(
-            call, place, len(self.entries), previous, notes=[*call.exchange.losses, *call.reply.problems]
-        )
-        parent = self.entries.get(place.parent)
+        entry = bare_entry(place, reading.call, self._parts.get)
+        entry.number, entry.previous = len(self.entries), self._latest.get(place.conversation)
+        call, profile, parent = entry.call, reading.profile, self.entries.get(place.parent)
         self._read_setup(entry, parent, profile)
         self._read_history(entry, parent, profile)
         self._read_unknown(entry)
@@ -96,12 +101,8 @@ class Entries:
         self._unknown.update(entry.unknown)
 
     def _read_setup(self, entry: Entry, parent: Entry | None, profile: Profile) -> None:
-        request = entry.call.request
-        warm_up = self._parts.get(entry.place.prelude)
-        entry.prelude = warm_up.request.history if warm_up else None
-        requests = [warm_up.request, request] if warm_up else [request]
-        system = request.system + tuple(message for sent in requests for message in sent.history.preamble)
-        entry.tools = request.tools + tuple(tool for sent in requests for tool in sent.history.tools)
+        request, warm_up = entry.call.request, entry.prelude
+        system = request.system + (warm_up.preamble if warm_up else ()) + request.history.preamble
         if parent and entry.place.evidence == "response_id":
             # The server has the earlier history, so system messages here are only more context.
             system, entry.tools = request.system, entry.tools or parent.tools
@@ -138,8 +139,8 @@ class Entries:
             older = []
         else:
             older += self._unseen_turns(dialogue, older[-1] if older else recent[0], backwards)
-        if warm_up := self._parts.get(place.prelude):
-            older += turns_backwards(warm_up.request.history)
+        if entry.prelude:
+            older += turns_backwards(entry.prelude)
         turns = [*reversed(older), *recent]
         speeches = [_as_placed(read_speech(turn, profile), place) for turn in turns]
         queries = Counter(place.queries or _standing_query(entry, speeches))

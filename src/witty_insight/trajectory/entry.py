@@ -26,9 +26,9 @@ class NewInput(NamedTuple):
 class Entry:
     call: Call
     place: Placement
-    number: int
+    number: int = 0
     """Its place in the order in which the session's calls are read."""
-    previous: "Entry | None"
+    previous: "Entry | None" = None
     """The conversation's call before it."""
     role: str = ""
     system: str = ""
