@@ -80,10 +80,8 @@ INLINE int send_piece(const struct record *head, u64 from, u64 size, const u64 c
     struct record *record = ring_reserve(&ring, sizeof(*record) + capacity, 0);
     if (!record)
         return 0;
-    if (!__builtin_constant_p(size))
-        asm volatile("" : "+r"(size)); /* Or the compiler drops the clamp that the verifier needs to see. */
-    if (size > capacity)
-        size = capacity;
+    /* In C, the compiler may drop this clamp or apply it to a copy, and the verifier needs to see it. */
+    asm volatile("if %0 <= %1 goto +1; %0 = %1" : "+r"(size) : "r"(capacity));
     if (read_user(record + 1, size, (void *)from)) {
         ring_discard(record, RING_NO_WAKEUP);
         return 0;
