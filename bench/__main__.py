@@ -50,6 +50,7 @@ COMPARISONS = {
     "upgrade": upgrade.upgrade,
     "viewer": viewer.first_screen,
     "fleet": fleet.fleet,
+    "ship-follow": fleet.follow,
 }
 
 parser = argparse.ArgumentParser(description=__doc__)

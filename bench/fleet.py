@@ -1,24 +1,32 @@
-"""Shipping from many stores at once, against the client's bare bulk helper on the same documents."""
+"""Shipping from many stores at once, and following one session as it grows."""
 
 import json
 import shlex
+import subprocess
 import sys
 import time
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 import msgspec
 
-from bench.pairs import check, compared, interleave, measure, row
+from bench.next_call import cpu_of
+from bench.pairs import Cost, check, compared, interleave, measure, row
 from bench.scale import CALLS_A_SESSION, ask, run
+from tests.support.dialogue import SECOND, Wire
+from tests.support.fleet import wait_until_shipped
+from tests.support.growing import record
 from tests.support.opensearch import two_nodes
 from tests.support.product import WITTY_INSIGHT, bare_environment
 from witty_insight.fleet.cluster import Cluster
-from witty_insight.fleet.shipment import SendingHost, shipment
+from witty_insight.fleet.parts import STEPS_A_PAGE
+from witty_insight.fleet.shipment import SendingHost, Shipment
 from witty_insight.pipeline.ingest import Ingest
 from witty_insight.pipeline.reader import LocalReader
 from witty_insight.pricing.prices import Prices
 
 STORES = 20
+CALLS_A_ROUND = 3
 SIZE_CACHED_SECONDS = 11
 BARE = """import json, sys
 from opensearchpy import OpenSearch, helpers
@@ -32,14 +40,14 @@ def documents_of(db):
     reader = LocalReader(db, Prices())
     with reader.reading(indexed=True):
         for group in reader.every("session"):
-            made = shipment(reader, reader.indexed(group.id), SendingHost("host", "store"), lambda _: False)
-            for index, sources in made._asdict().items():
+            made = Shipment(reader, group.id, SendingHost("host", "store")).take_news(())
+            for index, sources in (("parts", made.parts), ("summaries", made.summaries)):
                 for key, source in sources.items():
                     yield {
                         "_index": index,
                         "_id": f"{group.id}:{key}",
                         "_routing": group.id,
-                        "_source": source,
+                        "_source": msgspec.Raw(source),
                     }
 
 
@@ -96,3 +104,86 @@ def fleet(folder, count, scaled):
         "",
         "",
     )
+
+
+class Session:
+    """An agent that leaves its history with the server, so that a long session is quick to make."""
+
+    def __init__(self, ingest, calls):
+        self._ingest, self.calls = ingest, 0
+        self._wire = Wire(start_ns=time.time_ns() - (calls + 2) * SECOND)
+        record(ingest, *(self._exchange() for _ in range(calls)))
+
+    def call(self):
+        # A follower leaves only a recent call to its recorder.
+        self._wire.now_ns = time.time_ns() - 2 * SECOND
+        record(self._ingest, self._exchange())
+
+    def _exchange(self):
+        last, self.calls = self.calls, self.calls + 1
+        result = {
+            "type": "function_call_output",
+            "call_id": f"c{last}",
+            "output": f"Line {last} is as it should be.",
+        }
+        request = (
+            {"input": [result], "previous_response_id": f"r{last}"} if last else {"input": "Find the bug."}
+        )
+        call = {
+            "type": "function_call",
+            "call_id": f"c{self.calls}",
+            "name": "read",
+            "arguments": f'{{"line":{last}}}',
+        }
+        usage = {"input_tokens": 40 * self.calls, "output_tokens": 9}
+        response = {
+            "id": f"r{self.calls}",
+            "object": "response",
+            "status": "completed",
+            "output": [call],
+            "usage": usage,
+        }
+        return self._wire.send(request | {"model": "gpt-4.1"}, response, path="/v1/responses", pid=1)
+
+
+@contextmanager
+def followed(db, calls, url):
+    """Gives a function that makes a few calls, and returns the CPU time of `ship --follow` for one."""
+
+    def cost_of_a_call():
+        before = cpu_of(shipper.pid)
+        for _ in range(CALLS_A_ROUND):
+            session.call()
+            wait_until_shipped(db)
+        return Cost(0, (cpu_of(shipper.pid) - before) / CALLS_A_ROUND)
+
+    command, environment = [*WITTY_INSIGHT, "ship", url, "--follow", "--db", db], bare_environment(db.parent)
+    with closing(Ingest(db)) as ingest:
+        session = Session(ingest, calls)
+        with subprocess.Popen(command, env=environment, stderr=subprocess.DEVNULL) as shipper:
+            try:
+                wait_until_shipped(db)
+                session.call()
+                wait_until_shipped(db)
+                yield cost_of_a_call
+            finally:
+                shipper.terminate()
+    listed = json.loads(
+        measure([*WITTY_INSIGHT, "list", "--json", "--db", url], environment, alone=False).stdout
+    )
+    check([one["calls"] for one in listed] == [session.calls], "calls")
+
+
+def follow(folder, count, scaled):
+    # The last page of steps is sent again with each call, so it is equally full in both.
+    short = scaled(100)
+    sizes = short, scaled(2000) + (short - scaled(2000)) % STEPS_A_PAGE
+    with two_nodes(folder / "cluster") as cluster, ExitStack() as stack:
+        sides = [
+            stack.enter_context(followed(folder / f"{at}.db", calls, cluster.new_fleet()))
+            for at, calls in enumerate(sizes)
+        ]
+        sides[0]()
+        pairs = interleave(*sides, count)
+    title = f"`ship --follow` of one more call at call {sizes[1]:,}, against call {sizes[0]:,}: CPU"
+    compared(title, pairs, "cpu", most=1.3)

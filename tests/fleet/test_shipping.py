@@ -255,14 +255,14 @@ def test_the_traffic_stays_on_the_host(fleet):
 
 
 def test_a_fleet_from_before_roles_keeps_its_sums_and_takes_roles(cluster, fleet, monkeypatch):
-    sums = shipment._sums
+    tally = shipment._tally
 
-    def without_roles(indexed):
-        return ((key, {name: one[name] for name in one if name != "role"}) for key, one in sums(indexed))
+    def without_role(*given):
+        return {name: value for name, value in tally(*given).items() if name != "role"}
 
     with monkeypatch.context() as earlier:
         earlier.delitem(mappings.SUMMARIES, "role")
-        earlier.setattr(shipment, "_sums", without_roles)
+        earlier.setattr(shipment, "_tally", without_role)
         record(Agent(Wire()).user("Q").reply("A").wire.exchanges, Path("old.db"))
         witty("ship", fleet, "--db", "old.db")
     assert [row["key"] for row in answer("usage", "--by", "role", "--db", fleet)] == ["(unknown)"]

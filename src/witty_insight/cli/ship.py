@@ -16,6 +16,7 @@ from witty_insight.pipeline.reader import LocalReader
 from witty_insight.pricing.prices import Prices
 from witty_insight.render.terminal import counted, say
 from witty_insight.store.database import Database
+from witty_insight.store.revisions import Revisions
 from witty_insight.store.shipped import Shipped, store_identity
 
 if TYPE_CHECKING:
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
 
 PATIENCE_SECONDS = 90
 _POLL_SECONDS, _STOP_SECONDS = 1, 10
-# A long session is read whole each time that it grows, so the pause after a round grows with the round.
+# A session with a transcript is read whole each time that it grows, so the pause after a round grows with the round.
 _SPACING, _LONGEST_PAUSE_SECONDS = 5, 30
 _RETRY_REFUSED_SECONDS = 600
 
@@ -86,6 +87,9 @@ def _follow(reader: LocalReader, shipper: "Shipper", fleet: Callable[[], str]) -
         if began > retry_at:
             shipper.refused.clear()
             version, retry_at = None, began + _RETRY_REFUSED_SECONDS
-        if version != (version := reader.version()):
-            shipper.ship(fleet())
+        # Deriving here what a recorder is about to derive would make it read the whole session again.
+        with reader.reading(polling=version is not None):
+            latest = Revisions(reader.database).latest()
+        if version != (version := latest):
+            shipper.ship(fleet(), polling=True)
         time.sleep(min(max(_POLL_SECONDS, _SPACING * (time.monotonic() - began)), _LONGEST_PAUSE_SECONDS))

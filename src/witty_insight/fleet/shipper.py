@@ -3,8 +3,10 @@
 import hashlib
 import sqlite3
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
+from typing import NamedTuple
 
 import msgspec
 
@@ -12,27 +14,36 @@ from witty_insight.errors import WittyError, fault
 from witty_insight.fleet import bulk
 from witty_insight.fleet.bulk import BulkAction, Patience
 from witty_insight.fleet.cluster import Cluster
-from witty_insight.fleet.shipment import SESSION_KEY, SendingHost, shipment
-from witty_insight.model.counts import Indexed
+from witty_insight.fleet.shipment import SESSION_KEY, News, SendingHost, Shipment
 from witty_insight.model.group import Group
 from witty_insight.model.json_text import Json
+from witty_insight.model.trajectory import OutOfOrder
 from witty_insight.pipeline.reader import LocalReader
+from witty_insight.store.derived import Derived
 from witty_insight.store.shipped import Held, Shipped
 
 _BATCH_SESSIONS = 500
 _BATCH_BYTES = 16 << 20
+_FOLLOWED_BYTES = 128 << 20
 
 
 @dataclass
 class _ShippingPlan:
     session: str
     revision: int
-    before: Held
-    after: Held | None
+    held: Held
+    change: Held | None
+    """None if the session is gone."""
     parts: list[BulkAction] = field(default_factory=list)
     summaries: list[BulkAction] = field(default_factory=list)
     deletions: list[BulkAction] = field(default_factory=list)
     takes_over: bool = False
+
+
+class _Followed(NamedTuple):
+    shipment: Shipment
+    revision: int
+    held: Held
 
 
 class Shipper:
@@ -49,11 +60,15 @@ class Shipper:
         self.sessions = self.documents = 0
         self.refused: dict[str, int] = {}
         """Sessions that could not be shipped whole, with their revisions. They are tried again when they change."""
+        self.followed: dict[str, _Followed] = {}
+        """Sessions that may go on, the latest last."""
+        self._weight = self._most_weight = 0
 
-    def ship(self, fleet: str) -> None:
+    def ship(self, fleet: str, *, polling: bool = False) -> None:
+        self._most_weight = _FOLLOWED_BYTES * polling
         shipped = Shipped(self._reader.database, fleet)
         shipped.use_prices(self._reader.prices.stamp)
-        with self._reader.reading():
+        with self._reader.reading(polling=polling):
             pending = [
                 (id, revision) for id, revision in shipped.pending() if self.refused.get(id) != revision
             ]
@@ -76,18 +91,24 @@ class Shipper:
         for (id, revision), there in zip(pending, theirs, strict=True):
             with self._reader.database.reading():
                 try:
-                    plan = self._plan(id, revision, shipped.held(id), there)
+                    plan = self._plan(id, revision, shipped, there)
                 except (WittyError, sqlite3.Error):
                     raise
                 except Exception as error:  # A fault of ours on one session must not keep the others back.
                     plan = self._refuse(id, revision, f"it could not be exported ({fault(error)})")
             yield from [plan] if plan else []
 
-    def _plan(self, id: str, revision: int, held: Held, there: Json | None) -> _ShippingPlan | None:
+    def _plan(self, id: str, revision: int, shipped: Shipped, there: Json | None) -> _ShippingPlan | None:
+        # A shipment gives each document once, so it can go on only if all of its last round has arrived.
+        known = self._take(id)
+        shipment, held = (
+            (known.shipment, known.held)
+            if known and shipped.is_at(id, known.revision)
+            else (None, shipped.held(id))
+        )
         # One that we shipped and then pruned is as good as another host's.
         is_anothers = there is not None and (there["store"] != self._sender.store or not held.summaries)
-        indexed = self._reader.indexed(id)
-        if indexed is None:
+        if (ours := Derived(self._reader.database).group(id)) is None:
             # Otherwise it was pruned a moment ago, or the store is being rebuilt.
             if revision or self._reader.exact(id, "session") is None:
                 return None
@@ -96,51 +117,65 @@ class Shipper:
                 id, 0, held, None, deletions=_deletions(id, gone.summaries, gone.parts | gone.retired)
             )
         if there and is_anothers:
-            ours, other = indexed.groups[0].group, msgspec.json.decode(there["data"], type=Group)
+            other = msgspec.json.decode(there["data"], type=Group)
             if (ours.started, ours.query) != (other.started, other.query):
                 return self._refuse(
                     id, revision, f"the host {other.host} has shipped another session with this id"
                 )
             if other.calls >= ours.calls and there["store"]:
                 return _ShippingPlan(id, revision, Held(), Held())
-        if there is None and held.ended == indexed.groups[0].group.ended:
+        if there is None and held.ended == ours.ended:
             # The fleet has expired it, and it has not been resumed since.
-            return _ShippingPlan(id, revision, held, held)
+            return _ShippingPlan(id, revision, held, Held(retired=held.retired, ended=held.ended))
         if is_anothers or there is None:
-            held = held.in_doubt()
-        plan = self._changes(id, revision, held, indexed)
+            shipment, held = None, held.in_doubt()
+        plan = self._changes(id, revision, held, shipment, ours.ended)
         plan.takes_over = is_anothers
         return plan
 
-    def _changes(self, id: str, revision: int, held: Held, indexed: Indexed) -> _ShippingPlan:
-        parts, summaries = shipment(self._reader, indexed, self._sender, held.parts.__contains__)
-        sources = {key: msgspec.json.encode(summary) for key, summary in summaries.items()}
-        digests = {key: hashlib.sha256(source).hexdigest()[:16] for key, source in sources.items()}
+    def _changes(
+        self, id: str, revision: int, held: Held, shipment: Shipment | None, ended: str
+    ) -> _ShippingPlan:
+        shipment, news = self._news(id, shipment, held)
+        self._keep(id, _Followed(shipment, revision, held))
+        digests = {key: hashlib.sha256(source).hexdigest()[:16] for key, source in news.summaries.items()}
+        stale = set(filter(shipment.lacks, held.summaries))
         return _ShippingPlan(
             id,
             revision,
             held,
-            Held(set(parts), held.parts - parts.keys(), digests, indexed.groups[0].group.ended),
+            Held(set(news.parts), news.retired, digests, ended, dropped=news.retired | stale),
+            [BulkAction("parts", id, *part) for part in news.parts.items()],
             [
-                BulkAction("parts", id, key, msgspec.json.encode(part))
-                for key, part in parts.items()
-                if key not in held.parts
-            ],
-            [
-                BulkAction("summaries", id, key, sources[key])
-                for key in digests
+                BulkAction("summaries", id, key, source)
+                for key, source in news.summaries.items()
                 if digests[key] != held.summaries.get(key)
             ],
-            _deletions(id, held.summaries.keys() - digests.keys(), held.retired - parts.keys()),
+            _deletions(id, stale, filter(shipment.lacks, held.retired)),
         )
+
+    def _news(self, id: str, shipment: Shipment | None, held: Held) -> tuple[Shipment, News]:
+        if shipment:
+            with suppress(OutOfOrder):
+                return shipment, shipment.take_news(held.parts)
+        shipment = Shipment(self._reader, id, self._sender)
+        return shipment, shipment.take_news(held.parts)
+
+    def _keep(self, id: str, new: _Followed) -> None:
+        """The latest session stays, however long it is."""
+        if new.shipment.may_grow:
+            self.followed[id], self._weight = new, self._weight + new.shipment.packer.weight
+        while self._weight > self._most_weight and len(self.followed) > 1:
+            self._take(next(iter(self.followed)))
+
+    def _take(self, id: str) -> _Followed | None:
+        known = self.followed.pop(id, None)
+        self._weight -= known.shipment.packer.weight if known else 0
+        return known
 
     def _carry_out(self, plans: list[_ShippingPlan], shipped: Shipped) -> None:
         # Noted first: if we are killed and the session then changes, these must still be found and deleted.
-        for plan in plans:
-            touched = (action.key for action in plan.summaries + plan.deletions if action.name == "summaries")
-            plan.before.summaries |= dict.fromkeys(touched, "")
-            plan.before.retired.update(action.key for action in plan.parts)
-        shipped.note((plan.session, 0, plan.before) for plan in plans)
+        shipped.note((plan.session, 0, plan.held, _in_doubt(plan)) for plan in plans)
         whole = self._send(plans, lambda plan: plan.parts)
         for plan in (plan for plan in whole if plan.takes_over):
             self._patiently(self._cluster.refresh)
@@ -148,10 +183,10 @@ class Shipper:
         whole = self._send(whole, lambda plan: plan.summaries)
         # A session that became part of another stays until nothing keeps that one out.
         whole = self._send(
-            [plan for plan in whole if plan.after is not None or not self.refused],
+            [plan for plan in whole if plan.change is not None or not self.refused],
             lambda plan: plan.deletions,
         )
-        shipped.note((plan.session, plan.revision, plan.after) for plan in whole)
+        shipped.note((plan.session, plan.revision, plan.held, plan.change) for plan in whole)
         self.sessions += sum(bool(plan.summaries) for plan in whole)
 
     def _send(
@@ -175,6 +210,12 @@ class Shipper:
         self.refused[id] = revision
         self._tell(f"session {id} is not shipped, as {cause}")
         return None
+
+
+def _in_doubt(plan: _ShippingPlan) -> Held:
+    touched = (action.key for action in plan.summaries + plan.deletions if action.name == "summaries")
+    parts = plan.held.retired | {action.key for action in plan.parts}
+    return Held(retired=parts, summaries=dict.fromkeys(touched, ""), ended=plan.held.ended)
 
 
 def _deletions(session: str, summaries: Iterable[str], parts: Iterable[str]) -> list[BulkAction]:

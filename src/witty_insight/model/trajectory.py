@@ -149,7 +149,7 @@ class Change(NamedTuple):
     noted: list[Step]
     """Earlier steps that gained a note."""
     affected: list[Step]
-    """Earlier steps whose effects changed."""
+    """Earlier steps whose effects or sub-agents changed."""
 
 
 class OutOfOrder(Exception):

@@ -3,6 +3,7 @@
 import sqlite3
 from collections.abc import Iterable
 from functools import partial
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -16,9 +17,16 @@ from witty_insight.store.database import Database
 from witty_insight.store.derived import Derived
 from witty_insight.store.index import Index
 from witty_insight.store.revisions import Revisions
+from witty_insight.trajectory.assembly import Followed
 
 # Sessions are indexed until this many of their calls have been read, and then committed.
 _BATCH_CALLS = 300
+
+
+class Examined(NamedTuple):
+    indexed: Indexed | None
+    followed: Followed | None = None
+    examination: Examination | None = None
 
 
 class Indexer:
@@ -41,7 +49,7 @@ class Indexer:
         with self._database.reading():
             cursor = reached = self.index.cursor()
             for id, revision in self._revisions.after(cursor, _BATCH_CALLS) if cursor is not None else ():
-                reached, done[id] = revision, (indexed := self.whole(id))
+                reached, done[id] = revision, (indexed := self.whole(id).indexed)
                 if (calls := calls + (indexed.groups[0].group.calls if indexed else 1)) >= _BATCH_CALLS:
                     break
         self.reader.forget()
@@ -60,20 +68,20 @@ class Indexer:
             self.index.advance(reached or 0)
         return reached or 0
 
-    def whole(self, id: str) -> Indexed | None:
+    def whole(self, id: str) -> Examined:
         """All that an index holds of a session. It runs inside a transaction of the caller's."""
         self.reader.forget()
         if (group := self._derived.group(id)) is None:
-            return None
+            return Examined(None)
         try:
-            trajectory = self.reader.follow(group).trajectory
+            trajectory = (followed := self.reader.follow(group)).trajectory
             examination = Examination(trajectory, self.prices, self.reader.profiles().named(trajectory.agent))
         except (WittyError, sqlite3.Error):
             raise
         except Exception as error:
             fault(error)
-            return unexamined(self._derived.groups_of(id))
-        return examination.take_changes(partial(self._derived.group_in, id))
+            return Examined(unexamined(self._derived.groups_of(id)))
+        return Examined(examination.take_changes(partial(self._derived.group_in, id)), followed, examination)
 
 
 def unexamined(groups: Iterable[Group]) -> Indexed | None:

@@ -12,7 +12,7 @@ from witty_insight import dialects
 from witty_insight.effects.session import owners_of
 from witty_insight.errors import Unwritable, WittyError
 from witty_insight.model.call import Call, Kind
-from witty_insight.model.counts import ByTag, Counts, Dimension, Indexed, Totals
+from witty_insight.model.counts import ByTag, Counts, Dimension, Totals
 from witty_insight.model.effect import Effect
 from witty_insight.model.exchange import ALL_TIME, NEAR_NS, Exchange, Workspace, subject_of
 from witty_insight.model.filters import Filters
@@ -27,7 +27,7 @@ from witty_insight.model.step import Step
 from witty_insight.model.trajectory import Change, Trajectory
 from witty_insight.pipeline.deriving import Deriver
 from witty_insight.pipeline.housekeeping import housekeeping
-from witty_insight.pipeline.indexing import Indexer
+from witty_insight.pipeline.indexing import Examined, Indexer
 from witty_insight.pipeline.requests import Requests
 from witty_insight.pipeline.searching import index_words_of_new
 from witty_insight.pipeline.sessions import SessionReader
@@ -262,7 +262,7 @@ class LocalReader:
         misses = Processes(self.database).count_misses()
         return Totals(self._index.usage_by_agent_and_model(), *self._index.totals(), misses)
 
-    def indexed(self, session: str) -> Indexed | None:
+    def examined(self, session: str) -> Examined:
         """For a shipper, which then reads that session's documents in the same transaction."""
         return self._indexer.whole(session)
 

@@ -74,7 +74,7 @@ class SessionReader:
             calls, setups = self._calls(id, first_calls)
             assembly = assemble(group, calls)
             assembly.add_callers(self._processes)
-            followed = Followed(assembly.trajectory, revision, self.prices.stamp, assembly, setups)
+            followed = Followed(assembly.trajectory, revision, self.prices.stamp, assembly, setups, calls)
         followed.trajectory.label(self._derived.group(id))
         add_costs(followed.trajectory.steps, self.prices, None if bundle else self.costs(id))
         return followed
@@ -96,9 +96,10 @@ class SessionReader:
         if state.rewritten > followed.revision:
             raise OutOfOrder
         try:
-            change = assembly.add(setups.filled(self._steps.read(known.session_id, followed.revision)))
+            followed.last_read = setups.filled(self._steps.read(known.session_id, followed.revision))
         except Damaged as error:
             raise OutOfOrder from error
+        change = assembly.add(followed.last_read)
         assembly.add_callers(self._processes)
         add_costs(change.added, self.prices)
         followed.revision = state.revision

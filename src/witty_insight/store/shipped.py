@@ -1,4 +1,8 @@
-"""What each fleet has acknowledged of each session. This is the shipper's cursor."""
+"""What each fleet has acknowledged of each session. This is the shipper's cursor.
+
+A session's row holds a series of compressed `Held`s, each a change to those before it. So noting one more call does
+not mean encoding all keys again.
+"""
 
 import secrets
 from collections.abc import Iterable
@@ -9,11 +13,12 @@ from msgspec import Struct
 
 from witty_insight.store.database import Database
 
+_PARTS_A_CHANGE = 64
 _SESSIONS = "derived_sessions AS now CROSS JOIN derived_groups ON id = now.session"
 
 
-class Held(Struct):
-    """The documents of a session that a fleet has."""
+class Held(Struct, omit_defaults=True):
+    """The documents of a session that a fleet has, or a change to them."""
 
     parts: set[str] = set()
     retired: set[str] = set()
@@ -22,6 +27,18 @@ class Held(Struct):
     """Each with its digest, or with none if it was sent and not acknowledged."""
     ended: str = ""
     """The session's last activity when all of it was acknowledged."""
+    dropped: set[str] = set()
+    """In a change: the parts and summaries that are no longer held."""
+    room: int = 0
+    """How many more changes may be appended to its row before that is written anew."""
+
+    def add(self, change: "Held") -> None:
+        for key in change.dropped:
+            self.parts.discard(key)
+            self.summaries.pop(key, None)
+        self.parts |= change.parts
+        self.summaries |= change.summaries
+        self.retired, self.ended = change.retired, change.ended
 
     def in_doubt(self) -> "Held":
         """All must be sent again, or deleted if it no longer belongs."""
@@ -50,15 +67,18 @@ def retire_all_parts(database: Database) -> None:
     for row, data in database.execute("SELECT rowid, held FROM shipped").fetchall():
         held = _unpacked(data)
         held.retired |= held.parts
-        database.execute("UPDATE shipped SET held = ? WHERE rowid = ?", (_packed(held), row))
+        database.execute("UPDATE shipped SET revision = 0, held = ? WHERE rowid = ?", (_packed(held), row))
 
 
 def _packed(held: Held) -> bytes:
-    return zstandard.compress(msgspec.json.encode(held), 1)
+    return zstandard.compress(msgspec.json.encode(held) + b"\n", 1)
 
 
 def _unpacked(data: bytes) -> Held:
-    return msgspec.json.decode(zstandard.decompress(data), type=Held)
+    held, lines = Held(), zstandard.ZstdDecompressor().stream_reader(data, read_across_frames=True).readall()
+    for line in lines.splitlines():
+        held.add(msgspec.json.decode(line, type=Held))
+    return held
 
 
 class Shipped:
@@ -88,25 +108,39 @@ class Shipped:
         found = self._database.execute(query, (session, self._fleet)).fetchone()
         return _unpacked(found[0]) if found else Held()
 
-    def note(self, sessions: Iterable[tuple[str, int, Held | None]]) -> None:
-        """Revision 0 leaves a session pending, and None forgets it. One that was pruned meanwhile stays forgotten."""
-        execute = self._database.execute
+    def is_at(self, session: str, revision: int) -> bool:
+        query = "SELECT 1 FROM shipped WHERE session = ? AND fleet = ? AND revision = ? AND revision"
+        return bool(self._database.execute(query, (session, self._fleet, revision)).fetchone())
+
+    def note(self, sessions: Iterable[tuple[str, int, Held, Held | None]]) -> None:
+        """Adds a change to what each holds. Revision 0 leaves a session pending, and a change of None forgets it."""
         with self._database.writing():
-            for session, revision, held in sessions:
-                key = (session, self._fleet)
-                is_known = (
-                    "SELECT 1 FROM derived_groups WHERE id = ?1"
-                    " UNION ALL SELECT 1 FROM shipped WHERE session = ?1 AND fleet = ?2"
-                )
-                if held is None:
-                    execute("DELETE FROM shipped WHERE session = ? AND fleet = ?", key)
-                elif execute(is_known, key).fetchone():
-                    execute(
-                        "INSERT OR REPLACE INTO shipped VALUES (?, ?, ?, ?)", (*key, revision, _packed(held))
-                    )
+            for session, revision, held, change in sessions:
+                if change is None:
+                    query = "DELETE FROM shipped WHERE session = ? AND fleet = ?"
+                    self._database.execute(query, (session, self._fleet))
+                else:
+                    held.add(change)
+                    self._write(session, revision, held, change)
+
+    def _write(self, session: str, revision: int, held: Held, change: Held) -> None:
+        execute, key = self._database.execute, (session, self._fleet)
+        append = (
+            "UPDATE shipped SET revision = ?, held = CAST(held || ? AS BLOB) WHERE session = ? AND fleet = ?"
+        )
+        # One that was pruned meanwhile stays forgotten.
+        is_known = (
+            "SELECT 1 FROM derived_groups WHERE id = ?1"
+            " UNION ALL SELECT 1 FROM shipped WHERE session = ?1 AND fleet = ?2"
+        )
+        if held.room and execute(append, (revision, _packed(change), *key)).rowcount:
+            held.room -= 1
+        elif execute(is_known, key).fetchone():
+            held.room = len(held.parts) // _PARTS_A_CHANGE
+            execute("INSERT OR REPLACE INTO shipped VALUES (?, ?, ?, ?)", (*key, revision, _packed(held)))
 
     def forget(self) -> None:
         with self._database.reading():
             query = "SELECT session FROM shipped WHERE fleet = ?"
             held = {id: self.held(id) for (id,) in self._database.execute(query, (self._fleet,)).fetchall()}
-        self.note((id, 0, one.in_doubt()) for id, one in held.items())
+        self.note((id, 0, Held(), one.in_doubt()) for id, one in held.items())

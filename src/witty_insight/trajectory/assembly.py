@@ -6,7 +6,7 @@ earlier step raises OutOfOrder. Calls that are all added at once never raise it.
 
 from bisect import bisect_left
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import groupby
 from typing import NamedTuple
 
@@ -17,7 +17,7 @@ from witty_insight.model.group import Group, timestamp
 from witty_insight.model.json_text import Json
 from witty_insight.model.step import Step, ToolUse
 from witty_insight.model.trajectory import CallSteps, Change, OutOfOrder, Trajectory
-from witty_insight.trajectory.order import Key, ReadingOrder
+from witty_insight.trajectory.order import Key, ReadingOrder, Time
 from witty_insight.trajectory.processes import ProcessFacts, caller_of
 
 
@@ -65,10 +65,12 @@ class Assembly:
         self._tool_ids: dict[str, tuple[bool, Key, int]] = {}
         self._tools: dict[bool, dict[str, Json]] = {True: {}, False: {}}
         self._processes: dict[tuple[int, int, tuple[str, ...]], Process] = {}
+        self._subagents: dict[str, dict[Time, tuple[str, int | None]]] = {}
         self._facts_version: object = None
 
     def add(self, calls: list[CallSteps]) -> Change:
         """Takes the session's new and changed calls in time order, filled in by `Setups`."""
+        subagents = [call for call in calls if call.step.thread == "subagent"]
         if self.trajectory.kind != "session":
             calls = [
                 call for call in calls if self.trajectory.id in (call.step.trace, call.step.conversation)
@@ -86,6 +88,12 @@ class Assembly:
             change.added.extend(self._insert([call]))
         for _, run in groupby(new[inside:], key=lambda call: call.step.trace):
             change.added.extend(self._insert(list(run)))
+        for call in subagents if self.trajectory.kind == "conversation" else ():
+            if origin := self._by_id.get(call.step.call.origin_call_id):
+                started = self._subagents.setdefault(origin.call.id, {})
+                started[call.started_ns, call.id] = call.step.conversation, call.step.call.origin_tool
+                origin.step.subagents = [started[time] for time in sorted(started)]
+                change.affected.append(origin.step)
         return change
 
     def is_named_like(self, group: Group) -> bool:
@@ -211,11 +219,6 @@ def assemble(group: Group, session: list[CallSteps]) -> Assembly:
     """Takes all calls of the group's session in time order, filled in by `Setups`."""
     assembly = Assembly(group)
     assembly.add(session)
-    if group.kind == "conversation":
-        calls = {step.call.call_id: step for step in assembly.trajectory.calls}
-        for step in (call.step for call in session if call.step.thread == "subagent"):
-            if origin := calls.get(step.call.origin_call_id):
-                origin.subagents = [*origin.subagents, (step.conversation, step.call.origin_tool)]
     return assembly
 
 
@@ -228,6 +231,8 @@ class Followed:
     pricing: str
     assembly: Assembly | None = None
     setups: Setups | None = None
+    last_read: list[CallSteps] = field(default_factory=list)
+    """The session's calls that the last change came from, in time order."""
 
 
 def _by_name(tools: tuple[Json, ...] | None) -> list[tuple[str, Json]]:
