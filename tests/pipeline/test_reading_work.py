@@ -5,6 +5,7 @@ import re
 import sys
 
 import pytest
+import zstandard
 from starlette.testclient import TestClient
 
 from tests.support.commands import answer, witty
@@ -79,3 +80,9 @@ def test_a_chat_goes_through_what_is_new_in_each_request(counting):
     turns = counting(Dialogues, "_turn")
     assert "content50" in witty("export", "session", "long", "--format", "chat").stdout
     assert CALLS < len(turns) < 6 * CALLS
+
+
+def test_rows_of_steps_share_a_decompressor(counting):
+    made = counting(zstandard, "ZstdDecompressor")
+    answer("savings")
+    assert 0 < len(made) < 5

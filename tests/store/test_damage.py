@@ -12,6 +12,7 @@ from tests.support.commands import all_documents, answer, refusal, witty
 from tests.support.dialogue import SECOND, Agent, Wire, outline
 from tests.support.parts import require, require_programs
 from witty_insight.pipeline.ingest import Ingest
+from witty_insight.store.blobs import Blobs, Damaged, packed_with
 
 
 def two_sessions(db):
@@ -140,3 +141,18 @@ def test_a_store_on_a_full_disk_is_pruned(small_disk):
     ]
     assert os.statvfs(small_disk).f_bavail > 0
     assert all_documents("session", "--db", db) == others
+
+
+def test_any_flipped_bit_of_a_value_with_a_dictionary_is_noticed_or_harmless():
+    blobs, dictionary = Blobs(), bytes(range(256)) * 2
+    stored, noticed = packed_with(dictionary, value := b"start" + dictionary[100:]), 0
+    for bit in range(8 * len(stored)):
+        try:
+            damaged = (int.from_bytes(stored) ^ 1 << bit).to_bytes(len(stored))
+            assert blobs.unpack(damaged, dictionary) == value
+        except Damaged:
+            noticed += 1
+        assert blobs.unpack(stored, dictionary) == blobs.unpack(blobs.pack(value)) == value
+    assert noticed > 7 * len(stored)
+    with pytest.raises(Damaged):
+        blobs.unpack(stored[:4] + b"\xe4" + b"\x70" * 16, dictionary)

@@ -241,7 +241,9 @@ class Prompts:
 
 
 def _size(body: Body) -> float:
-    return len(text_of(body).encode()) / BYTES_A_TOKEN + len(images_of(body)) * IMAGE_TOKENS
+    if isinstance(body, str):
+        return len(body.encode()) / BYTES_A_TOKEN
+    return _size(text_of(body)) + len(images_of(body)) * IMAGE_TOKENS
 
 
 def _calls_of(step: Step) -> str:

@@ -10,6 +10,7 @@ import zstandard
 from witty_insight.errors import StoreError
 
 T = TypeVar("T")
+_NO_EFFORT = -1000
 
 
 class Damaged(StoreError):
@@ -20,25 +21,33 @@ class Damaged(StoreError):
 class Blobs:
     """For one thread at a time."""
 
-    def __init__(self, dictionary: bytes = b"") -> None:
-        """What a value has in common with the dictionary is stored as a reference into that."""
-        self._known = (
-            zstandard.ZstdCompressionDict(dictionary, zstandard.DICT_TYPE_RAWCONTENT) if dictionary else None
-        )
-
     @cached_property
     def pack(self) -> Callable[[bytes], bytes]:
-        return zstandard.ZstdCompressor(write_checksum=True, dict_data=self._known).compress
+        return zstandard.ZstdCompressor(write_checksum=True).compress
 
     @cached_property
-    def _decompress(self) -> Callable[[bytes], bytes]:
-        return zstandard.ZstdDecompressor(self._known).decompress
+    def _decompressor(self) -> zstandard.ZstdDecompressor:
+        return zstandard.ZstdDecompressor()
 
-    def unpack(self, stored: bytes) -> bytes:
+    @cached_property
+    def _framed(self) -> Callable[[bytes], bytes]:
+        return zstandard.ZstdCompressor(_NO_EFFORT).compress
+
+    def unpack(self, stored: bytes, dictionary: bytes = b"") -> bytes:
         try:
-            return self._decompress(stored)
-        except (zstandard.ZstdError, TypeError, MemoryError, OverflowError) as error:
+            if dictionary:
+                # Making a decompressor for each dictionary would take several times as long.
+                return self._decompressor.decompress_content_dict_chain([self._framed(dictionary), stored])
+            return self._decompressor.decompress(stored)
+        # A damaged size can be too large to allocate, which a chain reports as a SystemError.
+        except (zstandard.ZstdError, ValueError, TypeError, MemoryError, OverflowError, SystemError) as error:
             raise Damaged from error
+
+
+def packed_with(dictionary: bytes, value: bytes) -> bytes:
+    """What the value has in common with the dictionary is stored as a reference into that."""
+    known = zstandard.ZstdCompressionDict(dictionary, zstandard.DICT_TYPE_RAWCONTENT)
+    return zstandard.ZstdCompressor(write_checksum=True, dict_data=known).compress(value)
 
 
 def checked(decode: Callable[[bytes], T]) -> Callable[[bytes], T]:

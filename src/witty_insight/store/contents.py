@@ -3,7 +3,7 @@
 from collections import OrderedDict
 from collections.abc import Callable
 
-from witty_insight.store.blobs import Blobs, Damaged
+from witty_insight.store.blobs import Damaged, packed_with
 from witty_insight.store.database import Database
 
 _LONGEST_CHAIN = 64
@@ -22,7 +22,7 @@ class Contents:
         if self.get(hash) is None:
             found = self._execute("SELECT depth FROM file_contents WHERE hash = ?", (base,)).fetchone()
             known = self.get(base) if found and found[0] < _LONGEST_CHAIN else None
-            self._put(hash, content, *((base, found[0] + 1, Blobs(known)) if known else ("", 0, self._blobs)))
+            self._put(hash, content, *((base, found[0] + 1, known) if known else ()))
 
     def get(self, hash: str, depth: int = _LONGEST_CHAIN) -> bytes | None:
         """None if it is missing or damaged."""
@@ -33,7 +33,7 @@ class Contents:
             return None
         try:
             known = self.get(found[0], found[1] - 1) if found[0] else None
-            content = self._cache[hash] = (Blobs(known) if known else self._blobs).unpack(found[2])
+            content = self._cache[hash] = self._blobs.unpack(found[2], known or b"")
         except Damaged:
             return None
         self._cached_bytes += len(content)
@@ -49,7 +49,7 @@ class Contents:
         if (old := self.get(hash)) is None or (new := change(old)) == old:
             return False
         self._detach("base = ?", hash)
-        self._put(hash, new, "", 0, self._blobs)
+        self._put(hash, new)
         self._cache[hash] = new
         for side in ("old", "new"):
             self._execute(f"UPDATE file_changes SET {side}_lack = 'redacted' WHERE {side}_hash = ?", (hash,))
@@ -64,9 +64,8 @@ class Contents:
     def _detach(self, condition: str, *values: str) -> None:
         for (hash,) in self._execute(f"SELECT hash FROM file_contents WHERE {condition}", values).fetchall():
             if (content := self.get(hash)) is not None:
-                self._put(hash, content, "", 0, self._blobs)
+                self._put(hash, content)
 
-    def _put(self, hash: str, content: bytes, base: str, depth: int, blobs: Blobs) -> None:
-        self._execute(
-            "REPLACE INTO file_contents VALUES (?, ?, ?, ?)", (hash, base, depth, blobs.pack(content))
-        )
+    def _put(self, hash: str, content: bytes, base: str = "", depth: int = 0, known: bytes = b"") -> None:
+        packed = packed_with(known, content) if known else self._blobs.pack(content)
+        self._execute("REPLACE INTO file_contents VALUES (?, ?, ?, ?)", (hash, base, depth, packed))

@@ -12,7 +12,7 @@ import msgspec
 from witty_insight.model.pieces import Piece
 from witty_insight.model.placement import Placement
 from witty_insight.model.trajectory import CallSteps
-from witty_insight.store.blobs import Blobs, checked
+from witty_insight.store.blobs import checked, packed_with
 from witty_insight.store.database import Database
 from witty_insight.store.facts import Facts
 
@@ -52,11 +52,11 @@ def pack(row: int, place: Placement, steps: CallSteps, sources: Iterable[Piece])
             used.append(piece)
             room -= len(piece.data)
     rows = msgspec.msgpack.encode([piece.row for piece in used])
-    return Packed(row, msgspec.msgpack.encode(place), rows, _blobs_for(used).pack(data))
+    return Packed(row, msgspec.msgpack.encode(place), rows, packed_with(_dictionary(used), data))
 
 
-def _blobs_for(pieces: list[Piece]) -> Blobs:
-    return Blobs(b"".join([_WORDS, *(piece.data for piece in pieces)]))
+def _dictionary(pieces: Iterable[Piece]) -> bytes:
+    return b"".join([_WORDS, *[piece.data for piece in pieces]])
 
 
 class Steps:
@@ -82,7 +82,6 @@ class Steps:
             query + (earliest if first else "session = ? AND revision > ?"), (session, first or after)
         ).fetchall():
             self._facts.trim()
-            found.append(
-                _read_steps(_blobs_for(list(map(self._facts.piece, _read_rows(pieces)))).unpack(data))
-            )
+            dictionary = _dictionary(map(self._facts.piece, _read_rows(pieces)))
+            found.append(_read_steps(self._database.blobs.unpack(data, dictionary)))
         return found

@@ -172,14 +172,13 @@ class Assembly:
         return new
 
     def _inputs(self, call: CallSteps, time_ns: int) -> list[Step]:
-        step, time = call.step, timestamp(time_ns)
-        inputs = [replace(one, timestamp=time) for one in call.inputs]
+        step, inputs = call.step, [replace(one, timestamp=timestamp(time_ns)) for one in call.inputs]
         if call.prompt_key:
             shown, trace = self._prompts.get(step.conversation, (0, ""))
             self._prompts[step.conversation] = call.prompt_key, step.trace
             if shown != call.prompt_key:
                 prompt = Step(
-                    timestamp=time,
+                    timestamp=timestamp(time_ns),
                     source="system",
                     thread=step.thread,
                     conversation=step.conversation,

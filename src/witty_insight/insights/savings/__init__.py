@@ -7,12 +7,11 @@ from typing import get_args
 
 from msgspec import Struct
 
-from witty_insight.insights.findings.results import profile_of
 from witty_insight.insights.savings.advice import advice
 from witty_insight.insights.savings.layout import OF_THE_CACHE, Prompt, SavingKind, conversations
 from witty_insight.insights.savings.repricing import Bill, bill
 from witty_insight.insights.tokens import server_of_tool
-from witty_insight.lineage.profile import Profile, compiled
+from witty_insight.lineage.profile import Profile, compiled, current_profiles
 from witty_insight.model.step import Step
 from witty_insight.model.trajectory import Trajectory
 from witty_insight.pricing.cache_rules import SeenCache, minutes_between
@@ -84,16 +83,17 @@ def savings(sessions: Callable[[], Iterable[Trajectory]], prices: Prices) -> lis
     for session in sessions():
         kept += [session] * ((steps := steps + len(session.steps)) <= _STEPS_KEPT)
         latest: dict[str, Step] = {}
+        called[session.agent].update(use.name for step in session.steps for use in step.tools)
+        called[session.agent].update(one.function_name for step in session.steps for one in step.copied_calls)
         for step in session.steps:
-            called[session.agent].update(use.name for use in step.tools)
-            called[session.agent].update(one.function_name for one in step.copied_calls)
             if step.usage.prompt_tokens:
                 seen[step.model].add(step, latest.get(step.conversation))
                 latest[step.conversation] = step
     rules_at = cache(lambda model, url: seen[model].completed(prices.cache_rules(model, url)))
     tallies: dict[tuple[SavingKind, str], _SavingSums] = defaultdict(_SavingSums)
+    profiles = current_profiles()
     for session in kept if steps <= _STEPS_KEPT else sessions():
-        profile = profile_of(session)
+        profile = profiles.named(session.agent)
         needed = called[session.agent].union(filter(compiled(profile.fixed_tools).fullmatch, session.tools))
         needed_servers, kinds = {"", *map(server_of_tool, needed)}, _open_to_user(session, profile)
         for prompts in conversations(session, needed, lambda step: rules_at(step.model, step.call.url)):
