@@ -19,6 +19,7 @@ from witty_insight.pricing.price_list import context_window
 from witty_insight.server.access import Gate
 from witty_insight.server.routes import make_app
 from witty_insight.store.steps import Steps
+from witty_insight.trajectory.assembly import Assembly
 from witty_insight.trajectory.dialogues import Dialogues
 
 CALLS = 60
@@ -86,3 +87,17 @@ def test_rows_of_steps_share_a_decompressor(counting):
     made = counting(zstandard, "ZstdDecompressor")
     answer("savings")
     assert 0 < len(made) < 5
+
+
+@pytest.mark.parametrize("form", ["chat", "table"])
+def test_the_traces_of_a_session_share_one_reading_of_it(counting, tmp_path, form):
+    agent = Agent(Wire("b"), headers={"x-session-id": "chatty"})
+    for number in range(20):
+        agent.user(f"Query {number}").reply(f"Answer {number}")
+    record(agent.wire.exchanges)
+    witty("list")
+    requests, additions = counting(dialects, "read_call"), counting(Assembly, "add")
+    witty("export", "trace", "--session", "chatty", "--format", form, "-o", file := tmp_path / "traces.jsonl")
+    assert len(file.read_text().splitlines()) >= 20
+    assert len(requests) <= 20
+    assert sum(assembly.trajectory.kind == "session" for assembly, _ in additions) == 1

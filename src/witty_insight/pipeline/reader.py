@@ -170,8 +170,8 @@ class LocalReader:
             )
         return list(self._sessions.from_facts(session.id).entries.entries.values())
 
-    def requests(self, session: Group) -> Requests:
-        return Requests(self._derived.placements(session.id), Facts(self.database), self._deriver.profiles())
+    def requests(self, session: str) -> Requests:
+        return Requests(self._derived.placements(session), Facts(self.database), self._deriver.profiles())
 
     def window(self, session: str, call: Step) -> int | None:
         return window_of(call, self._sessions.costs(session))

@@ -40,7 +40,7 @@ from witty_insight.pipeline.reader import LocalReader
 from witty_insight.pricing.prices import Prices
 from witty_insight.query.data_sets import DataSet
 from witty_insight.query.exports import Export, Version, export
-from witty_insight.query.ids import find, session_around
+from witty_insight.query.ids import find, session_around, whole_sessions
 from witty_insight.query.periods import Rows, exact_counts
 from witty_insight.query.reader import Reader
 from witty_insight.query.step_rows import step_rows
@@ -213,12 +213,13 @@ class Queries:
     @contextmanager
     def chats(self, kind: Kind | None, which: Which, data_set: DataSet) -> Iterator[Iterator[Json]]:
         with self._choosing(kind, which) as groups:
-            yield (line for group in groups for line in data_set.lines(self._reader, group))
+            yield data_set.lines(self._reader, groups)
 
     @contextmanager
     def rows(self, kind: Kind | None, which: Which) -> Iterator[Iterator[Json]]:
         with self._choosing(kind, which) as groups:
-            yield (row for group in groups for row in step_rows(self._reader, group))
+            session_of = whole_sessions(self._reader)
+            yield (row for group in groups for row in step_rows(session_of(group), group))
 
     @contextmanager
     def _choosing(self, kind: Kind | None, which: Which) -> Iterator[list[Group]]:

@@ -20,7 +20,7 @@ class Contexts:
     def __init__(self, reader: Reader, group: Group) -> None:
         session = session_around(reader, group)
         self._reader, self._group, self._session = reader, group, reader.follow(session).trajectory
-        self._dialogues = dialogues_of(reader, session, self._session)
+        self._dialogues = dialogues_of(reader, session.id, session.agent)
         self._calls = [one for one in self._session.calls if one.call.llm_call_count == 1]
         self._own = [one for one in self._calls if group.id in (session.id, one.trace, one.conversation)]
 
@@ -77,8 +77,8 @@ class Contexts:
         return calls[0]
 
     def _sent_by(self, call: Step) -> Sent:
-        return next(sent for _, sent in self._sent_in(call.conversation, call))
+        return next(sent for _, sent in self._sent_in(call.conversation, [call]))
 
-    def _sent_in(self, conversation: str, only: Step | None = None) -> Iterator[tuple[Step, Sent]]:
+    def _sent_in(self, conversation: str, only: list[Step] | None = None) -> Iterator[tuple[Step, Sent]]:
         steps = [step for step in self._session.steps if step.conversation == conversation]
         return self._dialogues.requests(self._session, steps, self._reader.file, only)

@@ -1,17 +1,18 @@
 """Chooses the dialogues that go into a data set, and counts what is left out."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
+from functools import lru_cache, partial
 from typing import Literal, get_args
 
 from witty_insight.insights.findings.calls import was_cut
-from witty_insight.insights.findings.results import profile_of
+from witty_insight.lineage.profile import current_profiles
 from witty_insight.model.group import Group
 from witty_insight.model.json_text import Json
 from witty_insight.model.step import Step
 from witty_insight.model.trajectory import Trajectory
 from witty_insight.pipeline.reader import LocalReader
-from witty_insight.query.ids import find
+from witty_insight.query.ids import whole_sessions
 from witty_insight.query.reader import Reader
 from witty_insight.render.chat import chat_line
 from witty_insight.trajectory.dialogues import Dialogue, Dialogues, joined
@@ -39,23 +40,28 @@ class DataSet:
         """Counts calls, and under `incomplete` sessions, traces or conversations."""
         self.rebuilt_lines = self.context_turns = 0
 
-    def lines(self, reader: Reader, group: Group) -> Iterator[Json]:
+    def lines(self, reader: Reader, groups: Iterable[Group]) -> Iterator[Json]:
+        """The traces of a session follow each other closely, and share its requests."""
+        session_of, dialogues = whole_sessions(reader), lru_cache(maxsize=4)(partial(dialogues_of, reader))
+        for group in groups:
+            yield from self._lines(reader, group, dialogues(group.session, group.agent), session_of)
+
+    def _lines(
+        self, reader: Reader, group: Group, dialogues: Dialogues, session_of: Callable[[Group], Trajectory]
+    ) -> Iterator[Json]:
         trajectory = reader.follow(group).trajectory
         if trajectory.notes and not self._takes("incomplete"):
             return
-        session = find(reader, trajectory.session_id, "session")
-        dialogues, own = (
-            dialogues_of(reader, session, trajectory),
-            {step.call.call_id for step in trajectory.calls},
-        )
         # A trace's calls saw the traces before it.
-        whole = reader.follow(session).trajectory if group.kind == "trace" else trajectory
+        whole = session_of(group) if group.kind == "trace" else trajectory
         conversations: dict[str, list[Step]] = defaultdict(list)
         for step in whole.steps:
             conversations[step.conversation].append(step)
-        for steps in map(conversations.__getitem__, trajectory.conversations()):
-            calls = dialogues.of_calls(whole, steps, reader.file)
-            chosen = (one for step, one in calls if step.call.call_id in own and self._takes_call(step, one))
+        for id, own in trajectory.conversations().items():
+            ids = {step.call.call_id for step in own}
+            only = (step for step in conversations[id] if step.call.call_id in ids)
+            calls = dialogues.of_calls(whole, conversations[id], reader.file, only)
+            chosen = (one for step, one in calls if self._takes_call(step, one))
             with_reasoning = "reasoning" in self._included
             for dialogue in joined(chosen, with_reasoning=with_reasoning):
                 line = chat_line(dialogue, with_reasoning=with_reasoning)
@@ -63,7 +69,7 @@ class DataSet:
                 self.context_turns += sum("weight" in message for message in line["messages"])
                 line |= {"from_transcript": True} if dialogue.rebuilt_from == "transcript" else {}
                 yield line | (
-                    {"session_id": session.id, "tags": whole.tags} if "tags" in self._included else {}
+                    {"session_id": group.session, "tags": whole.tags} if "tags" in self._included else {}
                 )
 
     def _takes_call(self, step: Step, dialogue: Dialogue) -> bool:
@@ -85,8 +91,9 @@ class DataSet:
         return doubt in self._included
 
 
-def dialogues_of(reader: Reader, session: Group, trajectory: Trajectory) -> Dialogues:
+def dialogues_of(reader: Reader, session: str, agent: str) -> Dialogues:
     """Only a store has the requests, and only those of recorded calls."""
     return Dialogues(
-        reader.requests(session) if isinstance(reader, LocalReader) else {}, profile_of(trajectory)
+        reader.requests(session) if isinstance(reader, LocalReader) else {},
+        current_profiles().named(agent),
     )

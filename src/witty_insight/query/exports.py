@@ -10,7 +10,7 @@ from witty_insight.model.group import Group
 from witty_insight.model.json_text import Json
 from witty_insight.model.trajectory import Trajectory
 from witty_insight.pipeline.reader import LocalReader
-from witty_insight.query.ids import find
+from witty_insight.query.ids import find, session_around
 from witty_insight.query.reader import Reader
 
 Version = Literal["1.6", "1.7", "1.8"]
@@ -40,8 +40,7 @@ def export(reader: Reader, group: Group, version: Version) -> Export:
     if bundle := reader.bundle(group):
         from witty_insight.atif.originals import original, referred_to
 
-        session = find(reader, group.session_id, "session") if group.session_id else group
-        document = original(bundle, group, version, session.tags)
+        document = original(bundle, group, version, session_around(reader, group).tags)
         return Export(document, True, lambda: referred_to(bundle, group, version), reader.file)
 
     def read(group: Group) -> Trajectory:

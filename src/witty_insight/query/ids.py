@@ -1,5 +1,8 @@
 """From what a user typed to a session, trace or conversation."""
 
+from collections.abc import Callable
+from functools import lru_cache
+
 from witty_insight.errors import WittyError
 from witty_insight.model.call import Kind
 from witty_insight.model.group import Group
@@ -54,6 +57,12 @@ def find(reader: Reader, id: str, kind: Kind | None) -> Group:
 
 def session_around(reader: Reader, group: Group) -> Group:
     return find(reader, group.session_id, "session") if group.session_id else group
+
+
+def whole_sessions(reader: Reader) -> Callable[[Group], Trajectory]:
+    """Reads a group's session, once for all its traces and conversations. It is for one spell of reading."""
+    read = lru_cache(maxsize=8)(lambda session: reader.follow(session).trajectory)
+    return lambda group: read(session_around(reader, group))
 
 
 def check_steps(run: Trajectory, numbers: range | None) -> None:

@@ -6,8 +6,7 @@ from witty_insight.insights.findings.results import has_failed, profile_of
 from witty_insight.model.group import Group
 from witty_insight.model.json_text import Json
 from witty_insight.model.step import Metrics, Step
-from witty_insight.query.ids import find
-from witty_insight.query.reader import Reader
+from witty_insight.model.trajectory import Trajectory
 
 _TOKENS = ("prompt_tokens", "completion_tokens", "cached_tokens", "cache_write_tokens", "reasoning_tokens")
 COLUMNS = {
@@ -24,11 +23,8 @@ COLUMNS = {
 """With the sort of value that each holds."""
 
 
-def step_rows(reader: Reader, group: Group) -> Iterator[Json]:
+def step_rows(session: Trajectory, group: Group) -> Iterator[Json]:
     """Steps have the numbers of their session, as in findings."""
-    session = reader.follow(
-        find(reader, group.session_id, "session") if group.session_id else group
-    ).trajectory
     profile, is_complete = profile_of(session), not session.notes
     for step in (one for one in session.steps if group.id in (session.id, one.trace, one.conversation)):
         call, is_counted = step.call, step.is_call and not step.call.replayed

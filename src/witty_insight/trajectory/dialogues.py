@@ -136,10 +136,14 @@ class Dialogues:
         return items
 
     def of_calls(
-        self, trajectory: Trajectory, steps: list[Step], file: Callable[[str], bytes | None]
+        self,
+        trajectory: Trajectory,
+        steps: list[Step],
+        file: Callable[[str], bytes | None],
+        only: Iterable[Step],
     ) -> Iterator[tuple[Step, Dialogue]]:
-        """Takes the steps of one conversation."""
-        for step, sent in self.requests(trajectory, steps, file):
+        """As `requests`."""
+        for step, sent in self.requests(trajectory, steps, file, only):
             entry, is_logged = (
                 self._entries.get(step.call.call_id),
                 step.call.recorded_through == "transcript",
@@ -163,11 +167,11 @@ class Dialogues:
         trajectory: Trajectory,
         steps: list[Step],
         file: Callable[[str], bytes | None],
-        only: Step | None = None,
+        only: Iterable[Step] | None = None,
     ) -> Iterator[tuple[Step, Sent]]:
-        """Takes the steps of one conversation, and gives what each of its calls sent, or `only` one."""
+        """Takes the steps of one conversation, and gives what each of its calls sent, or `only` some."""
         rebuilt = self._from_steps(trajectory, steps, file)
-        for step in [only] if only else steps:
+        for step in steps if only is None else only:
             if entry := self._entries.get(step.call.call_id):
                 yield step, self._from_wire(entry)
             elif step.is_call and step.call.llm_call_count == 1:
