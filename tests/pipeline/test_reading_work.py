@@ -18,6 +18,7 @@ from witty_insight.paths import default_place
 from witty_insight.pricing.price_list import context_window
 from witty_insight.server.access import Gate
 from witty_insight.server.routes import make_app
+from witty_insight.store.facts import Facts
 from witty_insight.store.steps import Steps
 from witty_insight.trajectory.assembly import Assembly
 from witty_insight.trajectory.dialogues import Dialogues
@@ -101,3 +102,9 @@ def test_the_traces_of_a_session_share_one_reading_of_it(counting, tmp_path, for
     assert len(file.read_text().splitlines()) >= 20
     assert len(requests) <= 20
     assert sum(assembly.trajectory.kind == "session" for assembly, _ in additions) == 1
+
+
+def test_rows_of_steps_get_their_pieces_together(counting):
+    singly, together = counting(Facts, "piece"), counting(Facts, "piece_data")
+    answer("savings")
+    assert (len(singly), len(together)) == (0, 1)

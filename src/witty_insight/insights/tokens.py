@@ -247,7 +247,7 @@ def _size(body: Body) -> float:
 
 
 def _calls_of(step: Step) -> str:
-    return " ".join(use.call_text for use in step.tools if use.name)
+    return " ".join([use.call_text for use in step.tools if use.name])
 
 
 def server_of_tool(name: str) -> str:

@@ -257,6 +257,13 @@ class Facts:
         assert chain.row is not None
         return chain.row
 
+    def piece_data(self, rows: set[int]) -> dict[int, bytes]:
+        """Reads many at once, and remembers none. Raises Damaged."""
+        query = "SELECT row, data FROM pieces WHERE row IN (SELECT value FROM json_each(?))"
+        if len(found := self._database.execute(query, (str(list(rows)),)).fetchall()) < len(rows):
+            raise Damaged
+        return {row: self._decompress(stored) for row, stored in found}
+
     def piece(self, row: int) -> Piece:
         if row not in self._pieces:
             found = self._database.execute("SELECT data FROM pieces WHERE row = ?", (row,)).fetchone()

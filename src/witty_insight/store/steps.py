@@ -24,6 +24,7 @@ SCHEMA = (
 )
 # Reading a row reads its pieces, so one with far more in it than the steps use, such as an image, is left out.
 _PIECES_TO_STEPS = 4
+_ROWS_AT_ONCE = 100
 # The names that nearly every row has.
 _WORDS = (
     b'{"started_ns":,"inputs":[{"timestamp":"source":"user","source":"system","kind":"context"}],"step":{"timestamp":"'
@@ -52,11 +53,13 @@ def pack(row: int, place: Placement, steps: CallSteps, sources: Iterable[Piece])
             used.append(piece)
             room -= len(piece.data)
     rows = msgspec.msgpack.encode([piece.row for piece in used])
-    return Packed(row, msgspec.msgpack.encode(place), rows, packed_with(_dictionary(used), data))
+    return Packed(
+        row, msgspec.msgpack.encode(place), rows, packed_with(_dictionary(piece.data for piece in used), data)
+    )
 
 
-def _dictionary(pieces: Iterable[Piece]) -> bytes:
-    return b"".join([_WORDS, *[piece.data for piece in pieces]])
+def _dictionary(pieces: Iterable[bytes]) -> bytes:
+    return b"".join([_WORDS, *pieces])
 
 
 class Steps:
@@ -77,11 +80,12 @@ class Steps:
         """Gives those written after a revision, or those of the session's first few calls."""
         query = "SELECT pieces, data FROM derived_steps WHERE "
         earliest = "row IN (SELECT row FROM derived_calls WHERE session = ? ORDER BY started_ns LIMIT ?)"
-        found = []
-        for pieces, data in self._database.execute(
+        stored = self._database.execute(
             query + (earliest if first else "session = ? AND revision > ?"), (session, first or after)
-        ).fetchall():
-            self._facts.trim()
-            dictionary = _dictionary(map(self._facts.piece, _read_rows(pieces)))
-            found.append(_read_steps(self._database.blobs.unpack(data, dictionary)))
+        ).fetchall()
+        found, unpack = list[CallSteps](), self._database.blobs.unpack
+        for at in range(0, len(stored), _ROWS_AT_ONCE):
+            some = [(_read_rows(pieces), data) for pieces, data in stored[at : at + _ROWS_AT_ONCE]]
+            piece = self._facts.piece_data({row for rows, _ in some for row in rows}).__getitem__
+            found += (_read_steps(unpack(data, _dictionary(map(piece, rows)))) for rows, data in some)
         return found

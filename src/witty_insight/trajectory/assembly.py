@@ -20,6 +20,8 @@ from witty_insight.model.trajectory import CallSteps, Change, OutOfOrder, Trajec
 from witty_insight.trajectory.order import Key, ReadingOrder, Time
 from witty_insight.trajectory.processes import ProcessFacts, caller_of
 
+_SETUP = ("system_prompt", "tools", "process")
+
 
 class _Laid(NamedTuple):
     key: Key
@@ -40,8 +42,8 @@ class Setups:
         found = []
         for call in sorted(calls, key=lambda call: call.number):
             before = self._latest.get(call.step.conversation, call)
-            unsaid = (name for name in ("system_prompt", "tools", "process") if getattr(call, name) is None)
-            found.append(replace(call, **{name: getattr(before, name) for name in unsaid}))
+            unsaid = {name: getattr(before, name) for name in _SETUP if getattr(call, name) is None}
+            found.append(replace(call, **unsaid))
             if call.number >= before.number:
                 self._latest[call.step.conversation] = found[-1]
         return sorted(found, key=lambda call: (call.started_ns, call.id))

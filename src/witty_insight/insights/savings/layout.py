@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from witty_insight.insights.tokens import BYTES_A_TOKEN, OVERSIZED_TOKENS, PromptPart, parts_of, text_of_tool
 from witty_insight.model.message import digest
-from witty_insight.model.step import Step, images_of, text_of
+from witty_insight.model.step import Step, ToolUse, images_of, text_of
 from witty_insight.model.trajectory import Trajectory
 from witty_insight.pricing.cache_rules import CacheRules, paid_minutes
 
@@ -66,6 +66,7 @@ class _Layout:
         self.prompts: list[Prompt] = []
         self._last: Step | None = None
         self._tools: dict[str, float] = {}
+        self._tool_cuts: tuple[Cut, ...] | None = None
         self._setup_scale: float | None = None
         self._unsent: list[PromptPart] = []
         self._results: set[int] = set()
@@ -73,6 +74,7 @@ class _Layout:
 
     def add(self, step: Step) -> None:
         if step.call.tools is not None:
+            self._tool_cuts = None
             offered = (name for name in step.call.tools if name in self._definitions)
             self._tools = {
                 name: len(text_of_tool(self._definitions[name]).encode()) / BYTES_A_TOKEN for name in offered
@@ -84,7 +86,8 @@ class _Layout:
     def _send(self, step: Step, tokens: int) -> None:
         last, change = self._last, step.call.prompt_change
         new = [part for part in self._unsent if not (last and part.category == "system_prompt")]
-        size = sum(part.size for part in new) + (0 if last else sum(self._tools.values())) or 1
+        new_size = sum([part.size for part in new])
+        size = new_size + (0 if last else sum(self._tools.values())) or 1
         grown = tokens - (last.usage.prompt_tokens or 0 if last else 0)
         # A prompt that grows by much less than was added has dropped something, and steps do not say what.
         holds_all = not step.call.compacted and grown >= (
@@ -95,12 +98,15 @@ class _Layout:
             self._setup_scale = scale
         if not holds_all:
             self._results, self._cuts = set(), ()
-        end = tokens - sum(part.size for part in new) * scale
+        end = tokens - new_size * scale
         for part in new:
             end += part.size * scale
-            self._cuts += tuple(self._in_result(part, end, scale))
+            if part.use and not part.use.on_server and part.size >= _SMALLEST_REPEAT:
+                self._cuts += tuple(self._in_result(part.use, part.size, end, scale))
         if not step.call.replayed:
-            cuts = (*self._in_tools(self._setup_scale), *self._cuts)
+            if self._tool_cuts is None:
+                self._tool_cuts = tuple(self._in_tools(self._setup_scale))
+            cuts = self._tool_cuts + self._cuts
             if (rules := self._rules_of(step)) and self._paid_minutes:
                 rules = replace(rules, minutes=self._paid_minutes)
             self.prompts.append(Prompt(step, last if holds_all else None, change is not None, cuts, rules))
@@ -114,15 +120,10 @@ class _Layout:
             if size and name not in self._called:
                 yield Cut("unused_tools", name, end, size * scale)
 
-    def _in_result(self, part: PromptPart, end: float, scale: float) -> Iterator[Cut]:
-        if not part.use or part.use.on_server or part.size < _SMALLEST_REPEAT:
-            return
-        key, name = (
-            digest(text_of(part.use.result), *images_of(part.use.result)),
-            part.use.name or "(in text)",
-        )
+    def _in_result(self, use: ToolUse, size: float, end: float, scale: float) -> Iterator[Cut]:
+        key, name = digest(text_of(use.result), *images_of(use.result)), use.name or "(in text)"
         if key in self._results:
-            yield Cut("repeated_result", name, end, max(0, part.size * scale - _NOTE_TOKENS))
-        if part.size >= OVERSIZED_TOKENS:
-            yield Cut("oversized_result", name, end, max(0, part.size * scale - CUT_TO_TOKENS))
+            yield Cut("repeated_result", name, end, max(0, size * scale - _NOTE_TOKENS))
+        if size >= OVERSIZED_TOKENS:
+            yield Cut("oversized_result", name, end, max(0, size * scale - CUT_TO_TOKENS))
         self._results.add(key)
