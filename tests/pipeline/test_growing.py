@@ -82,7 +82,7 @@ def test_the_work_for_one_more_call_does_not_grow_with_its_session(tmp_path, mon
         sound = getattr(owner, name)
         monkeypatch.setattr(owner, name, lambda *given: (work.update([name]), sound(*given))[1])
 
-    for place in ((session, "call_steps"), (steps, "_blobs_for"), (Prompts, "add")):
+    for place in ((session, "call_steps"), (steps, "_dictionary"), (Prompts, "add")):
         count(*place)
     agent, costs = Agent(Wire(), pid=1).user("Read the files"), []
     with closing(Ingest(tmp_path / "store.db")) as ingest, open_store(tmp_path / "store.db") as store:
@@ -98,7 +98,7 @@ def test_the_work_for_one_more_call_does_not_grow_with_its_session(tmp_path, mon
                 onlooker.look()
                 assert store.sessions()[0].calls > number
             costs.append(work + Counter(rows=ingest._database._connection.total_changes - rows))
-    assert costs[1].keys() == {"call_steps", "_blobs_for", "add", "rows"}
+    assert costs[1].keys() == {"call_steps", "_dictionary", "add", "rows"}
     assert costs[-1] == pytest.approx(costs[1], rel=0.1)
     assert onlooker.starts == 1
 
