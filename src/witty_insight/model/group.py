@@ -64,13 +64,12 @@ class Group(Struct, frozen=True, kw_only=True, omit_defaults=True):
         return hash(self.id)
 
     @property
-    def session(self) -> str:
-        """The id of the session that it is, or is a part of."""
-        return self.session_id or self.id
-
-    @property
     def kind(self) -> Kind:
         return "conversation" if self.thread else "trace" if self.session_id else "session"
+
+
+def session_id_of(group: Group) -> str:
+    return group.session_id or group.id
 
 
 def title_of(group: Group) -> str:

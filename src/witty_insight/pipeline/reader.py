@@ -17,7 +17,7 @@ from witty_insight.model.effect import Effect
 from witty_insight.model.exchange import ALL_TIME, NEAR_NS, Exchange, Workspace, subject_of
 from witty_insight.model.filters import Filters
 from witty_insight.model.finding import Finding
-from witty_insight.model.group import Group
+from witty_insight.model.group import Group, session_id_of
 from witty_insight.model.message import images_in
 from witty_insight.model.placement import parse_id
 from witty_insight.model.plans import PlanCall
@@ -28,7 +28,7 @@ from witty_insight.model.trajectory import Change, Trajectory
 from witty_insight.pipeline.deriving import Deriver
 from witty_insight.pipeline.housekeeping import housekeeping
 from witty_insight.pipeline.indexing import Examined, Indexer
-from witty_insight.pipeline.requests import Requests
+from witty_insight.pipeline.requests import LazyEntries
 from witty_insight.pipeline.searching import index_words_of_new
 from witty_insight.pipeline.sessions import SessionReader
 from witty_insight.pricing.cost import window_of
@@ -159,7 +159,7 @@ class LocalReader:
         return self._sessions.advance(followed)
 
     def revision(self, group: Group) -> int:
-        return Revisions(self.database).state(group.session).revision
+        return Revisions(self.database).state(session_id_of(group)).revision
 
     def entries(self, session: Group) -> list[Entry]:
         if self.bundle(session):
@@ -170,8 +170,8 @@ class LocalReader:
             )
         return list(self._sessions.from_facts(session.id).entries.entries.values())
 
-    def requests(self, session: str) -> Requests:
-        return Requests(self._derived.placements(session), Facts(self.database), self._deriver.profiles())
+    def requests(self, session: str) -> LazyEntries:
+        return LazyEntries(self._derived.placements(session), Facts(self.database), self._deriver.profiles())
 
     def window(self, session: str, call: Step) -> int | None:
         return window_of(call, self._sessions.costs(session))
@@ -197,7 +197,7 @@ class LocalReader:
         return self._sessions.workspaces()
 
     def bundle(self, group: Group) -> "Bundle | None":
-        return self._sessions.bundle(group.session)
+        return self._sessions.bundle(session_id_of(group))
 
     def file(self, name: str) -> bytes | None:
         row = self._derived.row_with_image(name)
@@ -214,7 +214,7 @@ class LocalReader:
         return None if row is None else self._whole(row)
 
     def recording(self, group: Group) -> Recording:
-        members = self._derived.members(group.session)
+        members = self._derived.members(session_id_of(group))
         if group.session_id:
             own = {step.call.call_id for step in self.follow(group).trajectory.calls}
             members = [member for member in members if member.linked.call.id in own]

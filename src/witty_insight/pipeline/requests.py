@@ -11,7 +11,7 @@ from witty_insight.trajectory.entries import bare_entry
 from witty_insight.trajectory.entry import Entry
 
 
-class Requests(Mapping[str, Entry]):
+class LazyEntries(Mapping[str, Entry]):
     """Bare entries by the id of their call."""
 
     def __init__(self, places: Mapping[str, Placement], facts: Facts, profiles: Profiles) -> None:

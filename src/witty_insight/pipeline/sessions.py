@@ -10,7 +10,7 @@ from witty_insight import dialects
 from witty_insight.errors import WittyError
 from witty_insight.lineage.fingerprint import Reading
 from witty_insight.lineage.profile import Profiles
-from witty_insight.model.group import Group
+from witty_insight.model.group import Group, session_id_of
 from witty_insight.model.trajectory import CallSteps, Change, OutOfOrder
 from witty_insight.pipeline.bundles import Bundles
 from witty_insight.pipeline.session import DerivedSession
@@ -66,7 +66,7 @@ class SessionReader:
         self._calls.cache_clear()
 
     def follow(self, group: Group, first_calls: int | None = None) -> Followed:
-        id = group.session
+        id = session_id_of(group)
         revision = self._revisions.state(id).revision
         if bundle := self.bundle(id):
             followed = Followed(bundle.trajectory(group, self.prices), revision, self.prices.stamp)

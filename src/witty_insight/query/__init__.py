@@ -29,7 +29,7 @@ from witty_insight.model.exchange import Exchange
 from witty_insight.model.files import BlamedLine, Diff
 from witty_insight.model.filters import Filters
 from witty_insight.model.finding import Finding
-from witty_insight.model.group import Group
+from witty_insight.model.group import Group, session_id_of
 from witty_insight.model.json_text import Json
 from witty_insight.model.recording import Recording
 from witty_insight.model.run_figures import RunFigures
@@ -300,7 +300,7 @@ class Queries:
         """Raises Unchecked rather than pass over a session whose rules could not run."""
         with self._reader.reading(indexed=True):
             group = None if id is None else find(self._reader, id, None)
-            filters = replace(filters, session=group.session) if group else self._resolved(filters)
+            filters = replace(filters, session=session_id_of(group)) if group else self._resolved(filters)
             found = self._reader.findings(filters)
         if group:
             found = [one for one in found if group.id in (one.session_id, one.trace_id, one.conversation_id)]

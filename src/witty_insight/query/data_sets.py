@@ -7,7 +7,7 @@ from typing import Literal, get_args
 
 from witty_insight.insights.findings.calls import was_cut
 from witty_insight.lineage.profile import current_profiles
-from witty_insight.model.group import Group
+from witty_insight.model.group import Group, session_id_of
 from witty_insight.model.json_text import Json
 from witty_insight.model.step import Step
 from witty_insight.model.trajectory import Trajectory
@@ -44,7 +44,7 @@ class DataSet:
         """The traces of a session follow each other closely, and share its requests."""
         session_of, dialogues = whole_sessions(reader), lru_cache(maxsize=4)(partial(dialogues_of, reader))
         for group in groups:
-            yield from self._lines(reader, group, dialogues(group.session, group.agent), session_of)
+            yield from self._lines(reader, group, dialogues(session_id_of(group), group.agent), session_of)
 
     def _lines(
         self, reader: Reader, group: Group, dialogues: Dialogues, session_of: Callable[[Group], Trajectory]
@@ -69,7 +69,9 @@ class DataSet:
                 self.context_turns += sum("weight" in message for message in line["messages"])
                 line |= {"from_transcript": True} if dialogue.rebuilt_from == "transcript" else {}
                 yield line | (
-                    {"session_id": group.session, "tags": whole.tags} if "tags" in self._included else {}
+                    {"session_id": session_id_of(group), "tags": whole.tags}
+                    if "tags" in self._included
+                    else {}
                 )
 
     def _takes_call(self, step: Step, dialogue: Dialogue) -> bool:

@@ -11,6 +11,7 @@ from starlette.responses import Response
 
 from witty_insight.insights.examination import Examination
 from witty_insight.insights.search import texts
+from witty_insight.model.group import session_id_of
 from witty_insight.model.trajectory import OutOfOrder
 from witty_insight.query import Queries
 from witty_insight.query.ids import NotFound
@@ -64,7 +65,7 @@ class SessionPages:
         )
         if known == f"{revision}.{revision}":
             return Response(status_code=204, headers=HEADERS)
-        with self._page(group.session, store, is_updated=True) as page:
+        with self._page(session_id_of(group), store, is_updated=True) as page:
             page.redraw(store.add_changes, now=not known)
             if known == page.mark:
                 return Response(status_code=204, headers=HEADERS)

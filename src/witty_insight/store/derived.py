@@ -7,7 +7,7 @@ import msgspec
 
 from witty_insight.model.call import Kind
 from witty_insight.model.fingerprint import Fingerprint, Link, Linked
-from witty_insight.model.group import Group
+from witty_insight.model.group import Group, session_id_of
 from witty_insight.model.placement import Placement
 from witty_insight.store import keys, revisions, steps, ties, words
 from witty_insight.store.blobs import checked
@@ -192,7 +192,7 @@ class Derived:
         self._database.executemany("DELETE FROM derived_groups WHERE session = ?", ((id,) for id in sessions))
         self._database.executemany(
             "INSERT OR REPLACE INTO derived_groups VALUES (?, ?, ?, ?, ?, ?)",
-            ((g.id, g.kind, g.session, g.started, g.ended, _encode(g)) for g in groups),
+            ((g.id, g.kind, session_id_of(g), g.started, g.ended, _encode(g)) for g in groups),
         )
 
     def sessions_during(self, start: str, end: str) -> list[str]:
@@ -216,7 +216,7 @@ class Derived:
 
     def group_in(self, session: str, id: str) -> Group | None:
         group = self.group(id)
-        return group if group and group.session == session else None
+        return group if group and session_id_of(group) == session else None
 
     def ids_between(self, first: str, last: str, limit: int) -> list[str]:
         query = "SELECT id FROM derived_groups WHERE id BETWEEN ? AND ? LIMIT ?"

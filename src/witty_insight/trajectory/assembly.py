@@ -13,7 +13,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from witty_insight.model.exchange import Process
-from witty_insight.model.group import Group, timestamp
+from witty_insight.model.group import Group, session_id_of, timestamp
 from witty_insight.model.json_text import Json
 from witty_insight.model.step import Step, ToolUse
 from witty_insight.model.trajectory import CallSteps, Change, OutOfOrder, Trajectory
@@ -54,7 +54,7 @@ class Assembly:
         self.trajectory = Trajectory(
             id=group.id,
             kind=group.kind,
-            session_id=group.session,
+            session_id=session_id_of(group),
             agent=group.agent,
             agent_version=group.agent_version,
             model=group.model,
