@@ -16,7 +16,7 @@ from witty_insight.store.processes import Processes
 from witty_insight.trajectory.assembly import Assembly, Followed
 
 
-class Documents:
+class PackedDocuments:
     """Every method runs while the reader is reading."""
 
     def __init__(self, reader: LocalReader, followed: Followed, packer: Packer) -> None:

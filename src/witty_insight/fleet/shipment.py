@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from witty_insight.fleet.documents import Documents
+from witty_insight.fleet.documents import PackedDocuments
 from witty_insight.fleet.mappings import LONGEST_KEYWORD
 from witty_insight.fleet.parts import Packer
 from witty_insight.fleet.tags import keywords
@@ -31,7 +31,7 @@ class SendingHost(NamedTuple):
     """Lasts when the host is renamed."""
 
 
-class News(NamedTuple):
+class Unshipped(NamedTuple):
     parts: dict[str, bytes]
     """The sources of those that were not sent, by their keys."""
     summaries: dict[str, bytes]
@@ -44,7 +44,7 @@ class Shipment:
     def __init__(self, reader: LocalReader, session: str, sender: SendingHost) -> None:
         self._reader, self._id, self._sender = reader, session, sender
         self._derived, self.packer = Derived(reader.database), Packer(session)
-        self._documents: Documents | None = None
+        self._documents: PackedDocuments | None = None
         self._examination: Examination | None = None
         self._groups: dict[str, Listed] = {}
         self._tallies: dict[tuple[object, ...], Tally] = {}
@@ -59,7 +59,7 @@ class Shipment:
     def lacks(self, key: str) -> bool:
         return key not in self._recipes and key not in self.packer.needed
 
-    def take_news(self, sent: Collection[str]) -> News:
+    def take_news(self, sent: Collection[str]) -> Unshipped:
         """Runs while the reader is reading. After OutOfOrder, this shipment is of no more use."""
         packer = self.packer
         packer.sent, packer.released = sent, set(() if self._groups else sent)
@@ -68,7 +68,7 @@ class Shipment:
         self._tallies.update((tally[:4], tally) for tally in indexed.tallies)
         self._findings = {key: found for key, found in (self._findings | indexed.findings).items() if found}
         parts = {key: msgspec.json.encode(packer.unsent.pop(key)) for key in list(packer.unsent)}
-        return News(parts, self._summaries(), set(filter(self.lacks, packer.released)))
+        return Unshipped(parts, self._summaries(), set(filter(self.lacks, packer.released)))
 
     def _begin(self) -> Indexed:
         indexed, followed, self._examination = self._reader.examined(self._id)
@@ -83,7 +83,7 @@ class Shipment:
                 self.packer.file(name, self._reader.file)
         else:
             followed = followed or self._reader.follow(session)
-            self._documents = Documents(self._reader, followed, self.packer)
+            self._documents = PackedDocuments(self._reader, followed, self.packer)
             self._documents.add(Change(followed.trajectory.steps, [], [], []), indexed.costs)
         return indexed
 

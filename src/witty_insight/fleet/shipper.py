@@ -14,7 +14,7 @@ from witty_insight.errors import WittyError, fault
 from witty_insight.fleet import bulk
 from witty_insight.fleet.bulk import BulkAction, Patience
 from witty_insight.fleet.cluster import Cluster
-from witty_insight.fleet.shipment import SESSION_KEY, News, SendingHost, Shipment
+from witty_insight.fleet.shipment import SESSION_KEY, SendingHost, Shipment, Unshipped
 from witty_insight.model.group import Group
 from witty_insight.model.json_text import Json
 from witty_insight.model.trajectory import OutOfOrder
@@ -40,7 +40,7 @@ class _ShippingPlan:
     takes_over: bool = False
 
 
-class _Followed(NamedTuple):
+class _GrowingSession(NamedTuple):
     shipment: Shipment
     revision: int
     held: Held
@@ -60,7 +60,7 @@ class Shipper:
         self.sessions = self.documents = 0
         self.refused: dict[str, int] = {}
         """Sessions that could not be shipped whole, with their revisions. They are tried again when they change."""
-        self.followed: dict[str, _Followed] = {}
+        self.followed: dict[str, _GrowingSession] = {}
         """Sessions that may go on, the latest last."""
         self._weight = self._most_weight = 0
 
@@ -137,7 +137,7 @@ class Shipper:
         self, id: str, revision: int, held: Held, shipment: Shipment | None, ended: str
     ) -> _ShippingPlan:
         shipment, news = self._news(id, shipment, held)
-        self._keep(id, _Followed(shipment, revision, held))
+        self._keep(id, _GrowingSession(shipment, revision, held))
         digests = {key: hashlib.sha256(source).hexdigest()[:16] for key, source in news.summaries.items()}
         stale = set(filter(shipment.lacks, held.summaries))
         return _ShippingPlan(
@@ -154,21 +154,21 @@ class Shipper:
             _deletions(id, stale, filter(shipment.lacks, held.retired)),
         )
 
-    def _news(self, id: str, shipment: Shipment | None, held: Held) -> tuple[Shipment, News]:
+    def _news(self, id: str, shipment: Shipment | None, held: Held) -> tuple[Shipment, Unshipped]:
         if shipment:
             with suppress(OutOfOrder):
                 return shipment, shipment.take_news(held.parts)
         shipment = Shipment(self._reader, id, self._sender)
         return shipment, shipment.take_news(held.parts)
 
-    def _keep(self, id: str, new: _Followed) -> None:
+    def _keep(self, id: str, new: _GrowingSession) -> None:
         """The latest session stays, however long it is."""
         if new.shipment.may_grow:
             self.followed[id], self._weight = new, self._weight + new.shipment.packer.weight
         while self._weight > self._most_weight and len(self.followed) > 1:
             self._take(next(iter(self.followed)))
 
-    def _take(self, id: str) -> _Followed | None:
+    def _take(self, id: str) -> _GrowingSession | None:
         known = self.followed.pop(id, None)
         self._weight -= known.shipment.packer.weight if known else 0
         return known
