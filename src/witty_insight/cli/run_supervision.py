@@ -230,7 +230,7 @@ class _SupervisedRun:
             why_none = "the agent has made none so far"
         else:
             why_none = source.why_no_calls() or ""
-        calls = list(call_lines(summary, storing, means, why_none, db, self._lookout.news.spend))
+        calls = list(call_lines(summary, storing, means, why_none, db))
         losses = list(loss_lines(source, recorder.traffic, self._missed))
         verdict = list(guard.lines()) if guard else []
         if not self._ticket:

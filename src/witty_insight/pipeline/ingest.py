@@ -43,6 +43,7 @@ if TYPE_CHECKING:
     from witty_insight.pipeline.deriving import Deriver
     from witty_insight.pipeline.indexing import Indexer
     from witty_insight.pipeline.news import News
+    from witty_insight.pipeline.spend import Spend
     from witty_insight.pipeline.summary import IngestSummary
     from witty_insight.pricing.prices import Prices
 
@@ -408,9 +409,17 @@ class Ingest:
             return None
         untold = islice(reversed(self._rows), self.added - self._told)
         with self._database.reading():
-            found = news.read(self._database, indexer.reader, indexer.index, untold)
+            found = news.read(self._database, indexer.index, untold)
         self._told = self.added
         return found
+
+    def spend(self) -> "Spend":
+        """On the calls that were added. It is empty while the price file is not valid."""
+        from witty_insight.pipeline.spend import Spend, spend_on
+
+        indexer = self._current_indexer()
+        with self._database.reading():
+            return spend_on(self._database, indexer, self._rows) if indexer else Spend()
 
     def _prices(self) -> "Prices | None":
         indexer = self._current_indexer()

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from witty_insight.lineage.split_calls import whole_calls
 from witty_insight.model.call import Usage, total
 from witty_insight.pipeline.bundles import Bundles
+from witty_insight.pipeline.spend import Spend
 from witty_insight.store.database import Database
 from witty_insight.store.derived import Derived
 
@@ -24,6 +25,8 @@ class IngestSummary(NamedTuple):
     """Exchanges and documents that the store already had."""
     other_exchanges: int = 0
     """Those that were not model calls, and were not stored."""
+    spend: Spend = Spend()
+    """Only a recorder asks for it."""
 
 
 def summary_of(database: Database, rows: Iterable[int], documents: Sequence[str]) -> IngestSummary:

@@ -1,4 +1,4 @@
-"""Follows the cost and findings of a recording while it runs, and hands the findings on."""
+"""Follows the findings of a recording while it runs, and hands them on."""
 
 import math
 import time
@@ -25,7 +25,7 @@ class Lookout:
         """A quiet one keeps its remarks for the end, since a command has the screen."""
         self._storing, self._guard, self._is_quiet = storing, guard, is_quiet
         self._hook = Hook(hook, self._remark, is_silent=is_quiet) if hook else None
-        self.news = News(time.time_ns())
+        self._news = News(time.time_ns())
         self.is_needed = bool(hook or guard)
         self.kinds: Counter[str] = Counter()
         self.remarks: dict[str, None] = {}
@@ -54,7 +54,7 @@ class Lookout:
     def _read_some(self) -> bool:
         """Returns whether there is more to derive."""
         try:
-            found = self._storing.tell(self.news)
+            found = self._storing.tell(self._news)
         except WittyError as error:
             self._blind_since = self._blind_since or time.monotonic()
             seconds = time.monotonic() - self._blind_since

@@ -153,7 +153,7 @@ class Storing:
         """None if the store has none of the calls, or has not placed them in sessions yet."""
         if self._store and self._is_derived:
             try:
-                return self._store.summary()
+                return self._store.summary()._replace(spend=self._store.spend())
             except WittyError as error:
                 say(str(error))
         return None

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING
 
 from witty_insight.capture.source import Source
 from witty_insight.model.exchange import Miss
-from witty_insight.pipeline.news import Spend
 from witty_insight.recording.leftovers import PATIENCE_SECONDS, Leftovers
 from witty_insight.recording.lookout import Lookout
 from witty_insight.recording.storing import Storing
@@ -52,11 +51,10 @@ def call_lines(
     means: str,
     why_none: str | None,
     db: str | None,
-    spend: Spend,
 ) -> Iterator[str]:
     flag = _db_flag(db)
     if summary and summary.calls:
-        yield f"{_totals(summary)}{_cost(spend)}, through {means}"
+        yield f"{_totals(summary)}{_cost(summary)}, through {means}"
     elif storing.stored and not summary:
         yield f"recorded {counted(storing.stored, 'call')} through {means}; see: witty-insight list sessions{flag}"
     elif storing.is_whole:
@@ -104,7 +102,8 @@ def _db_flag(db: str | None) -> str:
     return f" --db {shlex.quote(db)}" if db else ""
 
 
-def _cost(spend: Spend) -> str:
+def _cost(summary: "IngestSummary") -> str:
+    spend = summary.spend
     lacking = f" (without {counted(spend.unpriced_calls, 'call')} of unknown price)" * bool(
         spend.unpriced_calls
     )
