@@ -1,5 +1,8 @@
 """Which calls are one conversation, and which runs are two sessions."""
 
+import pytest
+from msgspec.structs import replace
+
 from tests.support.dialogue import SECOND, Agent, Wire, documents, outline, sessions
 
 LONG_ANSWER = "The release codename is blue-heron-41."
@@ -64,6 +67,24 @@ def test_a_run_whose_first_call_was_missed_does_not_join_another_run():
     assert outline(whole) == ["user: Q", "agent: read()=R1", "agent: A1"]
     assert outline(partial) == ["user: Q", "earlier_reply: =R2", "agent: A2"]
     assert (whole["extra"]["complete"], partial["extra"]["complete"]) == (True, False)
+
+
+@pytest.mark.parametrize(
+    ("starts_later", "missed", "expected"),
+    [(False, 1, 2), (True, 2, 2), (True, 1, 1)],
+    ids=["it ran at the same time", "it is further on", "it may have resumed and reworded the reply"],
+)
+def test_another_process_with_another_reply_to_the_same_prompt(starts_later, missed, expected):
+    wire = Wire()
+    Agent(wire, pid=1).user("Q").reply("One")
+    other = Agent(wire, pid=2).user("Q")
+    for number in range(missed):
+        other.invent(f"Another {number}").user(f"Go on {number}")
+    other.reply("Two")
+    first, second = wire.exchanges
+    if starts_later:
+        second = replace(second, process=replace(second.process, started_ns=first.ended_ns + 1))
+    assert len(documents([first, second])) == expected
 
 
 def test_a_missed_call_leaves_one_conversation_and_a_note():

@@ -90,6 +90,8 @@ def find_parents(new: Linked, reading: Reading, past: Past) -> Iterator[Parent]:
         latest = {one.link.parent: one for one in reversed(takers) if not one.call.declared}
         if found[1:]:
             found.sort(key=lambda other: _rank(new.call, other.call, seek, latest), reverse=True)
+        if seek.evidence == "prefix":
+            found = [other for other in found if _may_have_got_reply(reading, other.call, seek)]
         fitting = (other for other in found[:_RIVALS_TRIED] if _may_continue(new, other, seek, past))
         if best := next(fitting, None):
             # A short reply has no key left once the result before it is elided, but the reply before leads to it.
@@ -164,6 +166,14 @@ def _may_continue(new: Linked, other: Linked, seek: keys.Seek, past: Past) -> bo
         has_sequel = any(child.link.evidence != "prefix" for child in past.children(other))
         return not (earlier.failed or has_sequel or (earlier.cut_short and not earlier.reply))
     return True
+
+
+def _may_have_got_reply(reading: Reading, earlier: Fingerprint, seek: keys.Seek) -> bool:
+    """The history lacks that reply. So another process is another run, unless it started later and went straight on."""
+    call, process = reading.fingerprint, reading.call.exchange.process
+    if not (process and earlier.process) or call.process == earlier.process or call.own_session:
+        return True
+    return not seek.turn and process.started_ns > earlier.ended_ns
 
 
 def _is_other_id(sent: str, issued: str) -> bool:
