@@ -106,6 +106,26 @@ def test_a_process_that_two_recorders_watch_counts_once():
     assert documents(two_calls(), map(by_other_recorder, two_calls())) == documents(two_calls())
 
 
+@pytest.mark.parametrize(("recorder", "expected"), [(1, [False, True]), (0, [False, False])])
+def test_what_a_recorder_missed_concerns_only_its_own_calls(recorder, expected):
+    wire = Wire()
+    for pid in (1, 2):
+        Agent(wire, pid=pid).user(f"Task {pid}").reply("Done")
+    calls = [replace(one, recorder=one.process.pid) for one in wire.exchanges]
+    found = documents(calls, [Miss(at_ns=calls[0].ended_ns, note="Lost.", recorder=recorder)])
+    assert [session["extra"]["complete"] for session in found] == expected
+
+
+@pytest.mark.parametrize(("exit_seconds", "is_complete"), [(20, True), (90, False), (None, False)])
+def test_a_recorder_that_fails_during_a_pause_may_miss_the_next_call(exit_seconds, is_complete):
+    (call,) = Agent(Wire(), pid=1).user("Q").reply("Done").wire.exchanges
+    facts = [Miss(at_ns=START_NS + 60 * SECOND, note="It ended early.", recorder=1)]
+    if exit_seconds:
+        facts.append(Exit(pid=1, started_ns=START_NS, at_ns=START_NS + exit_seconds * SECOND, status=0))
+    (session,) = documents([replace(call, recorder=1)], *([fact] for fact in facts))
+    assert session["extra"]["complete"] == is_complete
+
+
 def test_an_export_says_how_its_process_ended_and_what_was_missed_of_it(tmp_path):
     first, second = two_calls()
     with Ingest(tmp_path / "store.db") as ingest:

@@ -92,6 +92,8 @@ class Exchange(Struct, frozen=True, kw_only=True, omit_defaults=True):
     process: Process | None = None
     recorded_through: Literal["proxy"] | None = None
     """Set if our proxy was the source, which cannot tell whether other calls went past it."""
+    recorder: Int64 = 0
+    """Tells the `run` or `watch` that recorded it from all others."""
     relays: bool = False
     """Its process was then itself serving a request that may be a model call, as a gateway does."""
     replay: Replay | None = None
@@ -124,6 +126,8 @@ class Miss(Struct, frozen=True, kw_only=True, omit_defaults=True):
     process: Process | None = None
     note: str
     """A sentence that says what was missed, where it went, and what to try instead."""
+    recorder: Int64 = 0
+    """With no process, it concerns only the calls of this recorder, or of any if that is not known."""
 
     @property
     def subject(self) -> str:

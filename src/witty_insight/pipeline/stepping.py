@@ -15,7 +15,7 @@ from witty_insight.errors import WittyError, fault
 from witty_insight.lineage.fingerprint import Reading
 from witty_insight.lineage.labels import Labels
 from witty_insight.lineage.profile import Profiles
-from witty_insight.model.exchange import Activity, Tagging, subject_of
+from witty_insight.model.exchange import NEAR_NS, Activity, Tagging, subject_of
 from witty_insight.model.group import timestamp
 from witty_insight.model.placement import group_id
 from witty_insight.model.step import CallDetails, Metrics, Step
@@ -83,7 +83,7 @@ class Stepper:
             for subject in topics_of(fact) if isinstance(fact, Activity) else [fact.subject]:
                 earliest[subject] = min(fact.at_ns, earliest.get(subject, fact.at_ns))
             if fact.subject == subject_of(None):
-                span = timestamp(fact.at_ns - ANYONES_NEAR_NS), timestamp(fact.at_ns + ANYONES_NEAR_NS)
+                span = timestamp(fact.at_ns - NEAR_NS), timestamp(fact.at_ns + ANYONES_NEAR_NS)
                 sessions.update(self._derived.sessions_during(*span))
         for subject, at_ns in earliest.items():
             sessions.update(self._revisions.subscribers(subject, at_ns))

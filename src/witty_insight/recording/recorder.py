@@ -3,6 +3,7 @@
 import ctypes
 import gc
 import math
+import os
 import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
@@ -10,11 +11,13 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from functools import cache
 from importlib import import_module
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
+
+from msgspec.structs import replace
 
 from witty_insight.capture.source import Batch, Source
 from witty_insight.dialects import may_be_call
-from witty_insight.model.exchange import Annotation, Exchange, Miss, Process
+from witty_insight.model.exchange import Annotation, Exchange, Miss, Process, mark_of
 from witty_insight.model.stream import Chunk, Event
 from witty_insight.pipeline.secret_sources import SecretSources
 from witty_insight.recording.contents import ContentKeeper
@@ -36,6 +39,7 @@ _BATCHES_AHEAD = 128
 _SILENCE_SECONDS, _HURRIED_SILENCE_SECONDS = 30, 2
 _UNFINISHED = "The capture stopped answering, so its last calls may be missing."
 
+_Fact = TypeVar("_Fact", bound=Annotation)
 Listener = Callable[[list[Miss]], None]
 
 
@@ -57,6 +61,7 @@ class Recorder:
         contents: ContentKeeper | None = None,
         protected: tuple[str, ...] = (),
     ) -> None:
+        self._id = mark_of(os.getpid(), time.time_ns())
         self._source = source
         self._storing = storing
         self._contents = contents
@@ -185,6 +190,9 @@ class Recorder:
         for facts in self._contents.take(self._secrets.read_file, is_hurried) if self._contents else ():
             self._storing.add([facts])
 
+    def _own(self, fact: _Fact) -> _Fact:
+        return replace(fact, recorder=self._id) if isinstance(fact, Miss) else fact
+
     def _release_memory(self) -> None:
         self._storing.release_memory()
         gc.collect()
@@ -199,7 +207,8 @@ class Recorder:
         now_ns: int | None,
     ) -> bool:
         """Returns whether there was anything. The last time, `now_ns` is None."""
-        exchanges = list(map(self.mark, exchanges))
+        exchanges = [self.mark(replace(one, recorder=self._id)) for one in exchanges]
+        unparsed, annotations = list(map(self._own, unparsed)), list(map(self._own, annotations))
         self._on_unparsed(unparsed)
         self._on_uncaptured(uncaptured := [fact for fact in annotations if isinstance(fact, Miss)])
         self.has_missed |= bool(unparsed or uncaptured)

@@ -12,8 +12,8 @@ from witty_insight.trajectory.entry import Entry
 
 ANYONES_NEAR_NS = 10 * 10**9
 
-_Key = tuple[int, int] | None
-"""A process, or None for misses that could be those of any process."""
+_Key = tuple[int, int] | int
+"""A process, or a recorder for the misses that could be those of any of its processes."""
 
 
 class ProcessFacts(Protocol):
@@ -52,10 +52,8 @@ class Misses:
         """Returns the entries whose notes may have changed."""
         changed: set[Entry] = set()
         for key in self._grown if self._version == facts.version() else self._calls:
-            calls, near = self._calls[key], NEAR_NS if key else ANYONES_NEAR_NS
-            process = calls[0].call.exchange.process if key else None
-            notes: dict[Entry, list[str]] = defaultdict(list)
-            for miss in facts.misses_of(process, _start(calls[0]) - near, self._ends[key] + near):
+            calls, notes = self._calls[key], defaultdict(list)
+            for miss in self._misses_of(key, facts):
                 notes[calls[max(bisect_right(calls, miss.at_ns, key=_start) - 1, 0)]].append(miss.note)
             old, self._notes[key] = self._notes[key], notes
             changed.update(entry for entry in (*old, *notes) if old.get(entry) != notes.get(entry))
@@ -64,10 +62,26 @@ class Misses:
         self._grown, self._version = set(), facts.version()
         return changed
 
+    def _misses_of(self, key: _Key, facts: ProcessFacts) -> list[Miss]:
+        calls, end_ns = self._calls[key], self._ends[key]
+        process = calls[-1].call.exchange.process
+        if not isinstance(key, int):
+            return facts.misses_of(process, _start(calls[0]) - NEAR_NS, end_ns + NEAR_NS)
+        found = facts.misses_of(None, _start(calls[0]) - ANYONES_NEAR_NS, end_ns + NEAR_NS)
+        ending = facts.exit_of(process) if found and process else None
+        # A process that was still running may have called again, and only its own recorder would have seen that.
+        running_ns = ending.at_ns if ending else end_ns + NEAR_NS
+        return [
+            miss
+            for miss in found
+            if miss.recorder in (0, key)
+            and miss.at_ns <= max(end_ns + ANYONES_NEAR_NS, running_ns if miss.recorder else 0)
+        ]
+
 
 def _keys(entry: Entry) -> list[_Key]:
     process = entry.call.exchange.process
-    return [(process.pid, process.started_ns), None] if process else []
+    return [(process.pid, process.started_ns), entry.call.exchange.recorder] if process else []
 
 
 def _start(entry: Entry) -> int:

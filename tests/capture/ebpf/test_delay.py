@@ -76,6 +76,8 @@ def test_without_our_processes_programs_start_and_connect(
     if number == signal.SIGSTOP or not recorder_too:
         assert record.streams() == []
         assert ("ended early" if number == signal.SIGKILL else "could not wait") in " ".join(record.warnings)
+        # The library is not at fault.
+        assert not any("could not be read" in miss.note for miss in record.misses)
 
 
 def test_a_handshake_does_not_wait_for_the_search_of_another_program(

@@ -209,6 +209,8 @@ class Decoder:
             self.processes.left(pid, started_ns)
         elif kind == records.PROBED:
             self.unprobed.probed(at_ns)
+        elif kind == records.OVERDUE:
+            self.unprobed.overdue.append((pid, at_ns))
 
     def _follow_sealed(
         self, identity: bytes, kind: int, flags: int, offset: int, data: bytes, at_ns: int

@@ -34,23 +34,23 @@ def delay_handshakes(bpf: BpfObject, pids: Sequence[int], cgroups: Sequence[Path
 
 
 class Pulse:
-    """Shows the kernel that the loader is alive, for as long as a handshake may be waiting for it."""
+    """Shows the kernel that the loader is alive, so that handshakes go on waiting for it."""
 
     def __init__(self, bpf: BpfObject) -> None:
         self._silence, self._is_needed = bpf.map("silence"), threading.Event()
 
-    def beat(self) -> NoReturn:
+    def run(self) -> NoReturn:
         while True:
             self._is_needed.wait()
             self._silence.set(bytes(4), bytes(8))
             time.sleep(_PULSE_SECONDS)
 
-    def start(self) -> None:
-        self._is_needed.set()
-
-    def stop(self) -> None:
-        self._is_needed.clear()
-        self._silence.set(bytes(4), bytes(8))
+    def beat_while(self, is_needed: bool) -> None:
+        if is_needed:
+            self._is_needed.set()
+        else:
+            self._is_needed.clear()
+            self._silence.set(bytes(4), bytes(8))
 
 
 def hasten(pid: int, fd: int) -> None:

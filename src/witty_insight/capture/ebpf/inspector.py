@@ -84,7 +84,7 @@ class Inspector:
 
     def serve(self, mark: Callable[[], None], *, delaying: bool) -> None:
         """Answers the kernel's questions and releases idle probes, until stdin ends or the scope is over."""
-        threading.Thread(target=self._pulse.beat, daemon=True).start()
+        threading.Thread(target=self._pulse.run, daemon=True).start()
         look_at, searches_seen = time.monotonic() + _LOOK_SECONDS, 0
         while not (is_asked := _wait_for([_STDIN], 0)) or _read_request():
             if is_asked:
@@ -109,13 +109,11 @@ class Inspector:
                 look_at = time.monotonic() + max(_LOOK_SECONDS, _LOOK_SPACING * (time.monotonic() - now))
             if not due and not self.probes.detach_one():
                 self._rest()
-        self._take_questions(grace_seconds=0)  # To report any last handshakes that could not wait.
 
     def _rest(self) -> None:
-        if not self._questions:
-            self._pulse.stop()
         is_busy = self._is_scope_active or self.has_questions or self.probes.needs_looking
         seconds = self._dozing.seconds(is_busy=is_busy or self._scope.may_be_over)
+        self._pulse.beat_while(not self._dozing.is_dozing)
         _wait_for([_STDIN, self._wakeups.fileno(), self._lease_signals, *self._searches.pipes], seconds)
         self._wakeups.poll(0)
         with contextlib.suppress(BlockingIOError):
@@ -130,12 +128,10 @@ class Inspector:
             if kind == records.CONNECTING:
                 question.due = 0
                 question.sockets.append(fd)
-            elif kind == records.OVERDUE:
-                self.probes.warn("a TLS handshake could not wait for its probes, so calls may be missing")
             else:
                 question.files.add(payload)
         if self._questions:
-            self._pulse.start()
+            self._pulse.beat_while(True)
 
     def _answer(self, pid: int, delaying: bool) -> None:
         question, before = self._questions[pid], self.probes.files_probed

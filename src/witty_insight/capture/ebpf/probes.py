@@ -237,9 +237,7 @@ class Probes:
             self.detach_one()
 
     def _cannot_probe(self, name: str, reason: str | None) -> None:
-        self.warn(f"{name} could not be probed ({reason}), so any calls through it were missed")
-
-    def warn(self, message: str) -> None:
+        message = f"{name} could not be probed ({reason}), so any calls through it were missed"
         self._tell(FrameKind.WARNING, os.fsencode(message))
 
 

@@ -95,6 +95,8 @@ class EbpfSource:
         self._decoder.activities.settle(None)
 
     def _batch(self, events: list[Event]) -> Batch:
+        if self._decoder.unprobed.overdue:
+            self._warn("a TLS handshake could not wait for its probes, so calls may be missing")
         misses, self._misses = self._misses, []
         misses += self._decoder.unprobed.take_misses()
         environments, self._decoder.environments = self._decoder.environments, []

@@ -32,6 +32,8 @@ _PROGRAMS_COUNTED = 1000
 _PROBING_NS = 10_000_000_000
 """The longest that a file may wait for its probes."""
 _REMEDY = "use `run --capture proxy`, or give it a local gateway's http:// URL"
+_IF_OVERDUE = "the machine was too busy, so start fewer runs at once, or use `run --capture proxy`"
+_IF_NOT_DELAYED = "under `sudo witty-insight run`, programs wait for their probes"
 
 _Key = TypeVar("_Key")
 
@@ -117,6 +119,8 @@ class UnprobedTls:
         """By program, the number of unread connections to each server."""
         self._probings: deque[int] = deque(maxlen=_REMEMBERED)
         """When probes were set on files that were in use already."""
+        self.overdue: deque[tuple[int, int]] = deque(maxlen=_REMEMBERED)
+        """The pid and time of each handshake that waited for its probes in vain."""
 
     def opened(self, pid: int, process: Process | None, at_ns: int) -> Socket:
         socket = Socket(process, at_ns)
@@ -150,7 +154,7 @@ class UnprobedTls:
         # A client's socket is older than that of the proxy behind it.
         for _, pid, socket in sorted(due, key=lambda closed: closed[2].opened_ns):
             if socket in self._sockets.get(pid, ()) and self._remove(pid, socket) and socket.carried_data:
-                self._report(socket)
+                self._report(pid, socket)
 
     def take_misses(self) -> list[Miss]:
         """Takes the new misses, of which there is one for each process and server."""
@@ -165,7 +169,7 @@ class UnprobedTls:
         if self.late:
             lines.append(
                 f"{self.late:,} TLS connection{'s' * (self.late != 1)} began before the library was probed, so "
-                "first calls may be missing; under `sudo witty-insight run`, programs wait for their probes"
+                f"first calls may be missing; {_IF_OVERDUE if self.overdue else _IF_NOT_DELAYED}"
             )
         return lines
 
@@ -203,8 +207,9 @@ class UnprobedTls:
         random = handshake.client_random(socket.opening)
         return not random or _is_new(self._randoms, random)
 
-    def _report(self, socket: Socket) -> None:
-        if self._preceded_probes(socket, socket.data_ns + _PROBING_NS):
+    def _report(self, pid: int, socket: Socket) -> None:
+        is_overdue = any(one == pid and socket.opened_ns < at_ns + _GRACE_NS for one, at_ns in self.overdue)
+        if is_overdue or self._preceded_probes(socket, socket.data_ns + _PROBING_NS):
             self._report_late(socket)
             return
         program, server = socket.program, socket.server

@@ -18,7 +18,7 @@ struct sk_buff {
     struct sock *sk;
 } RELOCATED;
 
-/* When a handshake first found the loader silent. The loader keeps setting it to 0 while it has questions. */
+/* When a handshake first found the loader silent. The loader keeps setting it to 0 unless it dozes. */
 MAP(silence, MAP_ARRAY, 1, u32, u64);
 
 /* Notes which process connected a socket. Call it only for a process that is known to be in the scope. */
@@ -71,8 +71,6 @@ int on_packet(void *packet)
     if (!has_lasted(silent_ns, LONGEST_SILENCE) && !has_lasted(&socket->delayed_ns, LONGEST_DELAY))
         return REFUSE;
     socket->client = 0;
-    struct file_key none = {};
-    if (!ask(process, OVERDUE, 0, &none, RING_FORCE_WAKEUP))
-        count_untracked();
+    send_head(&(struct record){.key = {.pid = process->pid}, .at_ns = boot_ns(), .kind = OVERDUE});
     return PASS;
 }
