@@ -20,7 +20,7 @@ from witty_insight.model.counts import ByTag, Counts, Dimension, Totals
 from witty_insight.model.exchange import Exchange
 from witty_insight.model.filters import Filters
 from witty_insight.model.finding import Finding
-from witty_insight.model.group import Group
+from witty_insight.model.group import Group, session_id_of
 from witty_insight.model.imported import Imported
 from witty_insight.model.json_text import Json
 from witty_insight.model.message import digest
@@ -124,7 +124,7 @@ class FleetReader:
         from witty_insight.atif.bundle import Bundle
 
         files = parts.values(head["files"], self._fetch_for(group))
-        return Bundle(group.session_id or group.id, msgspec.convert(files, list[Imported]))
+        return Bundle(session_id_of(group), msgspec.convert(files, list[Imported]))
 
     def file(self, name: str) -> bytes | None:
         for hit in self._cluster.search("parts", {"query": term("file", name), "size": 1})["hits"]["hits"]:
@@ -215,7 +215,7 @@ class FleetReader:
         return self._last_head[1]
 
     def _fetch_for(self, group: Group) -> parts.Fetch:
-        return partial(self._fetch, group.session_id or group.id)
+        return partial(self._fetch, session_id_of(group))
 
     def _fetch(self, session: str, keys: Sequence[str]) -> dict[str, str]:
         data = {}

@@ -35,8 +35,9 @@ class JsonStream:
     def value(self) -> Any:
         self.peek()
         # Values are like their neighbours, and a parse that meets the window's end is lost work.
-        if len(self._window) - self._at < min(self._last_length * 5 // 4, LARGEST_VALUE):
-            self._read_more(self._last_length * 5 // 4)
+        expected = self._last_length * 5 // 4
+        if len(self._window) - self._at < min(expected, LARGEST_VALUE):
+            self._read_more(expected)
         while True:
             try:
                 value, end = _decode(self._window, self._at)

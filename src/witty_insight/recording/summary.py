@@ -15,6 +15,7 @@ from witty_insight.render.terminal import counted
 from witty_insight.wire.traffic import Traffic
 
 if TYPE_CHECKING:
+    from witty_insight.pipeline.spend import Spend
     from witty_insight.pipeline.summary import IngestSummary
 
 _SESSIONS_NAMED = 3
@@ -54,7 +55,7 @@ def call_lines(
 ) -> Iterator[str]:
     flag = _db_flag(db)
     if summary and summary.calls:
-        yield f"{_totals(summary)}{_cost(summary)}, through {means}"
+        yield f"{_totals(summary)}{_cost(summary.spend)}, through {means}"
     elif storing.stored and not summary:
         yield f"recorded {counted(storing.stored, 'call')} through {means}; see: witty-insight list sessions{flag}"
     elif storing.is_whole:
@@ -102,8 +103,7 @@ def _db_flag(db: str | None) -> str:
     return f" --db {shlex.quote(db)}" if db else ""
 
 
-def _cost(summary: "IngestSummary") -> str:
-    spend = summary.spend
+def _cost(spend: "Spend") -> str:
     lacking = f" (without {counted(spend.unpriced_calls, 'call')} of unknown price)" * bool(
         spend.unpriced_calls
     )

@@ -84,7 +84,8 @@ class Inspector:
 
     def serve(self, mark: Callable[[], None], *, delaying: bool) -> None:
         """Answers the kernel's questions and releases idle probes, until stdin ends or the scope is over."""
-        threading.Thread(target=self._pulse.run, daemon=True).start()
+        if delaying:
+            threading.Thread(target=self._pulse.run, daemon=True).start()
         look_at, searches_seen = time.monotonic() + _LOOK_SECONDS, 0
         while not (is_asked := _wait_for([_STDIN], 0)) or _read_request():
             if is_asked:
